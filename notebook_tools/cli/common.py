@@ -1,0 +1,58 @@
+"""Options and output that the commands share."""
+
+import argparse
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+
+def add_registry_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--registry PATH`; `args.registry` is None for the project's own."""
+    parser.add_argument("--registry", metavar="PATH", help="a tools.toml or its folder (default: the project's)")
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--json`."""
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def print_text(text: str) -> None:
+    """Print as UTF-8 whatever the locale, since tools and their results hold any character."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    print(text)
+
+
+def print_json(value: object) -> None:
+    """Print indented JSON."""
+    print_text(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print rows in aligned columns."""
+    table = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print_text("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
+
+
+def note(message: str) -> None:
+    """Tell the person something, on stderr so that stdout holds only the result."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Send all that is printed in the block to stderr, also by C libraries and child processes."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,71 @@
+"""`notebook-tools lab`: JupyterLab on the current folder, or in a clone on a copy of the quick-start notebook."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from notebook_tools.core.extras import require
+
+PASSES_ARGUMENTS_ON = True
+
+QUICKSTART = Path("notebooks", "01_quickstart.ipynb")
+PLAYGROUND = "playground"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    parser.usage = "%(prog)s [-h] [JUPYTERLAB_ARGUMENT ...]"
+    parser.epilog = "Every other argument goes to JupyterLab, such as --no-browser, --port=8899 or a notebook to open."
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run JupyterLab in this process until it is stopped."""
+    lab = require("jupyterlab.labapp", "lab")
+    lab.LabApp.launch_instance(argv=lab_arguments(args.passed_on, Path.cwd()))
+    return 0
+
+
+def lab_arguments(given: list[str], folder: Path) -> list[str]:
+    """JupyterLab's arguments. A file or folder that the person names comes before the quick start."""
+    clone = _clone_around(folder.resolve())
+    if clone is None or any(_names_a_place(argument, folder) for argument in given):
+        return given
+    return [f"--ServerApp.root_dir={clone}", str(_playground(clone) / QUICKSTART.name), *given]
+
+
+def _clone_around(folder: Path) -> Path | None:
+    return next(
+        (
+            candidate
+            for candidate in (folder, *folder.parents)
+            if (candidate / QUICKSTART).is_file() and (candidate / "notebook_tools" / "cli").is_dir()
+        ),
+        None,
+    )
+
+
+def _names_a_place(argument: str, folder: Path) -> bool:
+    if argument.startswith("-"):
+        return any(option in argument for option in ("notebook-dir", "root_dir", "default_url"))
+    return (folder / argument).exists()
+
+
+def _playground(clone: Path) -> Path:
+    """Copy the notebooks to a project of their own that git ignores, since JupyterLab saves as one works.
+
+    Files that are there already hold the person's edits, and stay.
+    """
+    playground = clone / PLAYGROUND
+    leave_out = shutil.ignore_patterns(".*", "__pycache__", "tools.toml")
+    shutil.copytree(
+        clone / QUICKSTART.parent, playground, ignore=leave_out, copy_function=_copy_new, dirs_exist_ok=True
+    )
+    for name, text in {".gitignore": "*\n", "tools.toml": "format = 1\n"}.items():
+        if not (playground / name).exists():
+            (playground / name).write_text(text, encoding="utf-8")
+    return playground
+
+
+def _copy_new(source: str, destination: str) -> None:
+    if not Path(destination).exists():
+        shutil.copyfile(source, destination)

@@ -1,0 +1,61 @@
+"""Noticing, without running it, that a tool's code was edited after its schema was stored.
+
+A checksum has two halves. The first covers the whole text, so untouched code costs one hash. The second covers only
+what a schema is made from: the tool's signature and docstring, and the definitions that they name. An edit to a
+function's body or to a helper leaves it as it was.
+"""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def checksum(code: str, target: str) -> str:
+    """The checksum of `code`, in which `target` is the tool's dotted name."""
+    return f"{_digest(code)}-{_digest(_outline(code, target))}"
+
+
+def schema_may_differ(code: str, target: str, stored: str) -> bool:
+    """Whether `code` has changed since `stored` was taken, in a part that shapes the schema."""
+    whole, _, outline = stored.partition("-")
+    return _digest(code) != whole and _digest(_outline(code, target)) != outline
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]
+
+
+def _outline(code: str, target: str) -> str:
+    try:
+        statements = ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError):
+        return code
+    for function in [node for statement in statements for node in ast.walk(statement) if isinstance(node, _FUNCTIONS)]:
+        function.body = function.body[:1] if ast.get_docstring(function) else [ast.Pass()]
+    names = [set(_names(statement)) for statement in statements]
+    wanted, kept = {target.partition(".")[0]}, set[int]()
+    while found := {i for i, node in enumerate(statements) if i not in kept and wanted & _changes(node, names[i])}:
+        kept |= found
+        wanted.update(*(names[i] for i in found))
+    return "\n".join(ast.unparse(statements[i]) for i in sorted(kept))
+
+
+def _names(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            yield node.id
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            yield node.name
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isidentifier():
+            yield node.value  # a quoted annotation
+
+
+def _changes(statement: ast.stmt, names: set[str]) -> set[str]:
+    """The names that a top-level statement may define or alter."""
+    if isinstance(statement, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+        return {statement.name}
+    if isinstance(statement, ast.Assign):
+        return {node.id for target in statement.targets for node in ast.walk(target) if isinstance(node, ast.Name)}
+    return names

@@ -1,0 +1,202 @@
+"""Reading and editing `tools.toml`. The `[[tools]]` entries are ours; every other byte stays as people wrote it."""
+
+import dataclasses
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.store.entry import Entry, RegistryError
+from notebook_tools.store.project import project_root, state_dir
+from notebook_tools.store.toml_text import MERGE_MARKER, Span, line_at, spell, table_spans
+
+FILE_NAME = "tools.toml"
+FORMAT = 1
+_BOM = "\ufeff"
+
+RegistryPath = str | os.PathLike[str] | None
+
+
+def registry_path(path: RegistryPath = None) -> Path:
+    """The absolute path of a registry given as a file, as its folder, or as None for the project's own."""
+    if path is None:
+        return project_root() / FILE_NAME
+    found = Path(path).expanduser().absolute()
+    is_folder = found.is_dir() or (not found.exists() and not found.suffix)
+    return found.resolve() / FILE_NAME if is_folder else found.parent.resolve() / found.name
+
+
+class RegistryFile:
+    """The contents of a registry. `put`, `remove` and `replace_all` change it in memory; `editing` saves them."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self._bom = _BOM if text.startswith(_BOM) else ""
+        self._text = text.removeprefix(_BOM)
+        self.tables: dict[str, Any] = self._parse()
+        """All that people own: `package`, `pip`, `runtimes`, `mcp_servers`, `agents` and anything else."""
+        self._keys = set(self.tables)
+        self._check_format(self.tables.pop("format", FORMAT))
+        self._stored = self._read_entries(self.tables.pop("tools", []))
+        self.entries: dict[str, Entry] = dict(self._stored)
+        """The tools by name, in the file's order."""
+
+    @classmethod
+    def read(cls, path: RegistryPath = None) -> "RegistryFile":
+        """Read a registry; one that does not exist yet is empty."""
+        found = registry_path(path)
+        return cls(found, read_text(found))
+
+    @property
+    def root(self) -> Path:
+        """The folder against which modules, paths and `.env` are resolved."""
+        return self.path.parent
+
+    @property
+    def changed(self) -> bool:
+        """Whether there is anything to save."""
+        return self.entries != self._stored
+
+    def versioned(self, entry: Entry) -> Entry:
+        """`entry` as it would be stored: with the version in the file, raised by one if the tool differs."""
+        old = self._stored.get(entry.name)
+        if old is None:
+            return dataclasses.replace(entry, version=1)
+        return dataclasses.replace(entry, version=old.version + (not entry.same_tool(old)))
+
+    def put(self, entry: Entry) -> Entry:
+        """Add or replace an entry, and return it with its version."""
+        self.entries[entry.name] = stored = self.versioned(entry)
+        return stored
+
+    def remove(self, name: str) -> None:
+        """Drop an entry."""
+        del self.entries[name]
+
+    def replace_all(self, entries: Iterable[Entry]) -> None:
+        """Make these the only entries. Those that stay keep their place, and their bytes if unchanged."""
+        self.entries = {entry.name: self.versioned(entry) for entry in entries}
+
+    def line_of(self, name: str) -> int:
+        """The line on which a stored entry starts."""
+        return self._line_of_index(list(self._stored).index(name))
+
+    def render(self) -> str:
+        """The file's text with the changes made."""
+        if not self.changed:
+            return self._bom + self._text
+        if len(self._spans) != len(self._stored) or ("tools" in self._keys and not self._stored):
+            raise self._error(self._line_of_key("tools"), "write each tool as a `[[tools]]` table, not inline.")
+        newline = "\r\n" if self._text.partition("\n")[0].endswith("\r") else "\n"
+        text = self._with_stored_entries_changed(newline)
+        if "format" not in self._keys:
+            text = f"format = {FORMAT}{newline}" + (newline + text if text.strip() else "")
+        if not text.endswith("\n"):
+            text += newline
+        added = (entry for name, entry in self.entries.items() if name not in self._stored)
+        return self._bom + text + "".join(newline + entry_text(entry).replace("\n", newline) for entry in added)
+
+    def _with_stored_entries_changed(self, newline: str) -> str:
+        pieces, done = [], 0
+        for (name, old), span in zip(self._stored.items(), self._spans, strict=True):
+            new = self.entries.get(name)
+            if new == old:
+                continue
+            before = self._text[done : span.start]
+            if new:
+                pieces += [before, entry_text(new, span.comments).replace("\n", newline)]
+            else:
+                pieces.append(re.sub(r"(?:\A|(?<=\n))\r?\n\Z", "", before))  # the blank line above it goes too
+            done = span.end
+        return "".join(pieces) + self._text[done:]
+
+    @cached_property
+    def _spans(self) -> list[Span]:
+        return table_spans(self._text, "tools")
+
+    def _parse(self) -> dict[str, Any]:
+        if marker := MERGE_MARKER.search(self._text):
+            raise self._error(line_at(self._text, marker.start()), "this is a merge marker. Resolve the conflict.")
+        try:
+            return tomllib.loads(self._text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            place = re.search(r" \(at (?:line (\d+).*|end of document)\)$", str(error))
+            line = int(place[1]) if place and place[1] else line_at(self._text, len(self._text.rstrip()))
+            reason = str(error)[: place.start() if place else None]
+            raise self._error(line, f"not valid TOML: {reason}. Correct it, or restore the file.") from None
+
+    def _check_format(self, number: object) -> None:
+        if type(number) is not int or number < 1:
+            raise self._error(self._line_of_key("format"), f"`format` must be the number {FORMAT}.")
+        if number > FORMAT:
+            advice = f"format {number} is newer than this release reads ({FORMAT}). Upgrade notebook-agent-tools."
+            raise self._error(self._line_of_key("format"), advice)
+
+    def _read_entries(self, tables: object) -> dict[str, Entry]:
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise self._error(self._line_of_key("tools"), "write each tool as a `[[tools]]` table.")
+        entries: dict[str, Entry] = {}
+        for index, table in enumerate(tables):
+            try:
+                entry = Entry.from_table(table)
+            except RegistryError as error:
+                problem = f"in the tool {table.get('name', '')!r}, {error}. Correct the entry, or delete it."
+                raise self._error(self._line_of_index(index), problem) from None
+            if entry.name in entries:
+                first = self._line_of_index(list(entries).index(entry.name))
+                problem = f"duplicate tool name {entry.name!r}, first used on line {first}. Delete or rename one."
+                raise self._error(self._line_of_index(index), problem)
+            entries[entry.name] = entry
+        return entries
+
+    def _line_of_index(self, index: int) -> int:
+        return line_at(self._text, self._spans[index].start) if self._spans else self._line_of_key("tools")
+
+    def _line_of_key(self, key: str) -> int:
+        found = re.search(rf"""^[ \t\["']*{key}\b""", self._text, re.MULTILINE)
+        return line_at(self._text, found.start()) if found else 1
+
+    def _error(self, line: int, problem: str) -> RegistryError:
+        return RegistryError(f"{self.path}, line {line}: {problem}")
+
+
+def entry_text(entry: Entry, comments: Iterable[str] = ()) -> str:
+    """An entry as it is written in the file."""
+    lines = ["[[tools]]", *comments, *(f"{key} = {spell(value)}" for key, value in entry.to_table().items())]
+    return "\n".join(lines) + "\n"
+
+
+def read_text(path: Path) -> str:
+    """A registry's text with its line ends as they are; empty if there is no such file."""
+    try:
+        return path.read_bytes().decode()
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise RegistryError(f"Could not read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RegistryError(f"{path}, line {line}: not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+
+
+@contextmanager
+def editing(path: RegistryPath = None) -> Iterator[RegistryFile]:
+    """Lock a registry, read it, and save it in one step if the block changed it and did not fail."""
+    from notebook_tools.store.atomic import locked, write_atomic, write_failure
+
+    found = registry_path(path)
+    target = found.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = state_dir(target.parent)
+    except OSError as error:
+        raise write_failure(found, error) from None
+    with locked(target, scratch):
+        file = RegistryFile.read(found)
+        yield file
+        if file.changed:
+            write_atomic(target, file.render(), scratch)
