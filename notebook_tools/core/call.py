@@ -1,0 +1,171 @@
+"""The one path that runs a tool: read the arguments, wait for a turn, supply the rest, run, and finish the value.
+
+The sync and async ways in differ only in how they wait. A stage that a tool does not use is skipped.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import AsyncGeneratorType, CoroutineType
+from typing import Any
+
+from notebook_tools.core.arguments import ArgumentReader, Arguments
+from notebook_tools.core.definition import Definition
+from notebook_tools.core.errors import CallError, Refusal
+from notebook_tools.core.implementation import Implementation
+from notebook_tools.core.inputs import Kwargs
+from notebook_tools.core.loops import collect, loop_is_running, loop_set_aside, run_sync
+from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, success, within_limit
+from notebook_tools.core.secrets import mask, mask_exception
+from notebook_tools.core.supply import Environment, Supplier
+
+Given = Mapping[str, Any] | None
+Finish = Callable[[Any, list[str]], Any]
+
+
+def _as_it_is(value: Any, secrets: list[str]) -> Any:
+    return value
+
+
+class CallPath:
+    """Runs one implementation under one definition."""
+
+    def __init__(self, definition: Definition, implementation: Implementation, environment: Environment) -> None:
+        inputs, schema, spec = implementation.inputs, definition.parameters, definition.spec
+        self.definition = definition
+        self.reader = ArgumentReader(schema, inputs.validators(schema))
+        self.supplier = Supplier(definition, implementation, environment)
+        self.is_async = implementation.is_async
+        self._function = inputs.adapt(implementation.function, schema)
+        self._check_output = implementation.check_output
+        self._timeout = spec.timeout
+        self._limiter = None
+        if spec.rate_limit is not None:
+            from notebook_tools.core.limits import RateLimiter
+
+            self._limiter = implementation.limiters.setdefault(spec.rate_limit, RateLimiter(spec.rate_limit))
+        self._run = self._run_limited if self._timeout or self._limiter else self._run_here
+
+    def invoke(self, arguments: Arguments, injected: Given) -> ToolResult:
+        """The model's way in."""
+        if self.definition.blockers:
+            self.definition.offered()
+        secrets: list[str] = []
+        try:
+            return self._run(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return failure(error, secrets)
+
+    async def ainvoke(self, arguments: Arguments, injected: Given) -> ToolResult:
+        self.definition.offered()
+        secrets: list[str] = []
+        try:
+            return await self._arun(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
+        except BaseException as error:
+            if _ends_the_caller(error):
+                raise
+            return failure(error, secrets)
+
+    def call(self, kwargs: Kwargs) -> Any:
+        """The author's way in."""
+        __tracebackhide__ = True
+        with _ForAuthor() as secrets:
+            return self._run(*self._split(kwargs), secrets, _as_it_is)
+
+    async def acall(self, kwargs: Kwargs) -> Any:
+        __tracebackhide__ = True
+        with _ForAuthor() as secrets:
+            return await self._arun(*self._split(kwargs), secrets, _as_it_is)
+
+    def plain(self, kwargs: Kwargs, given: Given, function: Callable[..., Any] | None = None) -> Any:
+        """Call the function with what is withheld filled in, and with no validation or limits."""
+        __tracebackhide__ = True
+        with _ForAuthor() as secrets:
+            self.supplier.fill(kwargs, given, secrets)
+            return (function or self._function)(**kwargs)
+
+    def _split(self, kwargs: Kwargs) -> tuple[Kwargs, Given]:
+        given = {name: kwargs.pop(name) for name in self.supplier.withheld if name in kwargs}
+        return self.reader.read_python(kwargs), given
+
+    def _run_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+        __tracebackhide__ = True
+        if loop_is_running():
+            with loop_set_aside():
+                return self._run_here(kwargs, given, secrets, finish)
+        if given or self.supplier.needed:
+            self.supplier.fill(kwargs, given, secrets)
+        value = self._function(**kwargs)
+        if type(value) is CoroutineType or type(value) is AsyncGeneratorType:
+            return run_sync(self._settle(value, secrets, finish))
+        return finish(value if self._check_output is None else self._check_output(value), secrets)
+
+    async def _await_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+        __tracebackhide__ = True
+        if given or self.supplier.needed:
+            self.supplier.fill(kwargs, given, secrets)
+        return await self._settle(self._function(**kwargs), secrets, finish)
+
+    async def _settle(self, value: Any, secrets: list[str], finish: Finish) -> Any:
+        __tracebackhide__ = True
+        if type(value) is CoroutineType:
+            value = await value
+        if type(value) is AsyncGeneratorType and finish is success:
+            value = within_limit(await collect(value, MAX_ITEMS + 1))
+        return finish(value if self._check_output is None else self._check_output(value), secrets)
+
+    def _run_limited(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+        from notebook_tools.core import limits, threads
+
+        __tracebackhide__ = True
+        if self._limiter is not None:
+            time.sleep(self._limiter.reserve(self._timeout))
+        if self._timeout is None:
+            return self._run_here(kwargs, given, secrets, finish)
+        if not self.is_async:
+            return limits.wait_for_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
+        # On a thread as well, so that the deadline holds for an async tool that blocks its loop.
+        timed = limits.cancel_after(partial(self._await_here, kwargs, given, secrets, finish), self._timeout)
+        return limits.wait_for_job(threads.Job(run_sync, timed), self._timeout, grace=2 * limits.GRACE)
+
+    async def _arun(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+        __tracebackhide__ = True
+        if self._limiter is not None:
+            import asyncio
+
+            await asyncio.sleep(self._limiter.reserve(self._timeout))
+        if self._timeout is None:
+            if self.is_async:
+                return await self._await_here(kwargs, given, secrets, finish)
+            return self._run_here(kwargs, given, secrets, finish)
+        from notebook_tools.core import limits, threads
+
+        if self.is_async:
+            return await limits.cancel_after(partial(self._await_here, kwargs, given, secrets, finish), self._timeout)
+        return await limits.await_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
+
+
+def _ends_the_caller(error: BaseException) -> bool:
+    """Whether this is an interrupt, or the caller's own cancellation rather than one that leaked out of the tool."""
+    import asyncio
+
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+class _ForAuthor:
+    """Lets the function's own exception through with its secrets masked, and raises our refusals as `CallError`."""
+
+    def __enter__(self) -> list[str]:
+        self._secrets: list[str] = []
+        return self._secrets
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Refusal):
+            raise CallError(error.code, mask(error.advice or error.message, self._secrets)) from None
+        if error is not None:
+            mask_exception(error, self._secrets)

@@ -1,0 +1,139 @@
+"""The inert definition of a tool: all that can be known of it without running its code."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Any
+
+from notebook_tools.core.errors import DefinitionError, did_you_mean
+from notebook_tools.core.injection import InjectedArg
+
+JsonSchema = dict[str, Any]
+
+ACTIONS = ("read", "read_personal", "write_or_delete", "send_external", "execute_code")
+"""The action families. All but the first are sensitive."""
+
+_is_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
+
+
+class ToolPermission(StrEnum):
+    """What a tool reaches. An `ApprovalGate` can ask about each."""
+
+    NETWORK = "network"
+    FILESYSTEM = "filesystem"
+    DATABASE = "database"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The options of a tool.
+
+    Args:
+        nonLlmKwargs: The arguments to hide from the model.
+        initFunction: A function, or its name in the tool's source, that runs once before the first call.
+        description: What the model is told, in place of the docstring.
+        action: What a call does to the world: one of `ACTIONS`.
+        examples: Sample arguments. They are checked against the schema.
+        permissions: What the tool reaches.
+        redact_fields: Names whose values are secret, at any depth and in any letter case.
+        timeout: The seconds that one call may take.
+        rate_limit: The most calls a second.
+        actionRequirement: The runtime that the tool runs in; by default, the caller's process.
+    """
+
+    nonLlmKwargs: Sequence[InjectedArg] = ()
+    initFunction: str | Callable[[], Any] | None = None
+    description: str | None = None
+    action: str | None = None
+    examples: Sequence[Mapping[str, Any]] = ()
+    permissions: Sequence[ToolPermission] = ()
+    redact_fields: Sequence[str] = ()
+    timeout: float | None = None
+    rate_limit: float | None = None
+    actionRequirement: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Spec":
+        """A spec from keyword options. None stands for an option's default."""
+        for name in options:
+            if name not in OPTIONS:
+                raise DefinitionError(
+                    f"There is no option {name!r}.{did_you_mean(name, OPTIONS)} The options are {', '.join(OPTIONS)}."
+                )
+        return cls(**{name: value for name, value in options.items() if value is not None})
+
+    def problems(self) -> dict[str, str]:
+        """What is wrong with each option, taken by itself."""
+        found = {}
+        if self.action is not None and self.action not in ACTIONS:
+            found["action"] = f"{self.action!r} is not an action family. Use one of {', '.join(ACTIONS)}."
+        for name, unit in (("timeout", "seconds"), ("rate_limit", "calls a second")):
+            number = getattr(self, name)
+            if number is not None and not _is_positive(number):
+                found[name] = f"{name} must be a positive number of {unit}, not {number!r}."
+        for name in ("description", "actionRequirement"):
+            if not isinstance(getattr(self, name), str | None):
+                found[name] = f"{name} must be text."
+        for name, accepts, wanted in _LISTS:
+            items = getattr(self, name)
+            if not isinstance(items, list | tuple) or not all(map(accepts, items)):
+                found[name] = f"{name} must be a list of {wanted}."
+        return found
+
+
+OPTIONS = tuple(option.name for option in fields(Spec))
+
+_LISTS: tuple[tuple[str, Callable[[object], bool], str], ...] = (
+    ("nonLlmKwargs", lambda item: isinstance(item, InjectedArg), "InjectedArg, such as [InjectedArg(name='api_key')]"),
+    ("examples", lambda item: isinstance(item, Mapping), "dicts of arguments"),
+    ("permissions", lambda item: item in tuple(ToolPermission), "ToolPermission, such as [ToolPermission.NETWORK]"),
+    ("redact_fields", lambda item: isinstance(item, str), "field names"),
+)
+
+
+def _is_positive(number: object) -> bool:
+    return isinstance(number, int | float) and not isinstance(number, bool) and 0 < number < math.inf
+
+
+def name_problems(name: object) -> list[str]:
+    """What keeps `name` from being a tool's name."""
+    if isinstance(name, str) and _is_name(name):
+        return []
+    return ["a tool's name is 1 to 64 letters (A-Z, a-z), digits, '_' or '-'. Give it such a name."]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A tool as others see it. Its dicts are shared, so do not change them.
+
+    Attributes:
+        parameters: The JSON Schema of the arguments, without the hidden ones.
+        output_schema: The JSON Schema of the result, where the return type has one.
+        examples: The spec's examples as a model may see them: in JSON form, without hidden arguments.
+        blockers: Why it cannot be offered to a model yet, such as a required DataFrame that is not hidden.
+    """
+
+    name: str
+    description: str
+    parameters: JsonSchema
+    output_schema: JsonSchema | None = None
+    spec: Spec = Spec()  # noqa: RUF009 - frozen
+    examples: Sequence[Mapping[str, Any]] = ()
+    blockers: Sequence[str] = ()
+
+    @property
+    def sensitive(self) -> bool:
+        """Whether its action family needs approval."""
+        return self.spec.action not in (None, "read")
+
+    def offered(self) -> "Definition":
+        """Itself, if a model can be given it; otherwise raises with the advice."""
+        if self.blockers:
+            raise DefinitionError.of(self.name, self.blockers)
+        return self
+
+    def __repr__(self) -> str:
+        return f"Definition({self.name}({', '.join(self.parameters.get('properties', ()))}))"

@@ -1,0 +1,144 @@
+"""Arguments that the system supplies and the model never sees."""
+
+import reprlib
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.once import Once
+from notebook_tools.core.secrets import MASK, secrets_in
+
+
+class _Unset(Enum):
+    UNSET = "UNSET"
+
+    def __repr__(self) -> str:
+        return "UNSET"
+
+
+UNSET = _Unset.UNSET
+"""No value, where None is a value."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class InjectedArg:
+    """Hides the argument `name` from the model, and says where its value comes from.
+
+    Give at most one source. With none, the function's own default is used.
+
+    Args:
+        defaultValue: The value itself, of any type.
+        noDefaults: The caller supplies the value on each call.
+        env: The environment variable to read on each call. Its text is converted to the parameter's type.
+        factory: A function without arguments that makes the value, once, when it is first needed.
+        secret: Overrules the guess of whether the value is a secret.
+        namespace: Follow the variable `name` in this namespace, as `%%tool --inject name` does.
+        parse: Turns the text of `env` into the value, where the parameter's annotation cannot.
+    """
+
+    name: str
+    defaultValue: Any = UNSET
+    noDefaults: bool = False
+    env: str | None = None
+    factory: Callable[[], Any] | None = None
+    secret: bool | None = None
+    _: KW_ONLY
+    namespace: Mapping[str, Any] | None = None
+    parse: Callable[[str], Any] | None = None
+    made: Once | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise DefinitionError("InjectedArg needs the name of a parameter, such as InjectedArg(name='api_key').")
+        if len(self._sources()) > 1:
+            raise DefinitionError(f"InjectedArg {self.name!r} has {' and '.join(self._sources())}. Keep one of them.")
+        if self.env is not None and not (isinstance(self.env, str) and self.env.isidentifier()):
+            raise DefinitionError(
+                f"InjectedArg {self.name!r}: env takes the name of an environment variable, such as "
+                f"{self.name.upper()!r}, not its value."
+            )
+        if self.factory is not None:
+            if not callable(self.factory):
+                raise DefinitionError(
+                    f"InjectedArg {self.name!r}: factory takes a function, not a {type(self.factory).__name__}. "
+                    "Pass the function without calling it, or use defaultValue."
+                )
+            object.__setattr__(self, "made", Once(self.factory))
+
+    def _sources(self) -> list[str]:
+        given = {
+            "defaultValue": self.defaultValue is not UNSET,
+            "noDefaults": self.noDefaults,
+            "env": self.env is not None,
+            "factory": self.factory is not None,
+            "namespace": self.namespace is not None,
+        }
+        return [source for source, present in given.items() if present]
+
+    @property
+    def has_source(self) -> bool:
+        """Whether anything but the function's own default is meant to supply the value."""
+        return bool(self._sources())
+
+    @property
+    def has_value(self) -> bool:
+        """Whether it holds a value, or follows a variable that exists."""
+        return self.current() is not UNSET
+
+    def current(self) -> Any:
+        """The value that it holds or follows, else `UNSET`. Runs no factory and reads no environment."""
+        return self.defaultValue if self.namespace is None else self.namespace.get(self.name, UNSET)
+
+    def secrets(self, value: Any, fields: Collection[str] = (), widest: int = sys.maxsize) -> list[str]:
+        """The texts to mask when this argument has `value`. `fields` are the tool's `redact_fields`."""
+        if self.secret is False:
+            return []
+        return secrets_in(self.name, value, marked=bool(self.secret or self.env), fields=fields, widest=widest)
+
+    def is_secret(self, fields: Collection[str] = ()) -> bool:
+        """Whether the value, or any part of it, must never be written or shown."""
+        if self.secret is not None:
+            return self.secret
+        named = self.name.lower() in {name.lower() for name in fields}
+        return bool(self.env or named or self.secrets(self.current(), fields))
+
+    def preview(self, fields: Collection[str] = ()) -> str:
+        """A short account of the value or its source. It holds no secret, and never prints a large object."""
+        if self.env:
+            return f"environment variable {self.env}"
+        if self.factory:
+            return f"{getattr(self.factory, '__name__', 'factory')}()"
+        if self.noDefaults:
+            return "supplied by the caller"
+        value = self.current()
+        if value is UNSET:
+            return "the function's default" if self.namespace is None else "a variable that is not defined yet"
+        return MASK if self.is_secret(fields) else _Brief().repr(value)
+
+    def over(self, earlier: "InjectedArg") -> "InjectedArg":
+        """This as an update of `earlier`: a source or a secret mark that it does not restate is kept."""
+        if not self.has_source:
+            return earlier if self.secret is None else replace(earlier, secret=self.secret)
+        return replace(self, secret=True) if earlier.secret and self.secret is None else self
+
+    def __repr__(self) -> str:
+        return f"InjectedArg({self.name}: {self.preview()})"
+
+
+class _Brief(reprlib.Repr):
+    """Shows plain data in short, and of other objects only the type: their reprs may be huge or hold credentials."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = 80
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        kind = type(x)
+        plain = kind.__module__.partition(".")[0] in ("datetime", "decimal", "pathlib", "uuid")
+        if plain or x is None or isinstance(x, bool | float | Enum):
+            return repr(x)
+        shape = getattr(x, "shape", None)
+        return f"<{kind.__name__} {' x '.join(map(str, shape))}>" if type(shape) is tuple else f"<{kind.__name__}>"

@@ -1,0 +1,98 @@
+"""Running code to its end on the caller's thread, whether or not an event loop is running there.
+
+A notebook's cells run inside the kernel's loop. That loop cannot advance while a cell is in synchronous code, so it
+is safe to set it aside for that long. The code then sees what it would see in a script, and objects that are bound
+to their thread, such as `sqlite3` connections, keep working.
+"""
+
+import contextvars
+import sys
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+
+def loop_is_running() -> bool:
+    """Whether this thread is inside an event loop. Does not import asyncio, which is slow to load."""
+    get_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return get_loop is not None and get_loop() is not None
+
+
+@contextmanager
+def loop_set_aside() -> Iterator[None]:
+    """Let the block start an event loop of its own."""
+    if not loop_is_running():
+        yield
+        return
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    if task is not None:
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        asyncio.set_event_loop(loop)  # asyncio.run unsets it
+        if task is not None:
+            asyncio._enter_task(loop, task)
+
+
+class _Runners:
+    """A thread's idle loops. They outlive a call, so that a client opened in one call works in the next."""
+
+    def __init__(self) -> None:
+        self.idle: list[asyncio.Runner] = []
+        weakref.finalize(self, _close, self.idle)
+
+
+def _close(runners: "list[asyncio.Runner]") -> None:
+    for runner in runners:
+        with suppress(RuntimeError):
+            runner.get_loop().close()
+
+
+_local = threading.local()
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end on this thread. An interrupt cancels it."""
+    import asyncio
+
+    __tracebackhide__ = True
+    if not hasattr(_local, "runners"):
+        _local.runners = _Runners()
+    idle: list[asyncio.Runner] = _local.runners.idle
+    with loop_set_aside():
+        runner = idle.pop() if idle else asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        try:
+            return runner.run(coroutine, context=contextvars.copy_context())
+        finally:
+            idle.append(runner)
+
+
+def finish(function: Callable[[], Any]) -> Any:
+    """Call a sync or async function, and give its final value."""
+    __tracebackhide__ = True
+    with loop_set_aside():
+        value = function()
+        return run_sync(value) if isinstance(value, CoroutineType) else value
+
+
+async def collect(items: AsyncIterator[T], most: int) -> list[T]:
+    """The first `most` items of an async generator."""
+    collected = []
+    async for item in items:
+        collected.append(item)
+        if len(collected) == most:
+            break
+    return collected

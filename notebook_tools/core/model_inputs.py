@@ -1,0 +1,99 @@
+"""The inputs of a tool whose `run` takes one pydantic model."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_json
+
+from notebook_tools.core.annotations import quiet_generator
+from notebook_tools.core.arguments import Invalid, problems_of, refuse
+from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.errors import Refusal
+from notebook_tools.core.inputs import Inputs, Kwargs, Parameter, Validators
+from notebook_tools.core.schema import inline, resolve, walk
+
+_NO_JSON = "x-no-json-form"
+_BUILT = "built model"  # no field can have this name
+
+
+class AnyInput(BaseModel):
+    """The input of a tool that declares no model: it holds whatever was sent."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+@cache
+def _generator() -> Any:
+    class Generator(quiet_generator()):  # type: ignore[misc]
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchema:
+            return {_NO_JSON: True}
+
+    return Generator
+
+
+class ModelInputs(Inputs):
+    """The fields of a model, as parameters. `context` names the parameters of `run` that take a `Ctx`."""
+
+    def __init__(self, model: type[BaseModel], context: list[str]) -> None:
+        self._model, self._context = model, context
+        whole = model.model_json_schema(schema_generator=_generator())
+        top = resolve(whole, whole["$ref"]) if "$ref" in whole else whole
+        self.root = {"additionalProperties": top.get("additionalProperties", False)}
+        annotations = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+        self.parameters = {}
+        for name, part in top.get("properties", {}).items():
+            schema, definitions = inline(part, whole)
+            parameter = Parameter(name, name in top.get("required", ()), annotation=annotations.get(name, Any))
+            if any(_NO_JSON in node for node in walk({**schema, "$defs": definitions})):
+                parameter.obstacle = "its type has no JSON form"
+            else:
+                parameter.schema, parameter.definitions = schema, definitions
+            self.parameters[name] = parameter
+
+    def validators(self, schema: JsonSchema) -> Validators:
+        withheld = self.parameters.keys() - schema["properties"].keys()
+        if withheld:
+            return self._partial_validators(withheld)
+        from_text, from_python = self._model.model_validate_json, self._model.model_validate
+        return Validators(
+            lambda text, strict: {_BUILT: from_text(text, strict=strict, extra="forbid")},
+            lambda data: {_BUILT: from_text(to_json(data))},
+            lambda data: {_BUILT: from_python(data)},
+        )
+
+    def _partial_validators(self, withheld: set[str]) -> Validators:
+        """The model can only be built once the hidden fields are supplied, so check the others and pass them on."""
+
+        def check(data: Kwargs) -> Kwargs:
+            if withheld & data.keys():  # only a model that takes any name lets these come so far
+                raise Invalid({(): "An argument was sent that this tool does not take."})
+            if not any(self.parameters[name].required for name in withheld):
+                return data  # the model's own validators would run without the real values
+            try:
+                self._model.model_validate(data, strict=False)
+            except ValidationError as error:
+                if problems := {at: text for at, text in problems_of(error).items() if at and at[0] not in withheld}:
+                    raise Invalid(problems) from None
+            return data
+
+        return Validators(None, check, check)
+
+    def adapt(self, function: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any]:
+        def run(**kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            context = {name: kwargs.pop(name) for name in self._context}
+            return function(kwargs[_BUILT] if _BUILT in kwargs else self._build(kwargs, schema), **context)
+
+        return run
+
+    def _build(self, values: Kwargs, schema: JsonSchema) -> BaseModel:
+        try:
+            return self._model.model_validate(values, strict=False)
+        except ValidationError as error:
+            problems = problems_of(error)
+        if all(not at or at[0] in schema["properties"] for at in problems):
+            raise refuse(problems)
+        advice = f"An injected value does not fit {self._model.__name__}. {refuse(problems).message}"
+        raise Refusal("EXECUTION_FAILED", "The tool is set up wrongly. Other arguments will not help.", advice)

@@ -1,0 +1,182 @@
+"""Repairing the slips in a model's arguments that have one reading, and naming those that have not."""
+
+import json
+import math
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.errors import did_you_mean
+from notebook_tools.core.schema import resolve, walk
+
+Location = tuple[str | int, ...]
+Problems = dict[Location, str]
+
+_KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_ANY = frozenset(_KINDS.values())
+_WORDS = {
+    "null": "null",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "array": "an array",
+    "object": "an object",
+}
+_DATED = ("date", "date-time")
+
+
+def needs_checking(schema: JsonSchema) -> bool:
+    """Whether even strict pydantic misreads values of this schema: `true` as the choice 1, `"2024"` as a timestamp."""
+    return any(
+        node.get("format") in _DATED or any(choice in (0, 1) for choice in _choices(node)) for node in walk(schema)
+    )
+
+
+def _choices(schema: JsonSchema) -> list[Any]:
+    return [schema["const"]] if "const" in schema else schema.get("enum", [])
+
+
+class Repairer:
+    """Brings values to the JSON types that a schema asks for. Bounds and the like are the validator's job."""
+
+    def __init__(self, root: JsonSchema) -> None:
+        self._root = root
+        self._options: dict[int, list[tuple[JsonSchema, frozenset[str]]]] = {}
+
+    def repair(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], Problems]:
+        """The repaired arguments, and what could not be repaired. Objects that are not JSON data pass untouched."""
+        problems: Problems = {}
+        return self._object(arguments, self._root, (), problems), problems
+
+    def _alternatives(self, schema: Any) -> list[tuple[JsonSchema, frozenset[str]]]:
+        """The branches of a schema, each with the JSON types that it takes."""
+        if not isinstance(schema, dict):
+            return [({}, _ANY)]
+        if id(schema) not in self._options:
+            self._options[id(schema)] = [({}, _ANY)]  # what a schema that is only a reference to itself gets
+            branches = schema.get("anyOf") or schema.get("oneOf")
+            if "$ref" in schema:
+                found = self._alternatives(resolve(self._root, schema["$ref"]))
+            elif branches and "type" not in schema:
+                found = [option for branch in branches for option in self._alternatives(branch)]
+            else:
+                named = schema.get("type") or [_KINDS.get(type(choice), "string") for choice in _choices(schema)]
+                kinds = frozenset([named] if isinstance(named, str) else named) or _ANY
+                found = [(schema, kinds | {"integer"} if "number" in kinds else kinds)]
+            self._options[id(schema)] = found
+        return self._options[id(schema)]
+
+    def _value(self, value: Any, schema: Any, at: Location, problems: Problems) -> Any:
+        kind = _KINDS.get(type(value))
+        if kind is None:
+            return value
+        options = self._alternatives(schema)
+        fitting = [option for option, kinds in options if kind in kinds]
+        if not fitting:
+            wanted = frozenset().union(*(kinds for _, kinds in options))
+            reread = _reread(value, wanted)
+            if reread is None:
+                problems[at] = f"must be {_describe(options)}, not {_show(value)}."
+                return value
+            return self._value(reread, schema, at, problems)
+        if kind == "string":
+            if all(option.get("format") in _DATED for option in fitting) and not re.match(r"\d{4}-\d\d-\d\d", value):
+                sample = "2030-01-31" if fitting[0]["format"] == "date" else "2030-01-31T09:30:00Z"
+                problems[at] = f"must be written in ISO 8601, like {sample}, not {_show(value)}."
+            return value
+        if kind != "array" and kind != "object":
+            return value
+        return self._best_reading(value, fitting, at, problems)
+
+    def _best_reading(self, value: Any, options: list[JsonSchema], at: Location, problems: Problems) -> Any:
+        """Repair a list or an object by the branch that needs the least change."""
+        repair = self._array if isinstance(value, list) else self._object
+        if len(options) == 1:
+            return repair(value, options[0], at, problems)
+        readings = []
+        for option in [option for option in options if _is_candidate(value, option)] or options:
+            found: Problems = {}
+            repaired = repair(value, option, at, found)
+            if not found and repaired == value:
+                return repaired
+            readings.append((repaired, found))
+        repaired, found = min(readings, key=lambda reading: len(reading[1]))
+        problems.update(found)
+        return repaired
+
+    def _array(self, items: Any, schema: JsonSchema, at: Location, problems: Problems) -> Any:
+        leading, rest = schema.get("prefixItems", ()), schema.get("items")
+        if not leading and not rest:
+            return items
+        return [
+            self._value(item, leading[index] if index < len(leading) else rest, (*at, index), problems)
+            for index, item in enumerate(items)
+        ]
+
+    def _object(self, members: Any, schema: JsonSchema, at: Location, problems: Problems) -> Any:
+        properties, others = schema.get("properties", {}), schema.get("additionalProperties")
+        if "patternProperties" in schema:
+            others = None
+        repaired = {}
+        for name, member in members.items():
+            if name in properties:
+                wants_default = member is None and name not in schema.get("required", ())
+                if not wants_default or any("null" in kinds for _, kinds in self._alternatives(properties[name])):
+                    repaired[name] = self._value(member, properties[name], (*at, name), problems)
+            elif others is not False:
+                repaired[name] = self._value(member, others, (*at, name), problems)
+            elif (*at, "") not in problems:
+                # The name is not repeated: it may be a hidden one, and the answer must not tell them apart.
+                known = f"Use only: {', '.join(properties)}." if properties else "Send none."
+                hint = did_you_mean(str(name), [other for other in properties if other not in members])
+                problems[*at, ""] = f"An unknown {'field' if at else 'argument'} was sent.{hint} {known}"
+        return repaired
+
+
+def _is_candidate(value: Any, schema: JsonSchema) -> bool:
+    """Whether an object has the fields and the tag of this branch of a union."""
+    if not isinstance(value, dict):
+        return True
+    tags = {name: _choices(part) for name, part in schema.get("properties", {}).items() if isinstance(part, dict)}
+    has_fields = all(name in value for name in schema.get("required", ()))
+    return has_fields and all(value[name] in choices for name, choices in tags.items() if choices and name in value)
+
+
+def _reread(value: Any, wanted: frozenset[str]) -> Any:
+    """The one reading of `value` as a wanted type, or None. Nothing is ever reread as a string."""
+    if isinstance(value, str):
+        try:
+            value = from_json(value, allow_inf_nan=False)
+        except ValueError:
+            return None
+        if not isinstance(value, str) and _KINDS[type(value)] in wanted:
+            return value
+    exact = type(value) is float and math.isfinite(value) and value.is_integer()
+    return int(value) if exact and "integer" in wanted else None
+
+
+def _describe(options: list[tuple[JsonSchema, frozenset[str]]]) -> str:
+    words: list[str] = []
+    for option, kinds in options:
+        if choices := _choices(option):
+            words.append(f"one of {json.dumps(choices[:50], ensure_ascii=False)[1:-1]}")
+        else:
+            named = kinds - {"integer"} if "number" in kinds else kinds
+            words += [_WORDS.get(kind, f"a {kind}") for kind in sorted(named)]
+    return " or ".join(dict.fromkeys(words))
+
+
+def _show(value: Any) -> str:
+    """Name a wrong value without quoting text, which may be private."""
+    if isinstance(value, str):
+        return "text that is not valid JSON" if value.lstrip()[:1] in ("[", "{") else "this text"
+    return _WORDS[_KINDS[type(value)]] if isinstance(value, list | dict) else json.dumps(value)[:40]

@@ -1,0 +1,232 @@
+"""Finding the secrets in values and in source, and masking them in whatever is shown."""
+
+import ast
+import json
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from notebook_tools.core.credentials import credentials_by_shape, credentials_in_text, is_credential_name, with_parts
+
+__all__ = [
+    "MASK",
+    "Credential",
+    "credentials_in_source",
+    "is_credential_name",
+    "mask",
+    "mask_exception",
+    "mask_json",
+    "mask_source",
+    "secrets_in",
+]
+
+MASK = "***"
+_SHORT = 6  # A shorter secret is masked only as a whole word, or little of a message would be left.
+
+
+def secrets_in(
+    name: str,
+    value: object,
+    *,
+    marked: bool = False,
+    fields: Collection[str] = (),
+    guess: bool = True,
+    widest: int = sys.maxsize,
+) -> list[str]:
+    """The secret texts within `value`, which is held under `name`.
+
+    Args:
+        marked: All of the value is secret, whatever it looks like.
+        fields: Names, at any depth and in any letter case, whose values are secret.
+        guess: Also take what only looks like a credential, by its name or its shape.
+        widest: A container with more items is taken for data and not searched.
+    """
+    lowered = {field.lower() for field in fields}
+    found: list[str] = []
+    seen: dict[int, object] = {}
+    pending = [(name, value, marked)]
+    while pending:
+        key, item, secret = pending.pop()
+        secret = secret or key.lower() in lowered
+        if isinstance(item, bytes):
+            item = item[:4096].decode(errors="replace")
+        if isinstance(item, str):
+            found += with_parts(item) if secret else credentials_in_text(key, item) if guess else []
+        elif isinstance(item, int | float):
+            found += [str(item)] if secret and not isinstance(item, bool) else []
+        elif hasattr(type(item), "get_secret_value"):
+            pending.append((key, item.get_secret_value(), True))  # type: ignore[attr-defined]
+        elif id(item) not in seen:
+            seen[id(item)] = item
+            pending += [(inner, member, secret) for inner, member in _members(key, item, widest)]
+    return list(dict.fromkeys(found))
+
+
+def _members(name: str, value: object, widest: int) -> Iterable[tuple[str, object]]:
+    if isinstance(value, Mapping):
+        if len(value) > widest:
+            return ()
+        # Under `api_keys` or `passwords`, each entry is one, whatever its own key.
+        inherit = name.endswith("s") and is_credential_name(name[:-1]) and not name.lower().startswith("cred")
+        return [(name[:-1] if inherit else str(key), item) for key, item in value.items()]
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return _members(name, value._asdict(), widest)
+    if isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], str):
+        if name.lower().endswith(("auth", "credentials")):
+            return [("user", value[0]), ("password", value[1])]
+        if is_credential_name(value[0]) and isinstance(value, tuple):  # a header, as a pair
+            return [(value[0], value[1])]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [(name, item) for item in value] if len(value) <= widest else ()
+    if not isinstance(value, type) and (
+        is_dataclass(value) or isinstance(value, SimpleNamespace) or hasattr(type(value), "model_fields")
+    ):
+        return getattr(value, "__dict__", {}).items()
+    return ()
+
+
+class Credential(NamedTuple):
+    """A credential typed into source. `name` is what it is assigned to, or empty."""
+
+    line: int
+    name: str
+    text: str
+
+    def __repr__(self) -> str:
+        return f"Credential(line={self.line}, name={self.name!r})"
+
+
+def credentials_in_source(source: str) -> list[Credential]:
+    """The credentials in Python source, comments included. Text that does not parse is searched by shape alone."""
+    found = {
+        text: Credential(source.count("\n", 0, source.find(text)) + 1, "", text)
+        for text in credentials_by_shape(source)
+    }
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return sorted(found.values())
+    for node in ast.walk(tree):
+        for name, value in _named_values(node):
+            if isinstance(value, ast.Constant) and isinstance(value.value, str | bytes):
+                for text in secrets_in(name, value.value):
+                    if name or text not in found:
+                        found[text] = Credential(value.lineno, name, text)
+    return sorted(found.values())
+
+
+def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
+    """The expressions that `node` gives a name to."""
+    match node:
+        case ast.Constant():
+            yield "", node
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            yield from zip(map(_name_of, targets), values, strict=False)
+        case ast.Assign(targets=targets, value=value):
+            yield from ((_name_of(target), value) for target in targets)
+        case ast.AnnAssign(target=target) | ast.NamedExpr(target=target):
+            yield _name_of(target), node.value
+        case ast.keyword(arg="auth", value=ast.Tuple(elts=[_, password])):
+            yield "password", password
+        case ast.keyword(arg=str(name), value=value):
+            yield name, value
+        case ast.Dict(keys=keys, values=values):
+            for key, item in zip(keys, values, strict=True):
+                if isinstance(key, ast.Constant) and not _reads_as_prose(item):
+                    yield str(key.value), item
+        case ast.arguments():
+            positional = [*node.posonlyargs, *node.args]
+            yield from zip((a.arg for a in reversed(positional)), reversed(node.defaults), strict=False)
+            yield from zip((a.arg for a in node.kwonlyargs), node.kw_defaults, strict=True)
+        case ast.Call(func=function, args=[value]) if _name_of(function) in ("SecretStr", "SecretBytes"):
+            yield "secret", value
+        case ast.Call(func=function, args=[ast.Constant(value=str(name)), value]):
+            if _name_of(function) in ("get", "getenv", "setdefault", "putenv", "add_header"):
+                yield name, value
+
+
+def _reads_as_prose(node: ast.expr) -> bool:
+    """`{"password": "Your new password"}` is a label, not a credential."""
+    return isinstance(node, ast.Constant) and str(node.value).count(" ") > 1
+
+
+def _name_of(node: ast.expr) -> str:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
+    """Matches each secret as it is, and as JSON, `repr` and URLs spell it."""
+    from urllib.parse import quote, quote_plus
+
+    spellings: set[str] = set()
+    for secret in secrets:
+        raw = secret.encode(errors="replace")
+        spellings |= {secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        spellings |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    longest_first = sorted(filter(None, spellings), key=len, reverse=True)
+    choices = (re.escape(s) if len(s) >= _SHORT else rf"(?<![^\W_]){re.escape(s)}(?![^\W_])" for s in longest_first)
+    return re.compile("|".join(choices) or "(?!)")
+
+
+def mask(text: str, secrets: Collection[str]) -> str:
+    """`text` with each secret replaced by `MASK`."""
+    return _pattern(frozenset(secrets)).sub(MASK, text) if secrets else text
+
+
+def mask_source(source: str, secrets: Collection[str] = ()) -> str:
+    """Source fit to show: the credentials typed into it are masked, and `secrets` too."""
+    return mask(source, [*secrets, *(credential.text for credential in credentials_in_source(source))])
+
+
+def mask_json(value: Any, secrets: Collection[str]) -> Any:
+    """A copy of JSON data with each secret masked, in keys too."""
+    if not secrets:
+        return value
+    known = frozenset(secrets)
+    replace = _pattern(known).sub
+
+    def walk(item: Any) -> Any:
+        if isinstance(item, str):
+            return replace(MASK, item)
+        if isinstance(item, dict):
+            return {walk(key): walk(member) for key, member in item.items()}
+        if isinstance(item, list | tuple):
+            return [walk(member) for member in item]
+        # A short number equals a secret mostly by chance, and masking it would spoil the answer.
+        is_secret = type(item) in (int, float) and len(str(item)) >= 4 and str(item) in known
+        return MASK if is_secret else item
+
+    return walk(value)
+
+
+def mask_exception(error: BaseException, secrets: Collection[str]) -> None:
+    """Mask the message of an exception and of its causes in place, so that a traceback shows no secret."""
+    if not secrets:
+        return
+    pending: list[BaseException | None] = [error]
+    seen: set[int] = set()
+    while pending:
+        current = pending.pop()
+        if current is None or id(current) in seen:
+            continue
+        seen.add(id(current))
+        current.args = tuple(_masked_part(part, secrets) for part in current.args)
+        for attribute in (*vars(current), "filename", "filename2", "strerror", "msg"):
+            part = getattr(current, attribute, None)
+            if isinstance(part, str | list) and (masked := _masked_part(part, secrets)) is not part:
+                setattr(current, attribute, masked)
+        pending += [current.__cause__, current.__context__, *getattr(current, "exceptions", ())]
+
+
+def _masked_part(part: object, secrets: Collection[str]) -> object:
+    text = str(part)
+    masked = mask(text, secrets)
+    return part if masked == text else masked

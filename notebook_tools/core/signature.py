@@ -1,0 +1,189 @@
+"""The inputs of a tool that is a function: read from its signature and its docstring."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Annotated, Any, get_args
+
+from pydantic_core import SchemaValidator, from_json, to_json
+
+from notebook_tools.core.annotations import json_form, resolve_annotation, split_text
+from notebook_tools.core.context import Ctx
+from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.docstrings import parse_docstring
+from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.injection import UNSET
+from notebook_tools.core.inputs import Inputs, Parameter, Validators
+from notebook_tools.core.secrets import secrets_in
+
+_EMPTY = inspect.Parameter.empty
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_SCALARS = frozenset({type(None), bool, int, float, str})
+
+
+class SignatureInputs(Inputs):
+    """The parameters of a function.
+
+    Attributes:
+        context: The parameters that take a `Ctx`.
+        local: Names that quoted annotations may use, beside those of the function's module.
+    """
+
+    def __init__(self, function: Callable[..., Any], local: Mapping[str, Any] | None = None) -> None:
+        try:
+            self.signature = inspect.signature(function)
+        except (TypeError, ValueError) as error:
+            raise DefinitionError(f"A tool needs a function whose signature can be read: {error}.") from None
+        written = _written(function)
+        self.docstring = parse_docstring(inspect.getdoc(written) if written.__doc__ is None else written.__doc__)
+        self._module = getattr(written, "__globals__", None) or vars(sys.modules.get(written.__module__, sys))
+        self._local = local
+        self._cores: dict[str, Mapping[str, Any]] = {}
+        self.context: list[str] = []
+        self.parameters = {}
+        for name, declared in self.signature.parameters.items():
+            if declared.kind not in _VARIADIC and (parameter := self._read(declared)):
+                self.parameters[name] = parameter
+
+    def _read(self, declared: inspect.Parameter) -> Parameter | None:
+        name, default = declared.name, UNSET if declared.default is _EMPTY else declared.default
+        parameter = Parameter(name, default is UNSET, default=default)
+        try:
+            hint = Any if declared.annotation is _EMPTY else self.resolve(declared.annotation)
+            if _is_field(default):
+                hint = Annotated[hint, default]
+            parameter.annotation, text = split_text(hint)
+            if parameter.annotation is Ctx or Ctx in get_args(parameter.annotation):
+                self.context.append(name)
+                return None
+            _settle_default(parameter)
+            form = json_form(parameter.annotation)
+        except Exception as error:  # an annotation is the author's code, and can raise anything
+            reason = str(error).partition("\n")[0].rstrip(".")
+            parameter.fault = f"the annotation of {name!r} cannot be used ({reason}). Correct it, or hide the argument."
+            return parameter
+        shown = _shown_default(parameter)
+        if form is None or (parameter.annotation is Any and shown is None):
+            kind = type(default) if form else parameter.annotation
+            parameter.obstacle = f"its type, {inspect.formatannotation(kind)}, has no JSON form"
+            return parameter
+        parameter.schema = {key: value for key, value in form.schema.items() if key != "default"} | (shown or {})
+        if text := text or _field_text(parameter.annotation) or self.docstring.parameters.get(name, ""):
+            parameter.schema["description"] = text
+        parameter.definitions = form.definitions
+        self._cores[name] = form.core
+        return parameter
+
+    def resolve(self, annotation: Any) -> Any:
+        """Evaluate one of the function's annotations."""
+        return resolve_annotation(annotation, self._module, self._local)
+
+    def output_schema(self) -> JsonSchema | None:
+        """The schema of the return type, if it has one that says anything."""
+        if self.signature.return_annotation is _EMPTY:
+            return None
+        try:
+            annotation, text = split_text(self.resolve(self.signature.return_annotation))
+            return output_schema(annotation, text or self.docstring.returns)
+        except Exception:  # nothing is checked against it, so a type that cannot be read only goes undescribed
+            return None
+
+    def validators(self, schema: JsonSchema) -> Validators:
+        fields, definitions = {}, {}
+        for name in schema["properties"]:
+            parameter, core = self.parameters[name], self._cores[name]
+            if core["type"] == "definitions":
+                definitions |= {part["ref"]: part for part in core["definitions"]}
+                core = core["schema"]
+            if core["type"] == "default":
+                core = core["schema"]
+            if parameter.fresh:
+                core = {"type": "default", "schema": core, "default_factory": parameter.fresh}
+            fields[name] = {"type": "typed-dict-field", "schema": core, "required": parameter.required}
+        whole: Any = {"type": "typed-dict", "fields": fields, "extra_behavior": "forbid"}
+        whole["config"] = {"allow_inf_nan": False}
+        if definitions:
+            whole = {"type": "definitions", "schema": whole, "definitions": list(definitions.values())}
+        validator = SchemaValidator(whole)
+        return Validators(
+            validator.validate_json, lambda data: validator.validate_json(to_json(data)), validator.validate_python
+        )
+
+    def adapt(self, function: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any]:
+        leading = [p for p in self.signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
+        if not leading:
+            return function
+        return lambda **kwargs: function(*[kwargs.pop(p.name, p.default) for p in leading], **kwargs)
+
+
+def output_schema(annotation: Any, description: str = "") -> JsonSchema | None:
+    """The schema of a result of this type."""
+    form = json_form(annotation, "serialization")
+    if form is None or not form.schema:
+        return None
+    schema = form.schema | ({"description": description} if description else {})
+    return schema | ({"$defs": form.definitions} if form.definitions else {})
+
+
+def _written(function: Any) -> Any:
+    """The function as its author wrote it, under decorators, partials and callable objects."""
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    return function
+
+
+def _is_field(value: object) -> bool:
+    return type(value).__name__ == "FieldInfo" and type(value).__module__.startswith("pydantic")
+
+
+def _fields(annotation: Any) -> list[Any]:
+    return [note for note in getattr(annotation, "__metadata__", ()) if _is_field(note)]
+
+
+def _field_text(annotation: Any) -> str:
+    return next((field.description for field in reversed(_fields(annotation)) if field.description), "")
+
+
+def _settle_default(parameter: Parameter) -> None:
+    """Find the real default behind a `Field`, and arrange for a mutable one to be fresh on each call."""
+    if _is_field(parameter.default):
+        parameter.default, parameter.required = UNSET, True
+    for field in _fields(parameter.annotation):
+        if parameter.default is UNSET and not field.is_required():
+            parameter.required = False
+            parameter.fresh = functools.partial(field.get_default, call_default_factory=True)
+            parameter.default = UNSET if field.default_factory else field.default
+    default = parameter.default
+    if default is UNSET or type(default) in _SCALARS or parameter.fresh:
+        return
+    is_record = hasattr(default, "__dataclass_fields__") or hasattr(type(default), "model_fields")
+    if isinstance(default, list | dict | set | bytearray | tuple) or (is_record and not isinstance(default, type)):
+        parameter.fresh = functools.partial(_copy, default)
+
+
+def _copy(default: Any) -> Any:
+    try:
+        return deepcopy(default)
+    except TypeError:  # it holds a live object, such as a connection, which is meant to be shared
+        return default
+
+
+def _shown_default(parameter: Parameter) -> JsonSchema | None:
+    """The schema's `default` keyword, where one is worth showing; None if the default has no JSON form."""
+    default = parameter.default
+    if default is UNSET or secrets_in(parameter.name, default):
+        return {}
+    if type(default) in (bool, int, str):
+        return {"default": default}
+    if type(default) is object or isinstance(default, type(...)):  # a stand-in for "not given"
+        return {}
+    if hasattr(default, "__next__"):
+        return None
+    try:
+        text = to_json(default, inf_nan_mode="null")
+    except ValueError:
+        return None
+    misleading = text == b"null" and default is not None
+    return {} if misleading or len(text) > 1000 else {"default": from_json(text)}

@@ -1,0 +1,140 @@
+"""Supplying a call with what the model does not: injected values, fresh defaults, the context, and set-up."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic_core import SchemaValidator
+
+from notebook_tools.core.annotations import json_form
+from notebook_tools.core.context import Ctx
+from notebook_tools.core.definition import Definition
+from notebook_tools.core.errors import Refusal, did_you_mean
+from notebook_tools.core.implementation import Implementation
+from notebook_tools.core.injection import UNSET, InjectedArg
+from notebook_tools.core.inputs import Kwargs, Parameter
+from notebook_tools.core.secrets import credentials_in_source, secrets_in
+
+Environment = Callable[[], Mapping[str, str]]
+
+_WIDEST = 256  # A larger container is data. Searching it on each call would cost more than the call.
+_UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
+
+
+class Supplier:
+    """Fills in the arguments of one tool that are withheld from the model.
+
+    Attributes:
+        withheld: The parameters that a caller may give values for.
+        needed: Whether there is anything to do on a call that is given none.
+    """
+
+    def __init__(self, definition: Definition, implementation: Implementation, environment: Environment) -> None:
+        self._environment = environment
+        self._fields = definition.spec.redact_fields
+        self._init, self._context = implementation.init, implementation.context
+        self._parameters = implementation.inputs.parameters
+        hidden = {argument.name: argument for argument in definition.spec.nonLlmKwargs}
+        offered = definition.parameters["properties"]
+        self.withheld = {
+            name: hidden.get(name) or InjectedArg(name) for name in self._parameters if name not in offered
+        }
+        self._known = self._secrets_in_code(implementation)
+        self._searched: dict[str, tuple[Any, list[str]]] = {}
+        self.needed = bool(self.withheld or self._init or self._context or self._known or self._fields)
+
+    def fill(self, kwargs: Kwargs, given: Mapping[str, Any] | None, secrets: list[str]) -> None:
+        """Add the withheld arguments to `kwargs` and their secrets to `secrets`, then run the set-up."""
+        __tracebackhide__ = True
+        secrets += self._known
+        if self._fields:
+            secrets += secrets_in("", kwargs, fields=self._fields, widest=_WIDEST, guess=False)
+        if given and not given.keys() <= self.withheld.keys():
+            self._check_names(given)
+        for name, argument in self.withheld.items():
+            value = given[name] if given and name in given else self._value(argument, secrets)
+            if value is not UNSET:
+                kwargs[name] = value
+                secrets += self._secrets_of(argument, value)
+        for name in self._context:
+            kwargs[name] = given[name] if given and name in given else Ctx(secrets)
+        if self._init is not None:
+            self._init()
+
+    def _check_names(self, given: Mapping[str, Any]) -> None:
+        for name in given.keys() - self.withheld.keys() - set(self._context):
+            raise Refusal(
+                "MISSING_INJECTED",
+                _UNAVAILABLE,
+                f"A value was injected for {name!r}, which is not a hidden argument.{did_you_mean(name, self.withheld)}",
+            )
+
+    def _value(self, argument: InjectedArg, secrets: list[str]) -> Any:
+        __tracebackhide__ = True
+        if argument.defaultValue is not UNSET:
+            return argument.defaultValue
+        name, parameter = argument.name, self._parameters[argument.name]
+        if argument.made is not None:
+            return argument.made()
+        if argument.env is not None:
+            return self._from_environment(argument, argument.env, parameter, secrets)
+        if argument.namespace is not None:
+            if name in argument.namespace:
+                return argument.namespace[name]
+            advice = f"{name!r} follows the notebook's variable of that name. Run the cell that defines it."
+        elif argument.noDefaults or parameter.required:
+            advice = f"The caller must supply {name!r}: call({name}=...), or invoke(..., injected={{{name!r}: ...}})."
+        else:
+            return parameter.fresh() if parameter.fresh else UNSET
+        raise Refusal("MISSING_INJECTED", _UNAVAILABLE, advice)
+
+    def _from_environment(self, argument: InjectedArg, variable: str, parameter: Parameter, secrets: list[str]) -> Any:
+        text = self._environment().get(variable)
+        if not text:
+            raise Refusal(
+                "MISSING_INJECTED",
+                f"The environment variable {variable} is not set. Set it, or put it in the project's .env file.",
+            )
+        try:
+            return argument.parse(text) if argument.parse else _converted(text, parameter.annotation)
+        except ValueError:
+            secrets.append(text)
+            message = f"The environment variable {variable} does not hold a value of the right type. Correct it."
+            wanted = inspect.formatannotation(parameter.annotation)
+            raise Refusal("MISSING_INJECTED", message, f"{message} {argument.name!r} takes {wanted}.") from None
+
+    def _secrets_of(self, argument: InjectedArg, value: Any) -> list[str]:
+        last = self._searched.get(argument.name)
+        if last is not None and last[0] is value:
+            return last[1]
+        found = argument.secrets(value, self._fields, _WIDEST)
+        if type(value) in (str, int, float, bool, type(None)):  # anything else may change between calls
+            self._searched[argument.name] = (value, found)
+        return found
+
+    def _secrets_in_code(self, implementation: Implementation) -> list[str]:
+        """Credentials that the function holds itself: in its source, its defaults, and the globals that it names."""
+        function = inspect.unwrap(implementation.function)
+        found = [credential.text for credential in credentials_in_source(implementation.source or "")]
+        held = {name: parameter.default for name, parameter in self._parameters.items()}
+        if code := getattr(function, "__code__", None):
+            held |= {name: function.__globals__.get(name) for name in code.co_names if name not in held}
+            found += secrets_in("", code.co_consts)
+        cleared = {name for name, argument in self.withheld.items() if argument.secret is False}
+        public = {text for name in cleared for text in secrets_in(name, held[name])}
+        found += secrets_in("", held, widest=max(_WIDEST, len(held)))
+        return [text for text in dict.fromkeys(found) if text not in public]
+
+
+def _converted(text: str, annotation: Any) -> Any:
+    """A variable's text as the parameter's type: as it stands if that fits, or else read as JSON."""
+    if annotation is Any or annotation is str:
+        return text
+    form = json_form(annotation)
+    if form is None:
+        return text
+    validator = SchemaValidator(form.core)
+    try:
+        return validator.validate_python(text)
+    except ValueError:
+        return validator.validate_json(text)
