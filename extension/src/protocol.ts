@@ -1,0 +1,177 @@
+/** What Python sends and accepts. A kernel widget and the server extension speak the same protocol. */
+
+export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+
+export interface Schema {
+  type?: string | string[];
+  description?: string;
+  format?: string;
+  pattern?: string;
+  default?: Json;
+  const?: Json;
+  enum?: Json[];
+  minimum?: number;
+  maximum?: number;
+  exclusiveMinimum?: number;
+  exclusiveMaximum?: number;
+  multipleOf?: number;
+  minLength?: number;
+  maxLength?: number;
+  minItems?: number;
+  maxItems?: number;
+  writeOnly?: boolean;
+  items?: Schema | boolean;
+  prefixItems?: Schema[];
+  properties?: Record<string, Schema>;
+  required?: string[];
+  anyOf?: Schema[];
+  oneOf?: Schema[];
+  $ref?: string;
+  $defs?: Record<string, Schema>;
+}
+
+export type Status = "draft" | "changed" | "published" | "installed" | "stock";
+
+export interface Row {
+  key: string;
+  name: string;
+  summary: string;
+  status: Status;
+  action: string | null;
+}
+
+export interface GalleryData {
+  project: string;
+  rows: Row[];
+  /** Why a part of the project could not be read. The rest is still listed. */
+  problems: string[];
+  /** Changes whenever a card in the gallery may have. */
+  revision: string;
+}
+
+export type SourceKind = "expression" | "text" | "secret" | "env" | "factory" | "caller" | "default";
+
+export interface Injected {
+  name: string;
+  /** Where the value comes from, for people: never a secret, never a large value. */
+  shown: string;
+  kind: SourceKind;
+  /** What the editor starts with. */
+  text: string;
+}
+
+/** A parameter that has no JSON form and is not injected. */
+export interface Unoffered {
+  name: string;
+  type: string;
+  required: boolean;
+}
+
+export interface CardData {
+  key: string;
+  name: string;
+  description: string;
+  status: Status;
+  action: string | null;
+  /** Lives in this kernel, so it can be edited and published. */
+  live: boolean;
+  runnable: boolean;
+  discardable: boolean;
+  schema: Schema;
+  examples: Record<string, Json>[];
+  /** Every parameter's name, hidden or not, as in the signature. */
+  order: string[];
+  injected: Injected[];
+  unoffered: Unoffered[];
+  /** Offered parameters whose names suggest a credential. */
+  sensitive: string[];
+  warnings: string[];
+  /** The action family to declare, if the tool has none. */
+  suggestion: string;
+  /** Short facts such as the runtime or the package. */
+  facts: string[];
+  notebook: string | null;
+}
+
+export interface ModelView {
+  targets: string[];
+  json: string;
+  tokens: number;
+  hints: string[];
+}
+
+export interface FieldError {
+  path: (string | number)[];
+  message: string;
+}
+
+export interface Outcome {
+  code: string | null;
+  text: string;
+  images: string[];
+  printed: string;
+  seconds: number;
+  fields: FieldError[];
+}
+
+export interface Run {
+  id: string;
+  started: number;
+  prompt: string;
+  outcome: string;
+  ok: boolean;
+  seconds: number;
+}
+
+export interface AgentData {
+  name: string;
+  model: string;
+  mission: string;
+  where: string;
+  tools: string[];
+  runs: Run[];
+}
+
+interface OnTool {
+  key: string;
+}
+
+/** Each request, as its arguments and its reply. */
+export interface Requests {
+  refresh: [object, null];
+  card: [OnTool, CardData];
+  model_view: [OnTool & { target: string; strict: boolean }, ModelView];
+  source: [OnTool, { source: string; diff: string }];
+  cell: [OnTool & { purpose: "use" | "edit" }, string];
+  invoke: [OnTool & { arguments: string }, Outcome];
+  /** Both reply with the code that makes the edit last. */
+  inject: [OnTool & { name: string; kind: SourceKind; text: string }, string];
+  reveal: [OnTool & { name: string }, string];
+  publish: [OnTool & { replace: boolean }, string];
+  discard: [OnTool, null];
+  agents: [object, { agents: AgentData[]; problems: string[] }];
+  timeline: [{ run: string }, string];
+}
+
+export type Ask = <Op extends keyof Requests>(op: Op, args: Requests[Op][0]) => Promise<Requests[Op][1]>;
+
+/** What JupyterLab can do for the view. Other notebook front ends have none of it. */
+export interface Editing {
+  insertCell: (code: string) => void;
+  newTool: () => void;
+}
+
+/** All that the view needs from the place where it is shown. */
+export interface Host extends Partial<Editing> {
+  ask: Ask;
+  /** What to say when a reply is slow. */
+  waiting: string;
+  openNotebook?: (pathInProject: string, tool: string) => Promise<void>;
+}
+
+declare global {
+  interface Window {
+    /** Set by the JupyterLab extension, for the widgets on its page. */
+    notebookToolsEditing?: Editing;
+  }
+}

@@ -1,0 +1,175 @@
+/** A tool's card: a few lines that say what the model sees, and panels that open below them. */
+import { useState } from "preact/hooks";
+import type { CardData } from "../protocol";
+import { useAnswer, useHost, useTask } from "./host";
+import { InjectedArguments } from "./injected";
+import { ModelSees } from "./model";
+import { ActionBadge, Button, Code, Notice, Pending, Prose, StatusBadge } from "./parts";
+import { membersOf, typeText } from "./schema";
+import { TryIt } from "./try";
+
+function Source({ card }: { card: CardData }) {
+  const answer = useAnswer("source", { key: card.key }, card);
+  const { source, diff } = answer.value ?? {};
+  return (
+    <div class="nbt-stack">
+      <Pending progress={answer} />
+      {diff && (
+        <>
+          <span class="nbt-muted">Changes since publishing</span>
+          <Code text={diff} language="diff" label="Changes since publishing" />
+          <span class="nbt-muted">Current source</span>
+        </>
+      )}
+      {source && <Code text={source} language="python" label="Source" />}
+      {source === "" && <p class="nbt-muted">The source of this tool is not available.</p>}
+    </div>
+  );
+}
+
+const PANELS = {
+  "What the model sees": ModelSees,
+  "Injected arguments": InjectedArguments,
+  "Try it": TryIt,
+  Source,
+};
+type Panel = keyof typeof PANELS;
+
+function Signature({ card }: { card: CardData }) {
+  const members = membersOf(card.schema, card.schema);
+  return (
+    <dl class="nbt-signature">
+      <dt>Model sees</dt>
+      <dd class="nbt-offered">
+        {members.map(({ name, shape, required }) => (
+          <span class="nbt-chip" title={shape.description}>
+            <b>{required ? name : `${name}?`}</b> {typeText(shape, card.schema)}
+          </span>
+        ))}
+        {!members.length && <span class="nbt-muted">no parameters</span>}
+      </dd>
+      {card.injected.length > 0 && (
+        <>
+          <dt>Hidden</dt>
+          <dd class="nbt-hidden">
+            {card.injected.map(({ name, shown }) => (
+              <span class="nbt-chip nbt-chip-hidden" title={shown}>
+                <b>{name}</b> {shown}
+              </span>
+            ))}
+          </dd>
+        </>
+      )}
+    </dl>
+  );
+}
+
+/** What can be done with a tool from the gallery, where its cell is not at hand. */
+function Actions({ card }: { card: CardData }) {
+  const { ask, insertCell, openNotebook } = useHost();
+  const [task, start] = useTask<unknown>();
+  const [code, setCode] = useState("");
+  const [confirming, setConfirming] = useState(false);
+  const { key, name, notebook, status } = card;
+  const cell = (purpose: "use" | "edit") => start(ask("cell", { key, purpose }).then(insertCell ?? setCode));
+  return (
+    <>
+      <div class="nbt-bar">
+        <Button onClick={() => cell("use")}>{insertCell ? "Use in a cell" : "Code to use it"}</Button>
+        {status !== "stock" && status !== "installed" && (
+          <Button onClick={() => cell("edit")}>{insertCell ? "Edit in a cell" : "Code to edit it"}</Button>
+        )}
+        {notebook && openNotebook && (
+          <Button onClick={() => start(openNotebook(notebook, name))}>Go to notebook</Button>
+        )}
+        {card.discardable && <Button onClick={() => setConfirming(true)}>Discard draft</Button>}
+      </div>
+      {confirming && card.discardable && (
+        <Notice kind="warning" text={`Discard the draft of \`${name}\`? Its cell and tools.toml stay as they are.`}>
+          <Button onClick={() => start(ask("discard", { key })).then(() => setConfirming(false))}>Discard</Button>
+          <Button kind="quiet" onClick={() => setConfirming(false)}>
+            Keep
+          </Button>
+        </Notice>
+      )}
+      <Pending progress={task} />
+      {code && <Code text={code} language="python" label="Code for a cell" />}
+    </>
+  );
+}
+
+export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean }) {
+  const { ask } = useHost();
+  const [open, setOpen] = useState<Panel | null>(inGallery ? "What the model sees" : null);
+  // The form stays mounted once seen, so that what was typed survives a look at another panel.
+  const [tried, setTried] = useState(false);
+  const [publishing, start] = useTask<string>();
+  const { key, name, status } = card;
+  const unusable = card.unoffered.filter(({ required }) => required);
+  const panels = (Object.keys(PANELS) as Panel[]).filter((panel) => panel !== "Try it" || card.runnable);
+  const toggle = (panel: Panel) => {
+    setOpen(open === panel && !inGallery ? null : panel);
+    if (panel === "Try it") setTried(true);
+  };
+  const publish = () => start(ask("publish", { key, replace: status === "changed" }));
+  return (
+    <section class={open ? "nbt-card nbt-open" : "nbt-card"} aria-label={`Tool ${name}`}>
+      <div class="nbt-summary nbt-stack">
+        <header class="nbt-bar">
+          <strong class="nbt-name">{name}</strong>
+          <StatusBadge status={status} long />
+          <ActionBadge action={card.action} />
+          <span class="nbt-muted nbt-grow">{card.facts.join(" · ")}</span>
+          {card.live && (status === "draft" || status === "changed") && !unusable.length && (
+            <Button kind="primary" busy={publishing.busy} onClick={publish}>
+              {status === "changed" ? "Publish changes" : "Publish"}
+            </Button>
+          )}
+        </header>
+        <p class={card.description ? "nbt-description" : "nbt-muted"}>
+          <Prose text={card.description || "No description. Add a docstring: a model chooses tools by it."} />
+        </p>
+        {!inGallery && <Signature card={card} />}
+        {unusable.map(({ name, type }) => (
+          <Notice
+            kind="warning"
+            text={`A model cannot give \`${name}\`: ${type} has no JSON form. Hide it to use this tool.`}
+          >
+            {card.live && open !== "Injected arguments" && (
+              <Button onClick={() => setOpen("Injected arguments")}>Hide it…</Button>
+            )}
+          </Notice>
+        ))}
+        {card.warnings.map((text) => (
+          <Notice kind="warning" text={text} />
+        ))}
+        {card.suggestion && (
+          <p class="nbt-muted">
+            <Prose text={card.suggestion} />
+          </p>
+        )}
+        <Pending progress={publishing} />
+        {publishing.value && status === "published" && <Notice kind="success" text={publishing.value} />}
+        {inGallery && <Actions card={card} />}
+      </div>
+      <nav class="nbt-tabs" aria-label="Details">
+        {panels.map((panel) => (
+          <button type="button" aria-expanded={open === panel} onClick={() => toggle(panel)}>
+            {panel === "Source" && status === "changed" ? "Source and changes" : panel}
+          </button>
+        ))}
+      </nav>
+      {panels.map((panel) => {
+        const Content = PANELS[panel];
+        const wanted = open === panel || (panel === "Try it" && tried);
+        return (
+          wanted && (
+            <section key={panel} class="nbt-panel" aria-label={panel} hidden={open !== panel}>
+              <Content card={card} />
+            </section>
+          )
+        );
+      })}
+    </section>
+  );
+}

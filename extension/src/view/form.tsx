@@ -1,0 +1,163 @@
+/** The fields of a form, built from a schema. */
+import type { FieldError, Schema } from "../protocol";
+import { blank, type Entry, errorsUnder } from "./entries";
+import { useUniqueId } from "./host";
+import { Button } from "./parts";
+import { limitsOf, membersOf, type Shape, shapeOf, typeText, valueText } from "./schema";
+
+interface ValueProps {
+  shape: Shape;
+  root: Schema;
+  entry: Entry;
+  errors: FieldError[];
+  onChange: (entry: Entry) => void;
+}
+
+interface FieldProps extends ValueProps {
+  name: string;
+  required: boolean;
+  sensitive?: boolean;
+  onRemove?: () => void;
+}
+
+export function Members({ shape, root, entry, errors, onChange, sensitive }: ValueProps & { sensitive?: string[] }) {
+  const entries = entry instanceof Map ? entry : new Map<string, Entry>();
+  return (
+    <>
+      {membersOf(shape, root).map((member) => (
+        <Field
+          {...member}
+          key={member.name}
+          root={root}
+          sensitive={sensitive?.includes(member.name)}
+          entry={entries.get(member.name)}
+          errors={errorsUnder(errors, member.name)}
+          onChange={(value) => onChange(new Map(entries).set(member.name, value))}
+        />
+      ))}
+    </>
+  );
+}
+
+function Items({ name, shape, root, entry, errors, onChange }: FieldProps) {
+  const items = Array.isArray(entry) ? entry : [];
+  const item = shapeOf(shape.items, root);
+  const remove = (index: number) => onChange(items.length > 1 ? items.filter((_, at) => at !== index) : undefined);
+  return (
+    <>
+      {items.map((value, index) => (
+        <Field
+          name={`${name}[${index}]`}
+          required
+          shape={item}
+          root={root}
+          entry={value}
+          errors={errorsUnder(errors, index)}
+          onChange={(changed) => onChange(items.map((old, at) => (at === index ? changed : old)))}
+          onRemove={() => remove(index)}
+        />
+      ))}
+      {items.length < (shape.maxItems ?? Infinity) && (
+        <Button kind="quiet" label={`Add item to ${name}`} onClick={() => onChange([...items, undefined])}>
+          + Add item
+        </Button>
+      )}
+    </>
+  );
+}
+
+/** An optional object opens on request, which also keeps a recursive schema finite. */
+function Group(props: FieldProps) {
+  const { name, shape, entry, required, onChange } = props;
+  if (shape.kind === "list") return <Items {...props} />;
+  const optional = blank(shape, required) === undefined;
+  const open = !optional || entry !== undefined;
+  return (
+    <>
+      {open && <Members {...props} sensitive={[]} />}
+      {optional && (
+        <Button kind="quiet" onClick={() => onChange(open ? undefined : new Map())}>
+          {open ? `Leave out ${name}` : `+ Fill in ${name}`}
+        </Button>
+      )}
+    </>
+  );
+}
+
+const INPUT_TYPES: Record<string, "date" | "time" | "password"> = { date: "date", time: "time", password: "password" };
+
+function Control({ id, shape, entry, errors, required, sensitive, onChange }: FieldProps & { id: string }) {
+  const text = typeof entry === "string" ? entry : "";
+  const fallback = shape.default === undefined || shape.default === null ? "" : valueText(shape.default);
+  const common = { id, "aria-invalid": errors.length > 0, "aria-describedby": `${id}-help`, "aria-required": required };
+  const onInput = ({ currentTarget }: { currentTarget: { value: string } }) =>
+    onChange(currentTarget.value || undefined);
+  const typed = { ...common, value: text, onInput };
+
+  if (shape.kind === "boolean" && !shape.nullable && (required || shape.default !== undefined)) {
+    const checked = (text || fallback) === "true";
+    return <input {...common} type="checkbox" checked={checked} onChange={() => onChange(String(!checked))} />;
+  }
+  if (shape.kind === "boolean" || shape.kind === "choice") {
+    return (
+      <select {...typed}>
+        <option value="">{fallback ? `${fallback} (default)` : required ? "Choose…" : "Not given"}</option>
+        {(shape.enum ?? [true, false]).map((option) => (
+          <option value={JSON.stringify(option)}>{valueText(option)}</option>
+        ))}
+      </select>
+    );
+  }
+  if (shape.kind === "number") {
+    const step = shape.multipleOf ?? (shape.type === "integer" ? 1 : "any");
+    const [min, max] = [shape.minimum ?? shape.exclusiveMinimum, shape.maximum ?? shape.exclusiveMaximum];
+    return <input {...typed} type="number" min={min} max={max} step={step} placeholder={fallback} />;
+  }
+  const type = sensitive ? "password" : INPUT_TYPES[shape.format ?? ""];
+  if (type) return <input {...typed} type={type} autocomplete="off" />;
+  const example = shape.kind === "json" ? "JSON" : shape.format === "date-time" ? "YYYY-MM-DDThh:mm:ssZ" : "";
+  // A text area, so that pasted code keeps its lines. Enter still runs the form; Shift+Enter starts a line.
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    (event.target as HTMLTextAreaElement).form?.requestSubmit();
+  };
+  const rows = Math.min(text.split("\n").length, 10);
+  return <textarea {...typed} rows={rows} spellcheck={false} placeholder={fallback || example} onKeyDown={onKeyDown} />;
+}
+
+function Field(props: FieldProps) {
+  const { name, shape, root, required, errors, onRemove } = props;
+  const id = useUniqueId();
+  const grouped = shape.kind === "object" || shape.kind === "list";
+  const help = [onRemove ? "" : typeText(shape, root), ...limitsOf(shape), shape.description].filter(Boolean);
+  const shown = grouped ? errors.filter(({ path }) => !path.length) : errors;
+  return (
+    <div class={onRemove ? "nbt-field nbt-item" : "nbt-field"}>
+      <label for={id} id={`${id}-label`}>
+        {name}
+        {required && !onRemove && <span class="nbt-required" title="Required" />}
+      </label>
+      <div>
+        {grouped ? (
+          <fieldset id={id} aria-labelledby={`${id}-label`} aria-describedby={`${id}-help`}>
+            <Group {...props} />
+          </fieldset>
+        ) : (
+          <Control {...props} id={id} />
+        )}
+        <div id={`${id}-help`} class="nbt-help">
+          {shown.map(({ path, message }) => (
+            <div class="nbt-field-error">{path.length ? `${path.join(".")}: ${message}` : message}</div>
+          ))}
+          {help.join(" · ")}
+        </div>
+      </div>
+      {onRemove && (
+        <Button kind="quiet" label={`Remove ${name}`} onClick={onRemove}>
+          ×
+        </Button>
+      )}
+    </div>
+  );
+}

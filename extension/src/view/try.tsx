@@ -1,0 +1,72 @@
+/** "Try it": call the tool as a model would, and see what the model would get. */
+import { useState } from "preact/hooks";
+import type { CardData, Outcome } from "../protocol";
+import { type Entry, fromJson, toJson } from "./entries";
+import { Members } from "./form";
+import { useHost, useTask } from "./host";
+import { Button, Code, duration, Notice, Pending } from "./parts";
+import { shapeOf } from "./schema";
+
+function Result({ outcome }: { outcome: Outcome }) {
+  return (
+    <section class="nbt-stack" aria-label="Result">
+      <div class="nbt-bar">
+        <span class={`nbt-status nbt-status-${outcome.code ? "failed" : "published"}`}>{outcome.code ?? "OK"}</span>
+        <span class="nbt-muted">in {duration(outcome.seconds)}. The model gets:</span>
+      </div>
+      <Code text={outcome.text} language="text" label="What the model gets" />
+      {outcome.images.map((url) => (
+        <img src={url} alt="Returned by the tool" />
+      ))}
+      {outcome.printed && (
+        <>
+          <span class="nbt-muted">Printed, and not sent to the model:</span>
+          <Code text={outcome.printed} language="text" label="Printed output" />
+        </>
+      )}
+    </section>
+  );
+}
+
+export function TryIt({ card }: { card: CardData }) {
+  const { ask } = useHost();
+  const [entry, setEntry] = useState<Entry>(new Map());
+  const [run, start] = useTask<Outcome>();
+  const root = card.schema;
+  const shape = shapeOf(root, root);
+  const submit = (event: Event) => {
+    event.preventDefault();
+    if (!run.busy) start(ask("invoke", { key: card.key, arguments: toJson(entry, shape, true, root) ?? "{}" }));
+  };
+  // The browser's own validation is off: the point is to see what the tool tells a model that gets it wrong.
+  return (
+    <form class="nbt-stack" noValidate onSubmit={submit}>
+      <Members
+        shape={shape}
+        root={root}
+        entry={entry}
+        errors={run.value?.fields ?? []}
+        sensitive={card.sensitive}
+        onChange={setEntry}
+      />
+      {card.action && card.action !== "read" && (
+        <Notice kind="info" text={`This is a \`${card.action}\` tool, and Run calls it for real.`} />
+      )}
+      <div class="nbt-bar">
+        <button type="submit" class="nbt-button nbt-primary" aria-disabled={run.busy}>
+          {run.busy ? "Running…" : "Run"}
+        </button>
+        {card.examples.map((example, index) => (
+          <Button kind="quiet" onClick={() => setEntry(fromJson(example, shape, root))}>
+            Fill with example {card.examples.length > 1 && index + 1}
+          </Button>
+        ))}
+      </div>
+      <div aria-live="polite">
+        {run.error && <Pending progress={run} />}
+        {run.busy && <p class="nbt-muted nbt-slow">Still running, or waiting for the kernel to finish a cell.</p>}
+        {run.value && <Result outcome={run.value} />}
+      </div>
+    </form>
+  );
+}
