@@ -32,7 +32,7 @@ class CallPath:
 
     def __init__(self, definition: Definition, implementation: Implementation, environment: Environment) -> None:
         inputs, schema, spec = implementation.inputs, definition.parameters, definition.spec
-        self.definition = definition
+        self.definition, self._implementation = definition, implementation
         self.reader = ArgumentReader(schema, inputs.validators(schema))
         self.supplier = Supplier(definition, implementation, environment)
         self.is_async = implementation.is_async
@@ -79,15 +79,27 @@ class CallPath:
         with _ForAuthor() as secrets:
             return await self._arun(*self._split(kwargs), secrets, _as_it_is)
 
-    def plain(self, kwargs: Kwargs, given: Given, function: Callable[..., Any] | None = None) -> Any:
-        """Call the function with what is withheld filled in, and with no validation or limits."""
+    def plain(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
+        """Call the function as it was written, with what is withheld filled in, and with no validation or limits."""
         __tracebackhide__ = True
         with _ForAuthor() as secrets:
-            self.supplier.fill(kwargs, given, secrets)
-            return (function or self._function)(**kwargs)
+            return self._implementation.inputs.call_plainly(
+                self._implementation.function, args, kwargs, self.definition, partial(self._filled, secrets)
+            )
+
+    def _filled(self, secrets: list[str], kwargs: Kwargs) -> Kwargs:
+        self.supplier.fill(kwargs, self._take_withheld(kwargs), secrets)
+        return kwargs
+
+    def _take_withheld(self, kwargs: Kwargs) -> Kwargs:
+        return {
+            name: kwargs.pop(name)
+            for name in (*self.supplier.withheld, *self._implementation.context)
+            if name in kwargs
+        }
 
     def _split(self, kwargs: Kwargs) -> tuple[Kwargs, Given]:
-        given = {name: kwargs.pop(name) for name in self.supplier.withheld if name in kwargs}
+        given = self._take_withheld(kwargs)
         return self.reader.read_python(kwargs), given
 
     def _run_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:

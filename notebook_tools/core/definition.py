@@ -120,7 +120,7 @@ class Definition:
     description: str
     parameters: JsonSchema
     output_schema: JsonSchema | None = None
-    spec: Spec = Spec()  # noqa: RUF009 - frozen
+    spec: Spec = Spec()
     examples: Sequence[Mapping[str, Any]] = ()
     blockers: Sequence[str] = ()
 

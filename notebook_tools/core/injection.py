@@ -1,5 +1,6 @@
 """Arguments that the system supplies and the model never sees."""
 
+import inspect
 import reprlib
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -22,6 +23,8 @@ class _Unset(Enum):
 UNSET = _Unset.UNSET
 """No value, where None is a value."""
 
+ENV_TYPES = ("SecretStr", "SecretBytes", "bytes", "int", "float", "bool", "dict", "list", "tuple", "set", "frozenset")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class InjectedArg:
@@ -36,7 +39,7 @@ class InjectedArg:
         factory: A function without arguments that makes the value, once, when it is first needed.
         secret: Overrules the guess of whether the value is a secret.
         namespace: Follow the variable `name` in this namespace, as `%%tool --inject name` does.
-        parse: Turns the text of `env` into the value, where the parameter's annotation cannot.
+        env_type: What the text of `env` becomes, where the parameter's annotation does not say: one of `ENV_TYPES`.
     """
 
     name: str
@@ -47,7 +50,7 @@ class InjectedArg:
     secret: bool | None = None
     _: KW_ONLY
     namespace: Mapping[str, Any] | None = None
-    parse: Callable[[str], Any] | None = None
+    env_type: str | None = None
     made: Once | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -60,11 +63,17 @@ class InjectedArg:
                 f"InjectedArg {self.name!r}: env takes the name of an environment variable, such as "
                 f"{self.name.upper()!r}, not its value."
             )
+        if self.env_type is not None and self.env_type not in ENV_TYPES:
+            raise DefinitionError(f"InjectedArg {self.name!r}: env_type must be one of {', '.join(ENV_TYPES)}.")
         if self.factory is not None:
             if not callable(self.factory):
                 raise DefinitionError(
                     f"InjectedArg {self.name!r}: factory takes a function, not a {type(self.factory).__name__}. "
                     "Pass the function without calling it, or use defaultValue."
+                )
+            if not takes_no_arguments(self.factory):
+                raise DefinitionError(
+                    f"InjectedArg {self.name!r}: a factory is called without arguments. Give its parameters defaults."
                 )
             object.__setattr__(self, "made", Once(self.factory))
 
@@ -124,8 +133,27 @@ class InjectedArg:
             return earlier if self.secret is None else replace(earlier, secret=self.secret)
         return replace(self, secret=True) if earlier.secret and self.secret is None else self
 
+    def says_the_same(self, other: "InjectedArg") -> bool:
+        """Whether both name the same source, as two runs of an unchanged cell do."""
+        return self._statement() == other._statement()
+
+    def _statement(self) -> tuple[object, ...]:
+        value = _Brief().repr(self.defaultValue) if not isinstance(self.defaultValue, str) else self.defaultValue
+        return (self._sources(), value, self.env, self.env_type, getattr(self.factory, "__name__", None), self.secret)
+
     def __repr__(self) -> str:
         return f"InjectedArg({self.name}: {self.preview()})"
+
+
+def takes_no_arguments(function: Callable[..., Any]) -> bool:
+    """Whether `function()` is a valid call, as far as can be told."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that has no signature
+        pass
+    return True
 
 
 class _Brief(reprlib.Repr):

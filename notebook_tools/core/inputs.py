@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.injection import UNSET
 from notebook_tools.core.schema import merge_definitions
 
 Kwargs = dict[str, Any]
+Fill = Callable[[Kwargs], Kwargs]
 
 
 @dataclass(slots=True, repr=False)
@@ -84,3 +85,13 @@ class Inputs(ABC):
     def adapt(self, function: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any]:
         """`function`, taking as keywords what the validators give and what is injected."""
         return function
+
+    def call_plainly(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Kwargs, definition: Definition, fill: Fill
+    ) -> Any:
+        """Call `function` with the author's arguments, unchecked. `fill` adds the withheld ones to a dict of them."""
+        __tracebackhide__ = True
+        offered = definition.parameters["properties"]
+        if len(args) > len(offered):
+            raise TypeError(f"{definition.name}() takes {len(offered)} positional arguments but {len(args)} were given")
+        return self.adapt(function, definition.parameters)(**fill(dict(zip(offered, args, strict=False), **kwargs)))

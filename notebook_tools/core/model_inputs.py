@@ -9,9 +9,9 @@ from pydantic_core import to_json
 
 from notebook_tools.core.annotations import quiet_generator
 from notebook_tools.core.arguments import Invalid, problems_of, refuse
-from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.errors import Refusal
-from notebook_tools.core.inputs import Inputs, Kwargs, Parameter, Validators
+from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators
 from notebook_tools.core.schema import inline, resolve, walk
 
 _NO_JSON = "x-no-json-form"
@@ -87,6 +87,17 @@ class ModelInputs(Inputs):
             return function(kwargs[_BUILT] if _BUILT in kwargs else self._build(kwargs, schema), **context)
 
         return run
+
+    def call_plainly(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Kwargs, definition: Definition, fill: Fill
+    ) -> Any:
+        __tracebackhide__ = True
+        if len(args) == 1 and isinstance(args[0], self._model):  # as `run` takes it
+            filled = fill(kwargs)
+            context = {name: filled.pop(name) for name in self._context}
+            unset = {name: value for name, value in filled.items() if name not in args[0].model_fields_set}
+            return function(args[0].model_copy(update=unset) if unset else args[0], **context)
+        return super().call_plainly(function, args, kwargs, definition, fill)
 
     def _build(self, values: Kwargs, schema: JsonSchema) -> BaseModel:
         try:

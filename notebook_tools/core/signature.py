@@ -11,11 +11,11 @@ from pydantic_core import SchemaValidator, from_json, to_json
 
 from notebook_tools.core.annotations import json_form, resolve_annotation, split_text
 from notebook_tools.core.context import Ctx
-from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import UNSET
-from notebook_tools.core.inputs import Inputs, Parameter, Validators
+from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators
 from notebook_tools.core.secrets import secrets_in
 
 _EMPTY = inspect.Parameter.empty
@@ -37,7 +37,7 @@ class SignatureInputs(Inputs):
         except (TypeError, ValueError) as error:
             raise DefinitionError(f"A tool needs a function whose signature can be read: {error}.") from None
         written = _written(function)
-        self.docstring = parse_docstring(inspect.getdoc(written) if written.__doc__ is None else written.__doc__)
+        self.docstring = parse_docstring(_documentation(function, written))
         self._module = getattr(written, "__globals__", None) or vars(sys.modules.get(written.__module__, sys))
         self._local = local
         self._cores: dict[str, Mapping[str, Any]] = {}
@@ -117,6 +117,38 @@ class SignatureInputs(Inputs):
             return function
         return lambda **kwargs: function(*[kwargs.pop(p.name, p.default) for p in leading], **kwargs)
 
+    def call_plainly(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Kwargs, definition: Definition, fill: Fill
+    ) -> Any:
+        __tracebackhide__ = True
+        named = fill(self._bind(args, kwargs, {argument.name for argument in definition.spec.nonLlmKwargs}))
+        for name, parameter in self.parameters.items():
+            if (
+                parameter.fresh
+                and name not in named
+                and self.signature.parameters[name].default is not parameter.default
+            ):
+                named[name] = parameter.fresh()  # the function's own default is a `Field`
+        bound = inspect.BoundArguments(self.signature, named)  # type: ignore[arg-type]
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Kwargs, hidden: set[str]) -> Kwargs:
+        """Name the arguments as the function would; where that leaves one missing, pass over the hidden ones."""
+        passed_over = set() if any(isinstance(value, Ctx) for value in args) else set(self.context) - kwargs.keys()
+        try:
+            return self._bind_without(passed_over, hidden, args, kwargs)
+        except TypeError:
+            return self._bind_without(passed_over | (hidden - kwargs.keys()), hidden, args, kwargs)
+
+    def _bind_without(self, omitted: set[str], hidden: set[str], args: tuple[Any, ...], kwargs: Kwargs) -> Kwargs:
+        kept = [parameter for name, parameter in self.signature.parameters.items() if name not in omitted]
+        named = dict(self.signature.replace(parameters=kept).bind_partial(*args, **kwargs).arguments)
+        for name, parameter in self.parameters.items():
+            if parameter.required and name not in named and name not in hidden:
+                raise TypeError(f"missing a required argument: {name!r}")
+        return named
+
 
 def output_schema(annotation: Any, description: str = "") -> JsonSchema | None:
     """The schema of a result of this type."""
@@ -128,10 +160,16 @@ def output_schema(annotation: Any, description: str = "") -> JsonSchema | None:
 
 
 def _written(function: Any) -> Any:
-    """The function as its author wrote it, under decorators, partials and callable objects."""
+    """The function as its author wrote it, under decorators and partials."""
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     return function
+
+
+def _documentation(function: Any, written: Any) -> str | None:
+    if inspect.isroutine(function) and function.__doc__:
+        return function.__doc__
+    return inspect.getdoc(written) or (None if inspect.isroutine(written) else written.__call__.__doc__)
 
 
 def _is_field(value: object) -> bool:

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from importlib import import_module
+from typing import Any, get_origin
 
 from pydantic_core import SchemaValidator
 
@@ -15,7 +16,8 @@ from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
 from notebook_tools.core.secrets import credentials_in_source, secrets_in
 
-Environment = Callable[[], Mapping[str, str]]
+Environment = Callable[[str], str | None]
+"""Gives the text of an environment variable."""
 
 _WIDEST = 256  # A larger container is data. Searching it on each call would cost more than the call.
 _UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
@@ -66,7 +68,7 @@ class Supplier:
             raise Refusal(
                 "MISSING_INJECTED",
                 _UNAVAILABLE,
-                f"A value was injected for {name!r}, which is not a hidden argument.{did_you_mean(name, self.withheld)}",
+                f"{name!r} was injected, but is not a hidden argument.{did_you_mean(name, self.withheld)}",
             )
 
     def _value(self, argument: InjectedArg, secrets: list[str]) -> Any:
@@ -89,18 +91,19 @@ class Supplier:
         raise Refusal("MISSING_INJECTED", _UNAVAILABLE, advice)
 
     def _from_environment(self, argument: InjectedArg, variable: str, parameter: Parameter, secrets: list[str]) -> Any:
-        text = self._environment().get(variable)
+        text = self._environment(variable)
         if not text:
             raise Refusal(
                 "MISSING_INJECTED",
                 f"The environment variable {variable} is not set. Set it, or put it in the project's .env file.",
             )
+        kind = _env_type(argument.env_type, parameter.annotation)
         try:
-            return argument.parse(text) if argument.parse else _converted(text, parameter.annotation)
+            return _converted(text, kind)
         except ValueError:
             secrets.append(text)
             message = f"The environment variable {variable} does not hold a value of the right type. Correct it."
-            wanted = inspect.formatannotation(parameter.annotation)
+            wanted = inspect.formatannotation(kind)
             raise Refusal("MISSING_INJECTED", message, f"{message} {argument.name!r} takes {wanted}.") from None
 
     def _secrets_of(self, argument: InjectedArg, value: Any) -> list[str]:
@@ -124,6 +127,14 @@ class Supplier:
         public = {text for name in cleared for text in secrets_in(name, held[name])}
         found += secrets_in("", held, widest=max(_WIDEST, len(held)))
         return [text for text in dict.fromkeys(found) if text not in public]
+
+
+def _env_type(name: str | None, annotation: Any) -> Any:
+    """The type that `name` stands for, or the annotation where that says more: `list[int]` rather than `list`."""
+    if name is None:
+        return annotation
+    kind = getattr(import_module("pydantic" if name.startswith("Secret") else "builtins"), name)
+    return annotation if get_origin(annotation) is kind else kind
 
 
 def _converted(text: str, annotation: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The notebook front end: magics, widgets, notebook files and the server extension."""

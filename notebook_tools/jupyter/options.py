@@ -1,0 +1,165 @@
+"""The options on the first line of a `%%tool` cell."""
+
+import json
+import math
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from notebook_tools.core.definition import ACTIONS, ToolPermission
+from notebook_tools.core.errors import DefinitionError, did_you_mean
+
+USAGE = {
+    "--inject": "ARG or ARG=EXPR",
+    "--env": "ARG=VAR",
+    "--factory": "ARG=FUNC",
+    "--supplied": "ARG",
+    "--secret": "ARG",
+    "--not-secret": "ARG",
+    "--init": "FUNC",
+    "--function": "FUNC",
+    "--runtime": "NAME",
+    "--action": " | ".join(ACTIONS),
+    "--timeout": "SECONDS",
+    "--rate-limit": "CALLS_A_SECOND",
+    "--description": "TEXT",
+    "--example": "JSON",
+    "--permission": " | ".join(ToolPermission),
+    "--redact": "FIELD",
+}
+_SPEC_TEXT = {
+    "--init": "initFunction",
+    "--runtime": "actionRequirement",
+    "--action": "action",
+    "--description": "description",
+}
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_SHELL_QUOTED = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|[^\s'"])+""")
+
+
+class UsageError(DefinitionError):
+    """A magic was used wrongly."""
+
+
+@dataclass
+class CellOptions:
+    """What the line says. Expressions are still text: they are evaluated after the cell's body has run.
+
+    Attributes:
+        hidden: For each hidden argument, the option that hides it and what follows its `=`.
+        secret: The arguments that are marked as secret, or as not.
+        spec: The other options, under their names in `Spec`.
+    """
+
+    name: str | None = None
+    function: str | None = None
+    hidden: dict[str, tuple[str, str]] = field(default_factory=dict)
+    secret: dict[str, bool] = field(default_factory=dict)
+    spec: dict[str, Any] = field(default_factory=dict)
+
+
+def parse_options(line: str) -> CellOptions:
+    """Read the text after `%%tool`."""
+    options = CellOptions()
+    words = iter(_words(line))
+    for word in words:
+        if not word.startswith("-"):
+            if options.name is not None or not re.fullmatch(r"[\w-]+", word):
+                raise UsageError(
+                    "%%tool takes one name and then options, each with one value. Put an expression that holds "
+                    "spaces in parentheses, and repeat an option to give it several values."
+                )
+            options.name = word
+            continue
+        option, equals, value = word.partition("=")
+        if option not in USAGE:
+            listed = "".join(f"\n  {name} {what}" for name, what in USAGE.items())
+            raise UsageError(f"%%tool has no option {option[:40]}.{did_you_mean(option, USAGE)} It takes:{listed}")
+        value = value if equals else next(words, "--")
+        if re.fullmatch(r"--[\w-]*", value):
+            raise _misused(option)
+        _apply(options, option, value)
+    return options
+
+
+def _apply(options: CellOptions, option: str, value: str) -> None:
+    if option in ("--inject", "--env", "--factory", "--supplied"):
+        _hide(options, option, value)
+    elif option in ("--secret", "--not-secret"):
+        options.secret[value] = option == "--secret"
+    elif option == "--function":
+        options.function = value
+    elif option in _SPEC_TEXT:
+        options.spec[_SPEC_TEXT[option]] = value
+    elif option == "--redact":
+        options.spec.setdefault("redact_fields", []).append(value)
+    else:
+        try:
+            if option == "--example":
+                options.spec.setdefault("examples", []).append(json.loads(value))
+            elif option == "--permission":
+                options.spec.setdefault("permissions", []).append(ToolPermission(value.lower()))
+            else:
+                number = float(value)
+                options.spec[option[2:].replace("-", "_")] = (
+                    int(value) if value.isdigit() and math.isfinite(number) else number
+                )
+        except (ValueError, RecursionError):
+            raise _misused(option) from None
+
+
+def _hide(options: CellOptions, option: str, value: str) -> None:
+    name, equals, rest = (part.strip() for part in value.partition("="))
+    fits = {"--inject": bool(rest) == bool(equals), "--supplied": not equals}.get(option, bool(rest))
+    if not name.replace("-", "_").isidentifier() or not fits:
+        raise _misused(option)
+    if name in options.hidden:
+        raise UsageError(f"%%tool hides {name!r} twice. Keep one of the options.")
+    options.hidden[name] = (option, rest)
+
+
+def _misused(option: str) -> UsageError:
+    return UsageError(f"%%tool: write it as {option} {USAGE[option]}")
+
+
+def _words(line: str) -> list[str]:
+    """Split at spaces. A word that starts with a quote is read as a shell would; any other as Python.
+
+    So `unit="kg"` keeps its quotes, `ids={1, 2}` is one word, and `'a b'` is the text `a b`.
+    """
+    words, at = [], 0
+    while at < len(line):
+        if line[at].isspace():
+            at += 1
+        elif line[at] == "#":
+            break
+        elif quoted := line[at] in "'\"" and _SHELL_QUOTED.match(line, at):
+            words.append("".join(shlex.split(quoted[0])))
+            at = quoted.end()
+        else:
+            end = _end_of_expression(line, at)
+            words.append(line[at:end])
+            at = end
+    return words
+
+
+def _end_of_expression(line: str, at: int) -> int:
+    closers: list[str] = []
+    while at < len(line) and (closers or not line[at].isspace()):
+        character = line[at]
+        if character in "'\"":
+            quoted = _QUOTED.match(line, at)
+            if quoted is None:
+                raise UsageError(f"%%tool: a {character} is never closed. Close it.")
+            at = quoted.end()
+            continue
+        if character in _CLOSERS:
+            closers.append(_CLOSERS[character])
+        elif closers and character == closers[-1]:
+            closers.pop()
+        at += 1
+    if closers:
+        raise UsageError(f"%%tool: a closing {closers[-1]} is missing. Add it.")
+    return at

@@ -1,0 +1,1 @@
+"""The ways to write a tool, sets of tools, and publishing them."""

@@ -1,0 +1,108 @@
+"""Tools made from Python functions."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.core import definition
+from notebook_tools.core.definition import OPTIONS, name_problems
+from notebook_tools.core.errors import DefinitionError, did_you_mean
+from notebook_tools.core.implementation import Implementation
+from notebook_tools.tools import catalogue
+from notebook_tools.tools.origin import Origin, find_init
+from notebook_tools.tools.tool import Tool
+
+
+class NativePy(Tool):
+    """A tool that is a Python function. `%%tool`, `@tool` and `createFromPySrc` make one."""
+
+    Spec = definition.Spec
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise DefinitionError("Make a NativePy with NativePy.createFromPySrc(pySrc, toolName), @tool or %%tool.")
+
+    @classmethod
+    def createFromPySrc(
+        cls, pySrc: str, toolName: str, actionRequirement: str | None = None, spec: definition.Spec | None = None
+    ) -> "NativePy":
+        """A new tool from the function `toolName` of the source, which runs in a fresh module of its own."""
+        from notebook_tools.core.modules import run_source
+
+        if not isinstance(pySrc, str):
+            raise DefinitionError.of(toolName, ["pySrc must be source text. To make a tool of a function, use @tool."])
+        if problems := name_problems(toolName):
+            raise DefinitionError.of(toolName, problems)
+        spec = checked_spec(toolName, spec)
+        if actionRequirement is not None:
+            spec = replace(spec, actionRequirement=actionRequirement)
+        source = pySrc.removeprefix("\ufeff")
+        if source.lstrip("\r\n")[:1] in (" ", "\t"):  # written as an indented block of the calling code
+            source = textwrap.dedent(source)
+        with catalogue.paused():
+            namespace = vars(run_source(source, toolName))
+        attribute = toolName.replace("-", "_")
+        origin = Origin("source", function_named(toolName, attribute, namespace), attribute, source, namespace)
+        return cls.from_function(toolName, spec, origin)
+
+    @classmethod
+    def from_function(
+        cls,
+        name: str,
+        spec: definition.Spec,
+        origin: Origin,
+        *,
+        local: Mapping[str, Any] | None = None,
+        updating: "NativePy | None" = None,
+        root: Path | None = None,
+    ) -> "NativePy":
+        """The tool of the function `origin.target`: a new one, or else `updating`, changed in place.
+
+        Args:
+            local: Names that its quoted annotations may use, beside its module's.
+            root: The project whose `.env` it reads.
+        """
+        if isinstance(origin.target, Tool):  # already under @tool, whose options hold unless these say otherwise
+            inner, given = origin.target, {option: getattr(spec, option) for option in OPTIONS}
+            spec = replace(inner.definition.spec, **{option: value for option, value in given.items() if value})
+            origin = replace(origin, target=inner.origin.target)
+        function = origin.target
+        if spec.initFunction is not None:
+            names = origin.namespace or getattr(inspect.unwrap(function), "__globals__", {})
+            origin = replace(origin, init=find_init(name, spec, {**names, **(local or {})}.get))
+        implementation = Implementation.of(function, local)
+        implementation.source = origin.source
+        tool = cls.__new__(cls) if updating is None else updating
+        tool._install(name, implementation, spec, origin, draft=True, root=root)
+        # What code that inspects a function looks for.
+        vars(tool).update(
+            __name__=getattr(function, "__name__", name),
+            __qualname__=getattr(function, "__qualname__", name),
+            __module__=getattr(function, "__module__", None),
+            __doc__=function.__doc__,
+            __wrapped__=function,
+        )
+        return tool
+
+
+def checked_spec(tool: str, spec: object) -> definition.Spec:
+    """The spec that a factory was given."""
+    if spec is None or isinstance(spec, Mapping):
+        return definition.Spec.of(spec or {})
+    if not isinstance(spec, definition.Spec):
+        raise DefinitionError.of(tool, ["spec must be a Spec, such as NativePy.Spec(nonLlmKwargs=[...])."])
+    return spec
+
+
+def function_named(tool: str, attribute: str, namespace: Mapping[str, Any]) -> Callable[..., Any]:
+    """The function that a tool's source defines under this name."""
+    function = namespace.get(attribute)
+    if callable(function) and not isinstance(function, type):
+        return function  # type: ignore[no-any-return]
+    defined = [n for n, value in namespace.items() if getattr(value, "__globals__", None) is namespace]
+    others = f"It defines: {', '.join(defined)}." if defined else f"Add `def {attribute}(...)` to it."
+    raise DefinitionError.of(
+        tool, [f"its source has no function {attribute!r}.{did_you_mean(attribute, defined)} {others}"]
+    )

@@ -1,0 +1,291 @@
+"""The base of all tools."""
+
+import os
+from abc import ABCMeta
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec
+from notebook_tools.core.errors import DefinitionError, did_you_mean
+from notebook_tools.core.implementation import Implementation, define
+from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.once import Once
+from notebook_tools.tools import catalogue
+from notebook_tools.tools.origin import Origin
+
+if TYPE_CHECKING:
+    from notebook_tools.core.arguments import Arguments
+    from notebook_tools.core.call import CallPath
+    from notebook_tools.core.results import ToolResult
+
+_FIXED = ("name", "initFunction", "actionRequirement")
+
+
+@dataclass(repr=False)
+class _State:
+    """All that a tool holds, in one attribute so that a subclass's own attributes cannot collide with it.
+
+    Attributes:
+        folder: A folder of the project whose `.env` the tool reads.
+        declared: What the tool's cell or decorator says is hidden.
+        edits: What was hidden through the API. It outlives a re-run of the cell.
+    """
+
+    definition: Definition
+    implementation: Implementation
+    origin: Origin
+    folder: str
+    declared: dict[str, InjectedArg]
+    edits: dict[str, InjectedArg]
+
+
+class _Option:
+    """An option as an attribute. A subclass shadows it with a plain value."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tool: "Tool | None", owner: type) -> Any:
+        if tool is None or not tool._is_complete():
+            return None
+        definition = tool.definition
+        holder = definition if self._name in ("name", "description", "examples") else definition.spec
+        value = getattr(holder, self._name)
+        return list(value) if isinstance(value, list | tuple) else value
+
+
+class _ToolType(ABCMeta):
+    """Completes a subclass's instance after its own `__init__`, which need not call ours."""
+
+    if not TYPE_CHECKING:
+
+        def __call__(cls, *args, **kwargs):
+            __tracebackhide__ = True
+            tool = super().__call__(*args, **kwargs)
+            if not tool._is_complete():
+                from notebook_tools.tools.classes import from_subclass
+
+                tool._install(*from_subclass(tool), draft=cls.is_draft)
+            return tool
+
+
+class Tool(metaclass=_ToolType):
+    """A function that a model can call.
+
+    Subclass it, with options as class attributes and a sync or async `run(self, input)`, or construct it from a
+    schema and an executor. `%%tool`, `@tool`, `NativePy` and `C3Method` make tools from functions and methods.
+    Setting an option, such as `tool.timeout = 5`, takes effect at once.
+    """
+
+    name: Any = _Option()
+    description: Any = _Option()
+    nonLlmKwargs: Any = _Option()
+    initFunction: Any = _Option()
+    action: Any = _Option()
+    examples: Any = _Option()
+    permissions: Any = _Option()
+    redact_fields: Any = _Option()
+    timeout: Any = _Option()
+    rate_limit: Any = _Option()
+    actionRequirement: Any = _Option()
+    input_model: Any = None
+    output_model: Any = None
+
+    is_draft: ClassVar[bool] = True
+    """Whether a new instance of this class joins the catalogue."""
+
+    _tool_state: _State
+
+    def __init__(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        input_schema: Mapping[str, Any] | None = None,
+        executor: Callable[..., Any] | None = None,
+        **options: Any,
+    ) -> None:
+        """Without `input_schema`, the executor's signature gives the schema. `options` are those of `Spec`."""
+        given = {"name": name, "description": description, **options}
+        if executor is None and input_schema is None and type(self) is not Tool:
+            Spec.of({key: value for key, value in options.items() if key not in ("input_model", "output_model")})
+            vars(self).update({key: value for key, value in given.items() if value is not None})
+            return
+        from notebook_tools.tools.classes import from_executor
+
+        self._install(*from_executor(given.pop("name"), input_schema, executor, Spec.of(given)), draft=self.is_draft)
+
+    @classmethod
+    def create(
+        cls, name: str, implementation: Implementation, spec: Spec, origin: Origin, root: Path | None = None
+    ) -> Self:
+        """A tool from its parts. `root` is the project whose `.env` it reads, by default the current one."""
+        tool = cls.__new__(cls)
+        tool._install(name, implementation, spec, origin, draft=cls.is_draft, root=root)
+        return tool
+
+    def _install(
+        self, name: str, code: Implementation, spec: Spec, origin: Origin, *, draft: bool, root: Path | None = None
+    ) -> None:
+        """Give the tool its code. If it has some already, that stays in place unless the new version is sound."""
+        earlier = vars(self).get("_tool_state")
+        edits = _edits_to_keep(earlier, spec) if earlier and not spec.problems() else {}
+        definition = define(name, code, _with_edits(spec, edits, code) if edits else spec)
+        declared = {argument.name: argument for argument in spec.nonLlmKwargs}
+        if origin.init is not None:
+            code.init = Once(origin.init)
+        vars(self)["_tool_state"] = _State(definition, code, origin, os.fspath(root or os.getcwd()), declared, edits)
+        vars(self).pop("call_path", None)
+        if draft:
+            catalogue.add(self)
+
+    def _is_complete(self) -> bool:
+        return "_tool_state" in self.__dict__
+
+    @property
+    def definition(self) -> Definition:
+        """All that is known of the tool without running it."""
+        return self._tool_state.definition
+
+    @property
+    def implementation(self) -> Implementation:
+        """Its code, and all of its parameters, hidden or not."""
+        return self._tool_state.implementation
+
+    @property
+    def origin(self) -> Origin:
+        """How it was written."""
+        return self._tool_state.origin
+
+    @property
+    def parameters(self) -> JsonSchema:
+        """The JSON Schema that the model sees."""
+        return deepcopy(self.definition.offered().parameters)
+
+    @cached_property
+    def call_path(self) -> "CallPath":
+        """The path that every call takes. It is built for the first call, and again after an edit."""
+        from notebook_tools.core.call import CallPath
+        from notebook_tools.store.project import environment, project_root
+
+        state = self._tool_state
+        return CallPath(
+            state.definition,
+            state.implementation,
+            lambda variable: os.environ.get(variable) or environment(project_root(state.folder)).get(variable),
+        )
+
+    def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+        """The model's way in: JSON text or a dict. A failure is a result, not an exception.
+
+        `injected` gives values for hidden arguments, for this call alone.
+        """
+        return self.call_path.invoke(arguments, injected)
+
+    async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+        """As `invoke`. A sync tool runs on this thread, unless it has a timeout."""
+        return await self.call_path.ainvoke(arguments, injected)
+
+    def call(self, /, **kwargs: Any) -> Any:
+        """The author's way in: validates, applies limits, and gives the function's own value or exception."""
+        __tracebackhide__ = True
+        return self.call_path.call(kwargs)
+
+    async def acall(self, /, **kwargs: Any) -> Any:
+        """As `call`."""
+        __tracebackhide__ = True
+        return await self.call_path.acall(kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The plain function, with injected values and `Ctx` filled in."""
+        __tracebackhide__ = True
+        return self.call_path.plain(args, kwargs)
+
+    def updateNonLlmKwargs(self, nonLlmKwargs: Iterable[InjectedArg]) -> Self:
+        """Hide arguments, or change where hidden ones get their values. Those not named stay as they are."""
+        updates = [nonLlmKwargs] if isinstance(nonLlmKwargs, InjectedArg | str) else list(nonLlmKwargs)
+        if problems := Spec(nonLlmKwargs=updates).problems():
+            raise DefinitionError.of(self.name, list(problems.values()))
+        hidden = {argument.name: argument for argument in self.definition.spec.nonLlmKwargs}
+        for update in updates:
+            hidden[update.name] = update.over(hidden[update.name]) if update.name in hidden else update
+        self._edit("nonLlmKwargs", list(hidden.values()))
+        return self
+
+    def removeNonLlmKwargs(self, names: Iterable[str]) -> Self:
+        """Show hidden arguments to the model again."""
+        hidden = {argument.name: argument for argument in self.definition.spec.nonLlmKwargs}
+        revealed = [getattr(name, "name", name) for name in ([names] if isinstance(names, str) else names)]
+        if problems := [f"{n!r} is not hidden.{did_you_mean(str(n), hidden)}" for n in revealed if n not in hidden]:
+            raise DefinitionError.of(self.name, [f"{p} Hidden are: {', '.join(hidden) or 'none'}." for p in problems])
+        self._edit("nonLlmKwargs", [argument for name, argument in hidden.items() if name not in revealed])
+        return self
+
+    def _edit(self, option: str, value: Any) -> None:
+        """Change one option in place, or raise and change nothing."""
+        state = self._tool_state
+        spec = replace(state.definition.spec, **{option: value})
+        state.definition = define(self.name, state.implementation, spec, check_examples=option == "examples")
+        hidden = {argument.name: argument for argument in spec.nonLlmKwargs}
+        state.edits = {name: argument for name, argument in hidden.items() if argument is not state.declared.get(name)}
+        if option in vars(self) or getattr(type(self), option) is not None:
+            vars(self)[option] = value  # a subclass has it as a plain attribute
+        vars(self).pop("call_path", None)
+        catalogue.announce(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (name not in OPTIONS and name not in _FIXED) or not self._is_complete():
+            super().__setattr__(name, value)
+        elif name in _FIXED:
+            raise DefinitionError.of(self.name, [f"{name} is set when a tool is made. Make the tool again with it."])
+        else:
+            self._edit(name, value)
+
+    def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
+        """Write the tool to the project's `tools.toml`, or to `registry`.
+
+        `replace` allows it to take the place of a tool of this name from another notebook.
+        """
+        from notebook_tools.tools.publishing import publish
+
+        publish([self], registry, replace)
+        return self
+
+    def unpublish(self, registry: str | os.PathLike[str] | None = None) -> Self:
+        """Remove the tool from the project's `tools.toml`, or from `registry`."""
+        from notebook_tools.tools.publishing import unpublish
+
+        unpublish([self.name], registry)
+        return self
+
+    def __repr__(self) -> str:
+        if not self._is_complete():
+            return super().__repr__()
+        return f"<{type(self).__name__} {self.name}({', '.join(self.definition.parameters.get('properties', ()))})>"
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        from notebook_tools.jupyter.card import mimebundle
+
+        return mimebundle(self)
+
+
+def _edits_to_keep(earlier: _State, spec: Spec) -> dict[str, InjectedArg]:
+    """What the API hid stays hidden in a re-run, unless the cell now says something new of that argument."""
+    restated = {
+        argument.name
+        for argument in spec.nonLlmKwargs
+        if argument.name not in earlier.declared or not argument.says_the_same(earlier.declared[argument.name])
+    }
+    return {name: edit for name, edit in earlier.edits.items() if name not in restated}
+
+
+def _with_edits(spec: Spec, edits: dict[str, InjectedArg], code: Implementation) -> Spec:
+    hidden = {argument.name: argument for argument in spec.nonLlmKwargs}
+    for name, edit in edits.items():
+        if parameter := code.inputs.parameters.get(name):
+            # If it relied on a default that is now gone, it stays hidden and its caller must supply it.
+            hidden[name] = replace(edit, noDefaults=True) if parameter.required and not edit.has_source else edit
+    return replace(spec, nonLlmKwargs=list(hidden.values()))

@@ -1,0 +1,108 @@
+"""Tools by name."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from notebook_tools.core.errors import DefinitionError, UnknownToolError, did_you_mean
+from notebook_tools.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from notebook_tools.core.arguments import Arguments
+    from notebook_tools.core.results import ToolResult
+
+_MOST_LISTED = 30
+
+
+class Toolset:
+    """A set of tools with distinct names. Iterating gives the tools, in order."""
+
+    def __init__(self, tools: "Iterable[Tool | Toolset]" = ()) -> None:
+        self._tools: dict[str, Tool] = {}
+        for item in [tools] if isinstance(tools, Tool) else tools:
+            for tool in item if isinstance(item, Toolset) else [item]:
+                if not isinstance(tool, Tool):
+                    advice = "Make an instance of it." if isinstance(tool, type) else "Put a function under @tool."
+                    raise DefinitionError(f"A Toolset holds tools, and a {type(tool).__name__} is not one. {advice}")
+                if self._tools.setdefault(tool.name, tool) is not tool:
+                    raise DefinitionError(f"Two tools are named {tool.name!r}. Rename one, or leave it out.")
+
+    @staticmethod
+    def from_object(obj: Any) -> "Toolset":
+        """A tool for each public method of `obj`. They share its state."""
+        from notebook_tools.tools.method import C3Method, public_methods
+
+        names = public_methods(obj)
+        if not names:
+            raise DefinitionError("That has no public methods to make tools of. If it is a class, pass an instance.")
+        return Toolset(C3Method.createFromObjAndMethodName(obj, name) for name in names)
+
+    def __getitem__(self, name: str) -> Tool:
+        if name not in self._tools:
+            raise UnknownToolError(no_such_tool(name, self._tools))
+        return self._tools[name]
+
+    def __contains__(self, item: object) -> bool:
+        return self._tools.get(item.name) is item if isinstance(item, Tool) else item in self._tools
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)}: {_listed(self._tools)}>"
+
+    def invoke(
+        self, name: str, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None
+    ) -> "ToolResult":
+        """Invoke a tool by name. Of `injected`, it takes what is not meant for the other tools here."""
+        tool = self._tools.get(name)
+        if tool is None:
+            return self._unknown(name)
+        return tool.invoke(arguments, injected and self._meant_for(tool, injected))
+
+    async def ainvoke(
+        self, name: str, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None
+    ) -> "ToolResult":
+        """As `invoke`."""
+        tool = self._tools.get(name)
+        if tool is None:
+            return self._unknown(name)
+        return await tool.ainvoke(arguments, injected and self._meant_for(tool, injected))
+
+    def _unknown(self, name: str) -> "ToolResult":
+        from notebook_tools.core.results import ToolResult
+
+        return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(name, self._tools))
+
+    def _meant_for(self, tool: Tool, injected: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A name that no tool hides is passed on, so that the tool reports it."""
+        return {
+            name: value
+            for name, value in injected.items()
+            if _hides(tool, name) or not any(_hides(other, name) for other in self)
+        }
+
+    def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
+        """Publish all the tools in one write, or none of them."""
+        from notebook_tools.tools.publishing import publish
+
+        publish(list(self), registry, replace)
+        return self
+
+
+def no_such_tool(name: object, known: Mapping[str, object]) -> str:
+    """Say that there is no tool of this name, and which there are."""
+    shown = str(name)[:80]
+    return f"There is no tool {shown!r}.{did_you_mean(shown, known)} The tools are: {_listed(known)}."
+
+
+def _listed(names: Mapping[str, object]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(list(names)[:_MOST_LISTED]) + more or "none"
+
+
+def _hides(tool: Tool, name: str) -> bool:
+    return any(argument.name == name for argument in tool.definition.spec.nonLlmKwargs)
