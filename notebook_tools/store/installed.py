@@ -1,0 +1,102 @@
+"""The packages that this user has installed, read from disk without running any of their code.
+
+Each package has a folder of its name. In it are the unpacked archive and a one-line file that names it, so that an
+upgrade takes effect in one step: when that file is replaced.
+"""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from notebook_tools.core.errors import ToolError, did_you_mean
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.manifest import Manifest, Package, package_name_problem
+from notebook_tools.store.project import REGISTRY_NAME, user_dir
+from notebook_tools.store.registry_file import RegistryFile
+
+POINTER = "current"
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """A package's manifest and entries. `root` is the folder that holds its files."""
+
+    file: RegistryFile
+    manifest: Manifest
+    package: Package
+
+    @classmethod
+    def of(cls, file: RegistryFile) -> "Contents":
+        """The package that a registry describes, or a `ToolError` if it is not a sound one."""
+        manifest = Manifest.of(file)
+        if manifest.package is None:
+            raise ToolError(f"{file.path} has no [package] table. Add one, with a name and a version.")
+        return cls(file, manifest, manifest.package)
+
+    @property
+    def name(self) -> str:
+        return self.package.name
+
+    @property
+    def version(self) -> str:
+        return self.package.version
+
+    @property
+    def root(self) -> Path:
+        return self.file.root
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        return self.file.entries
+
+
+def packages_dir() -> Path:
+    """Where packages are installed. It may not exist yet."""
+    return user_dir().absolute() / "packages"
+
+
+def installed_names() -> list[str]:
+    """The names of the installed packages, damaged ones included."""
+    return sorted(pointer.parent.name for pointer in packages_dir().glob(f"*/{POINTER}"))
+
+
+def installed_package(name: str) -> Contents:
+    """One installed package, or a `ToolError` that says why it is not there."""
+    home = packages_dir() / name
+    if package_name_problem(name) or not (home / POINTER).exists():
+        names = installed_names()
+        known = f"Installed are: {', '.join(names)}." if names else "Add one with `notebook-tools install ARCHIVE`."
+        raise ToolError(f"The package {name!r} is not installed.{did_you_mean(name, names)} {known}")
+    try:
+        path = home / (home / POINTER).read_text(encoding="utf-8").strip() / REGISTRY_NAME
+        return _read(path, path.stat().st_mtime_ns)
+    except (OSError, ValueError, ToolError) as error:
+        raise ToolError(
+            f"The installed package {name!r} is damaged. Install it again, or run `notebook-tools uninstall {name}`."
+            f"\n{error}"
+        ) from None
+
+
+def installed_packages() -> list[Contents]:
+    """The installed packages by name. A damaged one is left out, so that it cannot hide the others."""
+    packages = []
+    for name in installed_names():
+        with suppress(ToolError):
+            packages.append(installed_package(name))
+    return packages
+
+
+def installed_stamp() -> Hashable:
+    """A cheap value that changes with every install, upgrade and uninstall."""
+    stamps = []
+    for name in installed_names():
+        with suppress(OSError):
+            stamps.append((name, (packages_dir() / name / POINTER).read_bytes()))
+    return tuple(stamps)
+
+
+@lru_cache(maxsize=256)
+def _read(path: Path, _version: int) -> Contents:
+    return Contents.of(RegistryFile.read(path))
