@@ -244,6 +244,12 @@ class Tool(metaclass=_ToolType):
         else:
             self._edit(name, value)
 
+    def export(self, target: str, strict: bool = False, **options: Any) -> list[Any]:
+        """As `Toolset.export`, for a list of this tool alone."""
+        from notebook_tools.tools.toolset import Toolset
+
+        return Toolset([self]).export(target, strict, **options)
+
     def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
         """Write the tool to the project's `tools.toml`, or to `registry`.
 

@@ -1,7 +1,7 @@
 """Tools by name."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from notebook_tools.core.errors import DefinitionError, UnknownToolError, did_you_mean
@@ -9,7 +9,9 @@ from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
     from notebook_tools.core.arguments import Arguments
+    from notebook_tools.core.policy import PolicyHooks
     from notebook_tools.core.results import ToolResult
+    from notebook_tools.interop.mcp.client import McpToolset
 
 _MOST_LISTED = 30
 
@@ -36,6 +38,17 @@ class Toolset:
         if not names:
             raise DefinitionError("That has no public methods to make tools of. If it is a class, pass an instance.")
         return Toolset(C3Method.createFromObjAndMethodName(obj, name) for name in names)
+
+    @staticmethod
+    def from_mcp(server: str | Sequence[str | os.PathLike[str]], **options: Any) -> "McpToolset":
+        """The tools of an MCP server, given by its URL or by the command that starts it. `close()` disconnects.
+
+        The options are `env` and `cwd` for a command, `token` and `headers` for a URL, `prefix` for the tools' names,
+        and `connect_timeout`.
+        """
+        from notebook_tools.interop.mcp.client import from_mcp
+
+        return from_mcp(server, **options)
 
     def __getitem__(self, name: str) -> Tool:
         if name not in self._tools:
@@ -84,6 +97,23 @@ class Toolset:
             for name, value in injected.items()
             if _hides(tool, name) or not any(_hides(other, name) for other in self)
         }
+
+    def export(
+        self,
+        target: str,
+        strict: bool = False,
+        *,
+        injected: Mapping[str, Any] | None = None,
+        hooks: "PolicyHooks | None" = None,
+    ) -> list[Any]:
+        """The list that a provider's API or a framework takes as its tools.
+
+        Providers: openai, openai-responses, anthropic, gemini, bedrock, ollama, mcp. Frameworks: langchain,
+        pydantic-ai, openai-agents; `injected` and `hooks` apply to their calls.
+        """
+        from notebook_tools.interop.export import export
+
+        return export(self, target, strict, injected, hooks)
 
     def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
         """Publish all the tools in one write, or none of them."""

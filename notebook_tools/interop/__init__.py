@@ -1,0 +1,1 @@
+"""Tools in other systems: provider formats, agent frameworks and MCP."""

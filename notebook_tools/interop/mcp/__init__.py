@@ -1,0 +1,1 @@
+"""The Model Context Protocol: serving tools, and bringing in those of another server."""
