@@ -10,11 +10,12 @@ from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from notebook_tools.core.arguments import ArgumentReader, Arguments
+from notebook_tools.core.context import current_caller
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.inputs import Kwargs
-from notebook_tools.core.loops import collect, loop_is_running, loop_set_aside, run_sync
+from notebook_tools.core.loops import at_once, collect, loop_is_running, loop_set_aside, run_sync
 from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, success, within_limit
 from notebook_tools.core.secrets import mask, mask_exception
 from notebook_tools.core.supply import Environment, Supplier
@@ -44,7 +45,10 @@ class CallPath:
             from notebook_tools.core.limits import RateLimiter
 
             self._limiter = implementation.limiters.setdefault(spec.rate_limit, RateLimiter(spec.rate_limit))
-        self._run = self._run_limited if self._timeout or self._limiter else self._run_here
+        self._run_cleared = self._run_limited if self._timeout or self._limiter else self._run_here
+        self._guard = implementation.guard and inputs.adapt(implementation.guard, schema)
+        self.asks_for_itself = implementation.asks_for_itself
+        self._run = self._run_guarded if self._guard else self._run_cleared
 
     def invoke(self, arguments: Arguments, injected: Given) -> ToolResult:
         """The model's way in."""
@@ -82,10 +86,42 @@ class CallPath:
     def plain(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         """Call the function as it was written, with what is withheld filled in, and with no validation or limits."""
         __tracebackhide__ = True
+        code = self._implementation
         with _ForAuthor() as secrets:
-            return self._implementation.inputs.call_plainly(
-                self._implementation.function, args, kwargs, self.definition, partial(self._filled, secrets)
-            )
+            fill = partial(self._filled, secrets)
+            if code.guard is not None:
+                concern = code.inputs.call_plainly(code.guard, args, dict(kwargs), self.definition, fill)
+                named = dict(zip(self.definition.parameters["properties"], args, strict=False), **kwargs)
+                at_once(self._clear(concern, named, secrets, blocking=True))
+            return code.inputs.call_plainly(code.function, args, kwargs, self.definition, fill)
+
+    def concern(self, arguments: Arguments, injected: Given, secrets: list[str]) -> str | None:
+        """Why the tool's guard wants this call approved, if it has one and it does."""
+        return self._concern(self.reader.read(arguments), injected, secrets) if self._guard else None
+
+    def _concern(self, kwargs: Kwargs, given: Given, secrets: list[str]) -> str | None:
+        filled = dict(kwargs)
+        self.supplier.fill(filled, given, secrets)
+        return self._guard(**filled) if self._guard else None
+
+    async def _clear(self, concern: str | None, kwargs: Kwargs, secrets: list[str], *, blocking: bool) -> None:
+        """Have the guard's concern approved, unless the caller has just done that."""
+        caller = current_caller()
+        if concern and caller.approved != (self, concern):
+            from pydantic_core import to_jsonable_python
+
+            from notebook_tools.core.approval import Request, seek_approval
+
+            named = self._implementation.inputs.by_name(kwargs)
+            shown = {name: value for name, value in named.items() if name not in self.supplier.withheld}
+            arguments, fields = to_jsonable_python(shown, fallback=str), self.definition.spec.redact_fields
+            request = Request(self.definition.name, arguments, concern, [*secrets, *caller.secrets], fields)
+            await seek_approval(request, caller, blocking=blocking)
+
+    def _run_guarded(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+        __tracebackhide__ = True
+        at_once(self._clear(self._concern(kwargs, given, secrets), kwargs, secrets, blocking=True))
+        return self._run_cleared(kwargs, given, secrets, finish)
 
     def _filled(self, secrets: list[str], kwargs: Kwargs) -> Kwargs:
         self.supplier.fill(kwargs, self._take_withheld(kwargs), secrets)
@@ -144,6 +180,8 @@ class CallPath:
 
     async def _arun(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True
+        if self._guard is not None:
+            await self._clear(self._concern(kwargs, given, secrets), kwargs, secrets, blocking=False)
         if self._limiter is not None:
             import asyncio
 
@@ -178,6 +216,8 @@ class _ForAuthor:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Refusal):
-            raise CallError(error.code, mask(error.advice or error.message, self._secrets)) from None
+            refused = CallError(error.code, mask(error.advice or error.message, self._secrets))
+            refused.for_model = mask(error.message, self._secrets)
+            raise refused from None
         if error is not None:
             mask_exception(error, self._secrets)

@@ -1,23 +1,38 @@
 """Who is calling, and the context that a tool can ask for."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.secrets import mask, mask_exception
 
 if TYPE_CHECKING:
     import logging
 
+    from notebook_tools.core.approval import Decision, Request
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Caller:
-    """On whose behalf tools are being called. `name` is the agent's, or empty for a direct call."""
+    """On whose behalf tools are being called, and who approves their calls. It is shared, so do not change it.
+
+    Attributes:
+        name: The agent's, or empty for a direct call.
+        gate: `(name, arguments) -> bool`, sync or async. It is asked in place of the person.
+        attended: Whether the person at this process's notebook or terminal may be asked. A server sets it to False.
+        secrets: What must not be shown to whoever is asked.
+        witness: Is told of each request for approval, and of the decision.
+        approved: The call path, and the concern of its guard, that have just been approved.
+    """
 
     name: str = ""
     is_super: bool = False
+    gate: Callable[[str, dict[str, Any]], Any] | None = None
+    attended: bool = True
+    secrets: Collection[str] = field(default=(), repr=False)
+    witness: "Callable[[Request, Decision], None] | None" = None
+    approved: tuple[object, str | None] | None = None
 
 
 _DIRECT = Caller()
@@ -25,14 +40,17 @@ _caller: ContextVar[Caller] = ContextVar("caller", default=_DIRECT)
 current_caller = _caller.get
 
 
-@contextmanager
-def calling_as(caller: Caller) -> Iterator[None]:
+class calling_as:
     """Make `caller` the one behind the calls in the block, in the tasks and threads that they start too."""
-    token = _caller.set(caller)
-    try:
-        yield
-    finally:
-        _caller.reset(token)
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    def __enter__(self) -> None:
+        self._token = _caller.set(self._caller)
+
+    def __exit__(self, *_: object) -> None:
+        _caller.reset(self._token)
 
 
 class Ctx:

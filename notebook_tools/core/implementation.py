@@ -24,6 +24,9 @@ class Implementation:
         context: The function's parameters that take a `Ctx`.
         check_output: Gives the value to pass on for one that the function returned, or raises a `Refusal`.
         source: The text that it came from, where there is one. Credentials typed there are masked in results.
+        guard: A sync function that takes what `function` takes, and runs before it, outside its timeout. It gives the
+            reason why the call needs approval, or None, or raises to refuse it.
+        asks_for_itself: The guard alone says which calls need approval, whatever the action family.
     """
 
     function: Callable[..., Any]
@@ -35,6 +38,8 @@ class Implementation:
     check_output: Callable[[Any], Any] | None = None
     source: str | None = None
     limiters: "dict[float, RateLimiter]" = field(default_factory=dict)
+    guard: Callable[..., str | None] | None = None
+    asks_for_itself: bool = False
 
     @classmethod
     def of(cls, function: Callable[..., Any], local: Mapping[str, Any] | None = None) -> "Implementation":

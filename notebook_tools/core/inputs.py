@@ -86,6 +86,10 @@ class Inputs(ABC):
         """`function`, taking as keywords what the validators give and what is injected."""
         return function
 
+    def by_name(self, kwargs: Kwargs) -> Kwargs:
+        """What the validators gave, as a value for each parameter."""
+        return kwargs
+
     def call_plainly(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Kwargs, definition: Definition, fill: Fill
     ) -> Any:

@@ -27,9 +27,9 @@ def loop_is_running() -> bool:
 
 
 @contextmanager
-def loop_set_aside() -> Iterator[None]:
+def loop_set_aside(wanted: bool = True) -> Iterator[None]:
     """Let the block start an event loop of its own."""
-    if not loop_is_running():
+    if not (wanted and loop_is_running()):
         yield
         return
     import asyncio
@@ -78,6 +78,17 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             return runner.run(coroutine, context=contextvars.copy_context())
         finally:
             idle.append(runner)
+
+
+def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The value of a coroutine that never suspends. It needs no loop, so sync and async callers can share its code."""
+    __tracebackhide__ = True
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    coroutine.close()
+    raise RuntimeError(f"{coroutine} suspended outside an event loop")
 
 
 def finish(function: Callable[[], Any]) -> Any:

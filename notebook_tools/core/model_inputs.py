@@ -88,6 +88,9 @@ class ModelInputs(Inputs):
 
         return run
 
+    def by_name(self, kwargs: Kwargs) -> Kwargs:
+        return kwargs[_BUILT].model_dump(by_alias=True, exclude_unset=True) if _BUILT in kwargs else kwargs
+
     def call_plainly(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Kwargs, definition: Definition, fill: Fill
     ) -> Any:

@@ -19,6 +19,7 @@ __all__ = [
     "is_credential_name",
     "mask",
     "mask_exception",
+    "mask_fields",
     "mask_json",
     "mask_source",
     "secrets_in",
@@ -102,21 +103,24 @@ class Credential(NamedTuple):
 
 def credentials_in_source(source: str) -> list[Credential]:
     """The credentials in Python source, comments included. Text that does not parse is searched by shape alone."""
-    found = {
-        text: Credential(source.count("\n", 0, source.find(text)) + 1, "", text)
-        for text in credentials_by_shape(source)
-    }
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        return sorted(found.values())
+        return [Credential(_line_of(text, source), "", text) for text in credentials_by_shape(source)]
+    comments = "\n".join(line.partition("#")[2] for line in source.split("\n"))
+    found = {text: Credential(_line_of(text, comments), "", text) for text in credentials_by_shape(comments)}
     for node in ast.walk(tree):
         for name, value in _named_values(node):
             if isinstance(value, ast.Constant) and isinstance(value.value, str | bytes):
                 for text in secrets_in(name, value.value):
                     if name or text not in found:
-                        found[text] = Credential(value.lineno, name, text)
+                        line = min(value.lineno + _line_of(text, str(value.value)) - 1, value.end_lineno or 0)
+                        found[text] = Credential(line, name, text)
     return sorted(found.values())
+
+
+def _line_of(part: str, text: str) -> int:
+    return text.count("\n", 0, max(text.find(part), 0)) + 1
 
 
 def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
@@ -205,6 +209,18 @@ def mask_json(value: Any, secrets: Collection[str]) -> Any:
         return MASK if is_secret else item
 
     return walk(value)
+
+
+def mask_fields(value: Any, fields: Collection[str]) -> Any:
+    """A copy of JSON data with `MASK` for the value of each of these keys, at any depth and in any letter case."""
+    lowered = {field.lower() for field in fields}
+
+    def walk(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: MASK if str(key).lower() in lowered else walk(member) for key, member in item.items()}
+        return [walk(member) for member in item] if isinstance(item, list | tuple) else item
+
+    return walk(value) if lowered else value
 
 
 def mask_exception(error: BaseException, secrets: Collection[str]) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, get_origin
 
@@ -62,6 +63,19 @@ class Supplier:
             kwargs[name] = given[name] if given and name in given else Ctx(secrets)
         if self._init is not None:
             self._init()
+
+    def secrets(self, given: Mapping[str, Any] | None) -> list[str]:
+        """The secrets that a call would hold, and those that `given` replaces. Runs no factory."""
+        found = list(self._known)
+        for name, argument in self.withheld.items():
+            held = argument.made.value if argument.made is not None else argument.current()
+            if argument.env is not None:
+                with suppress(Refusal):
+                    held = self._from_environment(argument, argument.env, self._parameters[name], found)
+            for value in (held, given[name]) if given and name in given else (held,):
+                if value is not UNSET:
+                    found += self._secrets_of(argument, value)
+        return found
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
         for name in given.keys() - self.withheld.keys() - set(self._context):

@@ -67,6 +67,8 @@ def from_subclass(tool: "Tool") -> Parts:
     if _is_model(tool.output_model):
         implementation.output_schema = output_schema(tool.output_model)
         implementation.check_output = partial(_check_output, tool.output_model)
+    implementation.guard = getattr(tool, "approval_reason", None)
+    implementation.asks_for_itself = implementation.guard is not None and getattr(tool, "asks_for_itself", False)
     init = find_init(tool.name, spec, lambda name: getattr(tool, name, None))
     return tool.name, implementation, spec, Origin("subclass", tool, kind.__name__, init=init)
 
