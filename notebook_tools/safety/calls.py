@@ -1,0 +1,246 @@
+"""What one Python call does, given its arguments: the files it touches and the code, commands and SQL it runs."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from notebook_tools.safety.commands import Command
+from notebook_tools.safety.commands import weigh as weigh_command
+from notebook_tools.safety.marks import CONTENTS, DOWNLOADED, UNKNOWN, derived, is_marked
+from notebook_tools.safety.rules import ACCESSES, data, globs, names
+from notebook_tools.safety.scanner import Scanner
+from notebook_tools.safety.values import ANYTHING, PATH, Value, choices, computed, spelled
+
+_OPEN_MODE = re.compile(r"[rbtU]*(:\w*)?|0")
+
+
+@dataclass(slots=True)
+class Call:
+    """A call whose target has been resolved to a dotted name."""
+
+    scanner: Scanner
+    name: str
+    arguments: list[Value]
+    keywords: dict[str, Value]
+    receiver: Value
+
+    @property
+    def method(self) -> str:
+        """The last part of the name."""
+        return self.name.rpartition(".")[2]
+
+    @property
+    def everything(self) -> list[Value]:
+        """The receiver and all the arguments."""
+        return [self.receiver, *self.arguments, *self.keywords.values()]
+
+    def argument(self, position: int) -> Value:
+        """An argument by position, though it may have been passed under one of the usual keywords."""
+        if position < len(self.arguments):
+            return self.arguments[position]
+        named = [self.keywords[key] for key in _keywords() if key in self.keywords]
+        return [*self.arguments, *named, *[ANYTHING] * (position + 1)][position]
+
+
+@cache
+def _keywords() -> list[str]:
+    return names(data("python")["keywords"])
+
+
+@cache
+def _effects() -> list[tuple[re.Pattern[str], list[str]]]:
+    return [(globs(names(entry["calls"])), names(entry["roles"])) for entry in data("python")["effects"]]
+
+
+@lru_cache(maxsize=8192)
+def _roles(name: str) -> list[str] | None:
+    return next((roles for calls, roles in _effects() if calls.fullmatch(name)), None)
+
+
+def has_effects(scanner: Scanner, name: str) -> bool:
+    """Whether it matters that this function is handed to another to call."""
+    if name.startswith("?") or name.endswith(")") or ("." not in name and name not in ("eval", "exec")):
+        return False
+    runs_or_deletes = {"wipe", "delete", "shell", "process", "python"} & set(_roles(name) or ())
+    return bool(runs_or_deletes) or any(name in rule.subjects["calls"] for rule in scanner.rules.about("calls", name))
+
+
+def weigh(call: Call, run_python: Callable[[str], None]) -> Value | None:
+    """Tell the scanner what a call does. Gives its result where that follows from what it did."""
+    scanner = call.scanner
+    if scanner.rules.about("calls", call.name):
+        keywords = [f"{key}={' '.join((value.text, *value.names))}" for key, value in call.keywords.items()]
+        written = ", ".join([*(argument.text for argument in call.arguments), *keywords])
+        scanner.match("calls", call.name, written[:4000], call.name.removeprefix("?"))
+    roles = _roles(call.name)
+    if roles is None:
+        _any_call(call)
+        return None
+    values = [call.argument(position) for position in range(len(roles))]
+    if roles[0] == "self":
+        roles, values = roles[1:], [call.receiver, *values]
+    result = None
+    for role, value in zip(roles, values, strict=False):
+        if role == "python":
+            for code in value.texts:
+                run_python(code)
+        elif role in _ROLES:
+            result = _ROLES[role](call, value) or result
+        elif role in ACCESSES:
+            for path in value.texts:
+                scanner.access(role, path)
+    return result
+
+
+def _any_call(call: Call) -> None:
+    """A function that we know nothing about may read a file whose full path it is given."""
+    for value in call.everything[1:]:
+        for text in value.texts:
+            if text.startswith(("/", "~")) and " " not in text:
+                call.scanner.access("read", text)
+
+
+def _read(call: Call, path: Value) -> Value:
+    return spelled((call.scanner.read(text) for text in path.texts), (call.name + "()",))
+
+
+def _write(call: Call, path: Value) -> None:
+    others = [value for value in call.everything if value is not path]
+    contents = call.argument(0).text if call.method.startswith("write_") else computed(others).text
+    for text in path.texts:
+        call.scanner.write(text, contents)
+
+
+def _output(call: Call, path: Value) -> None:
+    if path is not ANYTHING or call.arguments:
+        _write(call, path)
+
+
+def _open(call: Call, path: Value) -> Value:
+    given = call.arguments[0 if path is call.receiver else 1 :][:1]
+    mode = call.keywords.get("mode") or call.keywords.get("flags") or (given[0] if given else Value(("r",)))
+    if "os.O_RDONLY" in mode.names or all(_OPEN_MODE.fullmatch(text) for text in mode.texts):
+        return Value(_read(call, path).texts, (call.name + "()",), files=path.texts)
+    for text in path.texts:
+        call.scanner.write(text, "")
+    return Value((CONTENTS,), (call.name + "()",), files=path.texts)
+
+
+def _write_to_file(call: Call, file: Value) -> None:
+    for path in file.files:
+        call.scanner.write(path, call.argument(0).text)
+
+
+def _copy_target(call: Call, target: Value) -> None:
+    source = call.receiver if call.receiver.names == PATH else call.argument(0)
+    contents = "".join(call.scanner.written(path) for path in source.texts)
+    for path in target.texts:
+        call.scanner.write(path, contents)
+
+
+def _shell(call: Call, command: Value) -> Value:
+    """Run a line in a shell. An unknown piece outside quotes can be any command at all."""
+    call.scanner.flag("start-process", command.text)
+    outputs = []
+    for line in command.texts:
+        if is_marked(re.sub(r"'[^']*'", "", line)):
+            call.scanner.flag("run-unknown", line)
+        outputs.append(call.scanner.run(line, "bash"))
+    return Value((derived(*outputs),), (call.name + "()",))
+
+
+def _process(call: Call, command: Value) -> Value:
+    """Start a program, given as a list of arguments or as a line for a shell."""
+    scanner = call.scanner
+    uses_shell = call.keywords.get("shell", Value(("False",))).text != "False"
+    with scanner.subprocess():
+        if "cwd" in call.keywords:
+            _change_folder(call, call.keywords["cwd"])
+        if command.items is None and uses_shell:
+            return _shell(call, command)
+        if command.items is None:
+            return _start(call, [line.split() for line in command.texts])
+        if uses_shell and command.items:
+            _shell(call, command.items[0])
+        return _start(call, [list(way) for way in choices(command.items)])
+
+
+def _spread(call: Call, _: Value) -> Value:
+    """Start a program whose arguments are the call's own, as in `os.execl` and `os.spawnv`."""
+    words = [word for argument in call.arguments for word in argument.items or [argument]]
+    words = words[1:] if call.method.startswith("spawn") and call.name.startswith("os.") else words
+    words = words[:1] + words[2:] if call.name.startswith("os.") else words  # the program's name comes twice
+    return _start(call, [list(way) for way in choices(words)])
+
+
+def _program(call: Call, _: Value) -> Value:
+    """Start the program that the function is named for, as in `sh.rm("-rf", path)`."""
+    return _start(call, [[*call.name.split(".")[1:], *way] for way in choices(call.arguments)])
+
+
+def _start(call: Call, candidates: list[list[str]]) -> Value:
+    outputs = []
+    for argv in filter(None, candidates):
+        call.scanner.flag("start-process", " ".join(argv))
+        stdin = call.keywords.get("input") or call.keywords.get("stdin") or Value(("",))
+        outputs.append(weigh_command(Command(call.scanner, argv, stdin.text)))
+    return Value((derived(*outputs),), (call.name + "()",))
+
+
+def _change_folder(call: Call, path: Value) -> None:
+    call.scanner.cwd = call.scanner.resolve(path.texts[0] if len(path.texts) == 1 else UNKNOWN)
+
+
+def _sql(call: Call, statement: Value) -> None:
+    if not any(":memory:" in name for name in call.receiver.names):
+        for text in statement.texts:
+            call.scanner.sql(text)
+
+
+def _connect(call: Call, database: Value) -> Value:
+    """What is done to a database in memory loses nothing."""
+    _read(call, database)
+    in_memory = database.text.endswith(":memory:") or not (call.arguments or call.keywords)
+    return Value(names=(call.name + ("(:memory:)" if in_memory else "()"),))
+
+
+def _run_file(call: Call, path: Value) -> None:
+    for text in path.texts:
+        if is_marked(text.rpartition("/")[2]):
+            call.scanner.flag("run-unknown", text)
+        call.scanner.run_file(text, "python")
+
+
+def _request(call: Call, url: Value) -> Value:
+    """A credential in a header signs in. Anywhere else in a request, it is being handed over."""
+    sent = [value for key, value in call.keywords.items() if key not in ("headers", "auth", "timeout", "cert")]
+    call.scanner.send("".join(value.text for value in [*call.arguments, *sent]))
+    for text in url.texts:
+        call.scanner.access("read", text if text.startswith("file:") else "")
+    return Value((DOWNLOADED,), (call.name + "()",))
+
+
+def _download_to(call: Call, path: Value) -> None:
+    for text in path.texts:
+        call.scanner.write(text, DOWNLOADED)
+
+
+_ROLES: dict[str, Callable[[Call, Value], Value | None]] = {
+    "read": _read,
+    "write": _write,
+    "output": _output,
+    "open": _open,
+    "file": _write_to_file,
+    "target": _copy_target,
+    "shell": _shell,
+    "process": _process,
+    "spread": _spread,
+    "program": _program,
+    "cd": _change_folder,
+    "sql": _sql,
+    "database": _connect,
+    "script": _run_file,
+    "request": _request,
+    "download": _download_to,
+}

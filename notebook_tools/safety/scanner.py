@@ -1,0 +1,144 @@
+"""The state of one scan, shared by the readers of each language as code nests in code."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from notebook_tools.safety import paths
+from notebook_tools.safety.marks import ALL, CONTENTS, DECODED, DOWNLOADED, SECRET, UNKNOWN, bounded, is_marked, shown
+from notebook_tools.safety.report import Finding
+from notebook_tools.safety.rules import Rule, Rules
+
+MAX_NESTING = 8
+MAX_STEPS = 100_000
+
+_SQL_INERT = re.compile(r"'[^']*'|--[^\n]*|/\*(?!!).*?(?:\*/|$)", re.DOTALL)
+_NOTHING_KNOWN = ALL + " \t\n"
+
+
+class TooComplex(Exception):
+    """Following the code any further would take too long."""
+
+
+class Scanner:
+    """Collects findings. Readers tell it what the code does; it weighs that against the rules."""
+
+    def __init__(self, rules: Rules, readers: Mapping[str, Callable[["Scanner", str], str]], root: str = "") -> None:
+        self.rules = rules
+        self.findings: dict[tuple[str, int], Finding] = {}
+        self.line = 1
+        self.cwd = "."
+        self._readers = readers
+        self._root = root
+        self._written: dict[str, str] = {}
+        self._nesting = 0
+        self._steps = 0
+
+    def at(self, line: int) -> None:
+        """Move to a line. Code inside a string is reported at the line that runs it."""
+        if not self._nesting:
+            self.line = line
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise TooComplex
+
+    def flag(self, rule_id: str, subject: str = "") -> None:
+        """Record a finding that the analysis itself makes."""
+        self._record(self.rules.by_id[rule_id], subject)
+
+    def match(self, kind: str, name: str, text: str, subject: str) -> None:
+        """Record the heaviest rule about `name` that `text` meets, so that one act counts once."""
+        for rule in self.rules.about(kind, name):
+            if rule.matches(text):
+                self._record(rule, subject)
+                return
+
+    def _record(self, rule: Rule, subject: str) -> None:
+        if (rule.id, self.line) not in self.findings:
+            message = f"{rule.message}: {shown(subject)}" if subject.strip(_NOTHING_KNOWN) else rule.message
+            self.findings[rule.id, self.line] = Finding(rule.id, self.line, message, rule.category, rule.weight)
+
+    def resolve(self, path: str) -> str:
+        """Where a path points, from the folder that the code has moved to."""
+        return paths.resolve(path, self.cwd, self._root)
+
+    def access(self, kind: str, path: str) -> None:
+        """Weigh one kind of access to a path."""
+        if path and len(path) < 1024 and ("://" not in path or path.startswith("file:")):
+            for spelling in paths.spellings(self.resolve(path)):
+                self.match("path", kind, spelling, spelling)
+
+    def read(self, path: str) -> str:
+        """Weigh reading a file, and give what is known of its contents."""
+        self.access("read", path)
+        if path.startswith(("http://", "https://", "ftp://")):
+            return DOWNLOADED
+        return self.written(path) or CONTENTS
+
+    def write(self, path: str, text: str) -> None:
+        """Weigh writing a file, and remember the text in case the code goes on to run it."""
+        self.access("write", path)
+        resolved = self.resolve(path)
+        if resolved != "/dev/null":
+            self._written[resolved] = bounded(self._written.get(resolved, "") + text + "\n")
+
+    def written(self, path: str) -> str:
+        """What the code itself has put in a file."""
+        return self._written.get(self.resolve(path), "") if self._written else ""
+
+    def send(self, text: str) -> None:
+        """Weigh what goes out in a request."""
+        if SECRET in text:
+            self.flag("send-secrets")
+        elif CONTENTS in text:
+            self.flag("upload")
+
+    def sql(self, text: str) -> None:
+        """Weigh each statement, without its comments and string literals."""
+        bare = _SQL_INERT.sub(lambda found: "''" if found[0][0] == "'" else " ", text)
+        for statement in bare.split(";"):
+            self.match("sql", "", " ".join(statement.split())[:2000], statement)
+
+    def is_readable(self, code: str) -> bool:
+        """Whether there is anything to read in text that is run as code. If not, that is a finding."""
+        if DOWNLOADED in code:
+            self.flag("run-downloaded")
+        elif DECODED in code:
+            self.flag("run-decoded")
+        elif is_marked(code) and not code.strip(_NOTHING_KNOWN):
+            self.flag("run-unknown")
+        else:
+            return True
+        return False
+
+    def run(self, code: str, language: str) -> str:
+        """Weigh text that is run as code, and give what is known of its output."""
+        if self.is_readable(code):
+            if language in self._readers:
+                with self.nested():
+                    return self._readers[language](self, code)
+            self.match("commands", "(other language)", code, code)
+        return UNKNOWN
+
+    def run_file(self, path: str, language: str) -> None:
+        """Weigh running a script. Only one that the code wrote or fetched itself can be read."""
+        code = self.read(path)
+        if code.strip(_NOTHING_KNOWN) or DOWNLOADED in code or DECODED in code:
+            first_line = code.partition("\n")[0]
+            self.run(code, "python" if first_line.startswith("#!") and "python" in first_line else language)
+
+    @contextmanager
+    def subprocess(self) -> Iterator[None]:
+        """A child's change of folder does not reach its parent."""
+        cwd = self.cwd
+        yield
+        self.cwd = cwd
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Read code that is inside a string of other code."""
+        if self._nesting >= MAX_NESTING:
+            raise TooComplex
+        self._nesting += 1
+        yield
+        self._nesting -= 1
