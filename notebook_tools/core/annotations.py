@@ -4,8 +4,11 @@ import collections.abc
 import sys
 import typing
 from collections.abc import Mapping
+from enum import Enum
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Literal, NamedTuple, get_args, get_origin
+
+from pydantic_core import core_schema
 
 from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.schema import inline, walk
@@ -32,6 +35,8 @@ _SCALARS = {
         (Any, "", "any"),
     )
 }
+_NUMBER = r"^-?[0-9]+(\.[0-9]+)?$"
+_KEY_PATTERNS = {"int": r"^-?[0-9]+$", "float": _NUMBER, "bool": "^(true|false)$"}
 _STREAMS = {
     getattr(collections.abc, name)
     for name in ("Iterable", "Iterator", "Generator", "AsyncIterable", "AsyncIterator", "AsyncGenerator")
@@ -97,22 +102,51 @@ def _form(annotation: Any, mode: Literal["validation", "serialization"]) -> Json
     if (origin or annotation) is type:
         return None
     if origin in _STREAMS:  # JSON has no lazy form, and checking one lazily would fail inside the tool
-        annotation = list[(*get_args(annotation), Any)[0]]  # type: ignore[misc,valid-type]
+        annotation = list[(*get_args(annotation), Any)[0]]  # type: ignore[misc]
     try:
         adapter = type_adapter(annotation)
         schema = adapter.json_schema(mode=mode, schema_generator=quiet_generator())
     except (PydanticSchemaGenerationError, PydanticInvalidForJsonSchema):
         return None
-    return JsonForm(*inline(schema, schema), adapter.core_schema)
+    return JsonForm(*inline(schema, schema), _reading_members(adapter.core_schema))
+
+
+def _reading_members(core: Any) -> Any:
+    """Have `Literal[Colour.RED]` take the member's value. Pydantic's schema offers it, and its validator refuses it."""
+    if isinstance(core, list):
+        return [_reading_members(part) for part in core]
+    if not isinstance(core, dict) or core.get("type") in ("model", "tagged-union"):
+        return core
+    if core.get("type") != "literal":
+        return {key: part if key in ("default", "metadata") else _reading_members(part) for key, part in core.items()}
+    members = [choice for choice in core["expected"] if isinstance(choice, Enum)]
+    if not members:
+        return core
+    return core_schema.no_info_before_validator_function(
+        lambda value: next((member for member in members if member.value == value), value), core
+    )
 
 
 @lru_cache(maxsize=1)
 def quiet_generator() -> Any:
-    """Pydantic's schema generator, without its warnings, and without the defaults that are credentials."""
+    """Pydantic's schema generator: silent, exact about numbers in text, and hiding defaults that are credentials."""
     from pydantic.json_schema import GenerateJsonSchema
 
     class Generator(GenerateJsonSchema):
         ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+        def decimal_schema(self, schema: Any) -> JsonSchema:
+            generated = super().decimal_schema(schema)
+            for branch in generated.get("anyOf", ()):
+                if branch["type"] == "string":  # not just any text is a number
+                    branch.setdefault("pattern", _NUMBER)
+            return generated
+
+        def dict_schema(self, schema: Any) -> JsonSchema:
+            generated = super().dict_schema(schema)
+            if pattern := _KEY_PATTERNS.get(schema.get("keys_schema", {}).get("type")):
+                generated.setdefault("propertyNames", {"pattern": pattern})
+            return generated
 
         def generate(self, schema: Any, mode: Any = "validation") -> JsonSchema:
             generated = super().generate(schema, mode)

@@ -174,9 +174,7 @@ class CallPath:
             return self._run_here(kwargs, given, secrets, finish)
         if not self.is_async:
             return limits.wait_for_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
-        # On a thread as well, so that the deadline holds for an async tool that blocks its loop.
-        timed = limits.cancel_after(partial(self._await_here, kwargs, given, secrets, finish), self._timeout)
-        return limits.wait_for_job(threads.Job(run_sync, timed), self._timeout, grace=2 * limits.GRACE)
+        return limits.wait_for_coroutine(partial(self._await_here, kwargs, given, secrets, finish), self._timeout)
 
     async def _arun(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True

@@ -54,7 +54,7 @@ def _strength(name: str) -> Literal["strong", "weak"] | None:
     found: Literal["weak"] | None = None
     for before, numbered, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         word = numbered.rstrip("0123456789")
-        if before in _ORDINARY_BEFORE or after in _ORDINARY_AFTER:
+        if before in _ORDINARY_BEFORE or after in _ORDINARY_AFTER or (word == "pass" and (after or not before)):
             continue
         if word in _STRONG or (word in ("key", "keys") and before in _KINDS_OF_KEY):
             return "strong"

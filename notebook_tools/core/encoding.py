@@ -3,7 +3,7 @@
 import base64
 import io
 import sys
-from collections.abc import Collection, Iterator, Mapping, MappingView
+from collections.abc import Collection, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
@@ -63,8 +63,8 @@ class Encoder:
             return float(value) if type(plain) is type(value) else plain  # a long double gives itself
         if isinstance(value, Mapping):
             return dict(value)
-        if isinstance(value, range | MappingView):
-            return list(value)  # type: ignore[call-overload]
+        if isinstance(value, range | KeysView | ValuesView | ItemsView):
+            return list(value)
         self.as_text = value
         if image := _as_image(value):
             self.images.append(image)
@@ -124,7 +124,7 @@ def is_frame(value: object) -> bool:
 
 
 def _is_unlabelled(index: Any) -> bool:
-    return index.names == [None] and index.dtype.kind == "i"
+    return bool(index.names == [None] and index.dtype.kind == "i")
 
 
 def _nulled(data: Any) -> Any:
@@ -163,7 +163,7 @@ def table(frame: Any, secrets: Collection[str], width: int) -> str:
         return text if len(text) <= _CELL_WIDTH else text[:_CELL_WIDTH] + "…"
 
     total, columns = frame.shape
-    shown = _nulled(_flattened(frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS])).map(cell)
+    shown = _nulled(_flattened(frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS])).map(cell).rename(columns=cell)
     while len(text := shown.to_csv(index=False, lineterminator="\n")) > width and len(shown) > 1:
         shown = shown.iloc[: len(shown) // 2]
     notes = []
@@ -173,4 +173,4 @@ def table(frame: Any, secrets: Collection[str], width: int) -> str:
         notes.append("[no rows]")
     if columns > TABLE_COLUMNS:
         notes.append(f"[{TABLE_COLUMNS} of {columns} columns shown]")
-    return "\n".join([mask(text.rstrip("\n"), secrets), *notes])
+    return "\n".join([text.rstrip("\n"), *notes])

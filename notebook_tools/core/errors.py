@@ -49,7 +49,12 @@ class DomainError(_CodedError):
 
 
 class CallError(_CodedError):
-    """`call` did not get a value: bad arguments, a missing injected value, a limit."""
+    """`call` did not get a value: bad arguments, a missing injected value, a limit.
+
+    If it escapes from another tool, that tool's model reads `for_model`, which names nothing hidden.
+    """
+
+    for_model = ""
 
 
 class Refusal(Exception):

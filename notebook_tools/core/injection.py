@@ -125,6 +125,8 @@ class InjectedArg:
         value = self.current()
         if value is UNSET:
             return "the function's default" if self.namespace is None else "a variable that is not defined yet"
+        if not self.secret and _is_large(value):
+            return f"<{type(value).__name__} of {len(value):,}>"
         return MASK if self.is_secret(fields) else _Brief().repr(value)
 
     def over(self, earlier: "InjectedArg") -> "InjectedArg":
@@ -154,6 +156,18 @@ def takes_no_arguments(function: Callable[..., Any]) -> bool:
     except ValueError:  # a built-in that has no signature
         pass
     return True
+
+
+def _is_large(value: object) -> bool:
+    """Whether plain data holds more than is worth searching for a preview. Stops counting as soon as it does."""
+    budget, pending = 2_000, [value]
+    while pending and budget > 0:
+        item = pending.pop()
+        if isinstance(item, str | bytes):
+            budget -= len(item) // 100
+        elif isinstance(item, Mapping | list | tuple | set | frozenset) and (budget := budget - len(item)) > 0:
+            pending += item.values() if isinstance(item, Mapping) else item
+    return budget <= 0
 
 
 class _Brief(reprlib.Repr):

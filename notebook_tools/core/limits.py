@@ -8,6 +8,7 @@ from concurrent.futures import wait
 from typing import Any, TypeVar
 
 from notebook_tools.core.errors import Refusal
+from notebook_tools.core.loops import run_sync
 from notebook_tools.core.threads import Job
 
 T = TypeVar("T")
@@ -44,13 +45,38 @@ def timed_out(seconds: float, *, stopped: bool) -> Refusal:
     return Refusal("TIMEOUT", f"The tool did not finish within {seconds:g} s. {outcome}")
 
 
-def wait_for_job(job: Job[T], seconds: float, grace: float = 0.0) -> T:
+def wait_for_job(job: Job[T], seconds: float) -> T:
     """The job's value, or a timeout. An interrupt is passed on to the job."""
+    __tracebackhide__ = True
+    return _wait(job, seconds, 0.0, job.interrupt)
+
+
+def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:
+    """Run a coroutine under a deadline, from sync code. It gets a thread, since it may block its own loop."""
+    __tracebackhide__ = True
+    running: list[asyncio.Task[Any]] = []
+
+    async def timed() -> T:
+        __tracebackhide__ = True
+        running.extend(filter(None, [asyncio.current_task()]))
+        return await cancel_after(start, seconds)
+
+    def cancel() -> None:
+        for task in running:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        if not wait([job.future], GRACE).done:
+            job.interrupt()
+
+    job = Job(run_sync, timed())
+    return _wait(job, seconds, 2 * GRACE, cancel)
+
+
+def _wait(job: Job[T], seconds: float, grace: float, interrupt: Callable[[], None]) -> T:
     __tracebackhide__ = True
     try:
         finished = wait([job.future], seconds + grace).done
     except KeyboardInterrupt:
-        job.interrupt()
+        interrupt()
         raise
     if not finished:
         raise timed_out(seconds, stopped=False)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from notebook_tools.core.encoding import Encoder, Image, is_frame, table
-from notebook_tools.core.errors import DomainError, Refusal
+from notebook_tools.core.errors import CallError, DomainError, Refusal
 from notebook_tools.core.secrets import mask, mask_json
 
 __all__ = ["MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "success"]
@@ -147,6 +147,8 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
 
 
 def _summary(error: BaseException) -> str:
+    if isinstance(error, CallError):
+        return f"A tool that it calls failed with {error.code}: {error.for_model}"
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(_summary, error.exceptions))
     if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):

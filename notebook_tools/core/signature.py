@@ -91,7 +91,8 @@ class SignatureInputs(Inputs):
             return None
 
     def validators(self, schema: JsonSchema) -> Validators:
-        fields, definitions = {}, {}
+        fields: dict[str, Any] = {}
+        definitions: dict[str, Any] = {}
         for name in schema["properties"]:
             parameter, core = self.parameters[name], self._cores[name]
             if core["type"] == "definitions":
@@ -129,7 +130,7 @@ class SignatureInputs(Inputs):
                 and self.signature.parameters[name].default is not parameter.default
             ):
                 named[name] = parameter.fresh()  # the function's own default is a `Field`
-        bound = inspect.BoundArguments(self.signature, named)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, named)
         bound.apply_defaults()
         return function(*bound.args, **bound.kwargs)
 

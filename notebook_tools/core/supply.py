@@ -79,10 +79,11 @@ class Supplier:
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
         for name in given.keys() - self.withheld.keys() - set(self._context):
+            hint = did_you_mean(name, self.withheld)
             raise Refusal(
                 "MISSING_INJECTED",
                 _UNAVAILABLE,
-                f"{name!r} was injected, but is not a hidden argument.{did_you_mean(name, self.withheld)}",
+                f"{name!r} was injected, but is not a hidden argument.{hint}",
             )
 
     def _value(self, argument: InjectedArg, secrets: list[str]) -> Any:

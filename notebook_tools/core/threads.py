@@ -47,7 +47,7 @@ class Job(Generic[T]):
         context, function, args = self._work
         self._thread = threading.get_ident()
         settle: Callable[[Any], None]
-        outcome: object
+        outcome: Any
         try:
             settle, outcome = self.future.set_result, context.run(function, *args)
         except BaseException as error:

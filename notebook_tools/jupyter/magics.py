@@ -68,10 +68,10 @@ class ToolMagics(Magics):
 
         %tool_load NAME
         """
-        from notebook_tools.jupyter.notebook_files import cell_for
-
         if len(line.split()) != 1:
             raise UsageError("Write %tool_load NAME, naming one published tool. %tools lists them.")
+        from notebook_tools.jupyter.notebook_files import cell_for
+
         self.shell.set_next_input(cell_for(line.strip()), replace=True)
 
 

@@ -225,7 +225,7 @@ class _Parser:
                 self._expect(",")
                 parts.append(self._type(depth + 1))
             self._expect(">")
-            return (dict if token.text == "map" else set)[*parts]  # type: ignore[index]
+            return (dict if token.text == "map" else set)[*parts]
         if token.text == "long":
             self._take("int")
         if token.text in _PRIMITIVES:

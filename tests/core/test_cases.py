@@ -1,4 +1,4 @@
-"""Faults that users of other tool libraries have reported, restated as small inputs. Model-written and model-labelled."""
+"""Faults that users of other tool libraries have reported, as small inputs. Model-written and model-labelled."""
 
 import asyncio
 import json
