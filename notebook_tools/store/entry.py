@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from notebook_tools.core.errors import ToolError
+from notebook_tools.core.definition import name_problems
+from notebook_tools.core.errors import ToolError, did_you_mean
 
 STYLES = ("function", "subclass", "executor", "method")
 
@@ -79,10 +80,12 @@ class Entry:
         if "inject" in values:
             values["inject"] = tuple(Injection(**_checked(item, _INJECTION_TYPES)) for item in values["inject"])
         entry = cls(**values)
+        if problems := name_problems(entry.name):
+            raise RegistryError(problems[0])
         if (entry.source is None) == (entry.module is None):
-            raise RegistryError("it needs either `source` or `module`, and not both")
+            raise RegistryError("it needs either `source` or `module`, and not both.")
         if entry.style not in STYLES:
-            raise RegistryError(f"`style` must be one of {', '.join(STYLES)}")
+            raise RegistryError(f"`style` must be one of {', '.join(STYLES)}.")
         return entry
 
     def to_table(self) -> dict[str, Any]:
@@ -91,6 +94,11 @@ class Entry:
         if self.inject:
             table["inject"] = [_without_defaults(injection) for injection in self.inject]
         return table
+
+    @property
+    def attribute(self) -> str:
+        """The dotted name of the tool in its code."""
+        return self.target or self.name
 
     def same_tool(self, other: "Entry") -> bool:
         """Whether two entries differ at most in their version and in where they came from."""
@@ -135,17 +143,14 @@ def _checked(table: Mapping[str, Any], types: _Types) -> dict[str, Any]:
     values = dict(table)
     for key, value in table.items():
         if key not in types:
-            from difflib import get_close_matches
-
-            nearest = get_close_matches(key, types, n=1)
-            raise RegistryError(f"unknown key `{key}`" + (f" (did you mean `{nearest[0]}`?)" if nearest else ""))
+            raise RegistryError(f"unknown key `{key}`.{did_you_mean(key, types)}")
         kinds, item_kind, wanted = types[key]
         if type(value) not in kinds or (item_kind and not all(type(item) is item_kind for item in value)):
-            raise RegistryError(f"`{key}` must be {wanted}")
+            raise RegistryError(f"`{key}` must be {wanted}.")
         if item_kind:
             values[key] = tuple(value)
     if "name" not in values:
-        raise RegistryError("`name` is missing")
+        raise RegistryError("`name` is missing.")
     return values
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.store.project import state_dir
+from notebook_tools.store.project import STATE_NAME, state_dir
 
 OUTSIDE = ".../"
 """Starts the name of a notebook that lies outside the project, whose folder is nobody else's business."""
@@ -16,7 +16,7 @@ _LEDGER = "publishers.txt"
 
 def current_notebook() -> Path | None:
     """The running notebook's file, as VS Code or Jupyter names it; None in a script, a console or a headless run."""
-    shell = _shell()
+    shell = running_shell()
     name = (shell and shell.user_ns.get("__vsc_ipynb_file__")) or os.environ.get("JPY_SESSION_NAME", "")
     if not name.endswith(".ipynb"):
         return None
@@ -51,7 +51,7 @@ def was_renamed(root: Path, recorded: str) -> bool:
 
 def is_running_headless(root: Path, recorded: str) -> bool:
     """Whether a kernel that was told no name, as under nbconvert, has run nothing but cells of `recorded`."""
-    shell = _shell()
+    shell = running_shell()
     if shell is None or current_notebook() is not None:
         return False
     try:
@@ -64,10 +64,11 @@ def is_running_headless(root: Path, recorded: str) -> bool:
 
 
 def _publishers(root: Path) -> list[str]:
-    ledger = state_dir(root) / _LEDGER
+    ledger = root / STATE_NAME / _LEDGER
     return ledger.read_text(encoding="utf-8").splitlines() if ledger.exists() else []
 
 
-def _shell() -> Any:
+def running_shell() -> Any:
+    """The IPython shell that this code runs in, or None."""
     ipython = sys.modules.get("IPython")
     return ipython and ipython.get_ipython()

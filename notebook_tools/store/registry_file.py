@@ -1,20 +1,21 @@
 """Reading and editing `tools.toml`. The `[[tools]]` entries are ours; every other byte stays as people wrote it."""
 
+import copy
 import dataclasses
 import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from notebook_tools.store.entry import Entry, RegistryError
-from notebook_tools.store.project import project_root, state_dir
+from notebook_tools.store.project import REGISTRY_NAME, project_root, state_dir
+from notebook_tools.store.staging import Stage
 from notebook_tools.store.toml_text import MERGE_MARKER, Span, line_at, spell, table_spans
 
-FILE_NAME = "tools.toml"
 FORMAT = 1
 _BOM = "\ufeff"
 
@@ -24,10 +25,11 @@ RegistryPath = str | os.PathLike[str] | None
 def registry_path(path: RegistryPath = None) -> Path:
     """The absolute path of a registry given as a file, as its folder, or as None for the project's own."""
     if path is None:
-        return project_root() / FILE_NAME
+        stage = Stage.active()
+        return Path(stage.setting("registry")) if stage else project_root() / REGISTRY_NAME
     found = Path(path).expanduser().absolute()
     is_folder = found.is_dir() or (not found.exists() and not found.suffix)
-    return found.resolve() / FILE_NAME if is_folder else found.parent.resolve() / found.name
+    return found.resolve() / REGISTRY_NAME if is_folder else found.parent.resolve() / found.name
 
 
 class RegistryFile:
@@ -47,9 +49,11 @@ class RegistryFile:
 
     @classmethod
     def read(cls, path: RegistryPath = None) -> "RegistryFile":
-        """Read a registry; one that does not exist yet is empty."""
+        """Read a registry; one that does not exist yet is empty. Text that was read before is not parsed again."""
         found = registry_path(path)
-        return cls(found, read_text(found))
+        file = copy.copy(_parsed(found, _current_text(found)))
+        file.entries, file.tables = dict(file.entries), copy.deepcopy(file.tables)
+        return file
 
     @property
     def root(self) -> Path:
@@ -144,7 +148,7 @@ class RegistryFile:
             try:
                 entry = Entry.from_table(table)
             except RegistryError as error:
-                problem = f"in the tool {table.get('name', '')!r}, {error}. Correct the entry, or delete it."
+                problem = f"in the tool {table.get('name', '')!r}, {error} Correct the entry, or delete it."
                 raise self._error(self._line_of_index(index), problem) from None
             if entry.name in entries:
                 first = self._line_of_index(list(entries).index(entry.name))
@@ -162,6 +166,9 @@ class RegistryFile:
 
     def _error(self, line: int, problem: str) -> RegistryError:
         return RegistryError(f"{self.path}, line {line}: {problem}")
+
+
+_parsed = lru_cache(maxsize=4)(RegistryFile)
 
 
 def entry_text(entry: Entry, comments: Iterable[str] = ()) -> str:
@@ -183,15 +190,20 @@ def read_text(path: Path) -> str:
         raise RegistryError(f"{path}, line {line}: not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
 
 
+def _current_text(path: Path) -> str:
+    stage = Stage.active()
+    return (stage and read_text(stage.place(path) / "after")) or read_text(path)
+
+
 @contextmanager
 def editing(path: RegistryPath = None) -> Iterator[RegistryFile]:
     """Lock a registry, read it, and save it in one step if the block changed it and did not fail."""
     from notebook_tools.store.atomic import locked, write_atomic, write_failure
 
     found = registry_path(path)
-    target = found.resolve()
+    stage = Stage.active()
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        target = stage.begin(found, read_text(found)) if stage else found.resolve()
         scratch = state_dir(target.parent)
     except OSError as error:
         raise write_failure(found, error) from None

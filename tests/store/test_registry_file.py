@@ -123,7 +123,7 @@ ONE = "[[tools]]\nname = 'a'\nsource = '''\nx = 1\n'''\n"
         (ONE + ONE, "line 6: duplicate tool name 'a', first used on line 1"),
         ("format = 1\n\nname = \n", "line 3: not valid TOML"),
         (ONE[:-5], "line 4: not valid TOML"),
-        ("\n" + ONE + "timeuot = 3\n", "line 2: in the tool 'a', unknown key `timeuot` .did you mean `timeout`"),
+        ("\n" + ONE + "timeuot = 3\n", "line 2: in the tool 'a', unknown key `timeuot`. Did you mean 'timeout'"),
         (ONE + "timeout = true\n", "`timeout` must be a number"),
         (ONE + "inject = [{ env = 'X' }]\n", "`name` is missing"),
         ("[[tools]]\nname = 'a'\n", "either `source` or `module`"),

@@ -1,0 +1,151 @@
+"""The published tools. A tool's code is loaded when it is first called, never to list or export it."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from notebook_tools.core.definition import Definition
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.injection import InjectedArg
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.registry_file import RegistryFile, RegistryPath
+from notebook_tools.tools.entries import definition_of, load_entry
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import Toolset
+
+if TYPE_CHECKING:
+    from notebook_tools.core.arguments import Arguments
+    from notebook_tools.core.call import CallPath
+    from notebook_tools.core.implementation import Implementation
+    from notebook_tools.core.results import ToolResult
+    from notebook_tools.tools.origin import Origin
+
+
+class PublishedTool(Tool):
+    """A tool of a registry.
+
+    Attributes:
+        entry: What is stored.
+        root: The folder of its registry.
+        edited: Whether its options were changed in this process.
+    """
+
+    is_draft = False
+
+    def __init__(self, entry: Entry, root: Path) -> None:
+        vars(self).update(entry=entry, root=root, name=entry.name, _loading=threading.RLock())
+
+    entry: Entry
+    root: Path
+    edited = False
+    _loaded: Tool | None = None
+    _loading: threading.RLock
+
+    def load(self) -> Tool:
+        """The tool with its code, which is run once. A load that failed is tried again."""
+        if self._loaded is None:
+            with self._loading:
+                if self._loaded is None:
+                    self._loaded = self._make()
+        return self._loaded
+
+    def _make(self) -> Tool:
+        """Make the tool that does the work."""
+        return load_entry(self.entry, self.root)
+
+    @cached_property
+    def _stored(self) -> Definition:
+        return definition_of(self.entry, self.root)
+
+    @property
+    def definition(self) -> Definition:
+        """What is stored, until the tool is edited."""
+        return self.load().definition if self.edited else self._stored
+
+    @property
+    def implementation(self) -> "Implementation":
+        """Its code, which this loads."""
+        return self.load().implementation
+
+    @property
+    def origin(self) -> "Origin":
+        """How it was written. This loads its code."""
+        return self.load().origin
+
+    @property
+    def call_path(self) -> "CallPath":
+        """The path of the loaded tool."""
+        return self.load().call_path
+
+    def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+        """As for any tool. Code that cannot be loaded is a failed result too."""
+        try:
+            tool = self._loaded or self.load()
+        except ToolError as error:
+            return _not_loaded(error)
+        return tool.invoke(arguments, injected)
+
+    async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+        """As `invoke`."""
+        try:
+            tool = self._loaded or self.load()
+        except ToolError as error:
+            return _not_loaded(error)
+        return await tool.ainvoke(arguments, injected)
+
+    def updateNonLlmKwargs(self, nonLlmKwargs: Iterable[InjectedArg]) -> Self:
+        """As for any tool. The registry changes only when the tool is published again."""
+        self.load().updateNonLlmKwargs(nonLlmKwargs)
+        return self._mark_edited()
+
+    def removeNonLlmKwargs(self, names: Iterable[str]) -> Self:
+        """As for any tool."""
+        self.load().removeNonLlmKwargs(names)
+        return self._mark_edited()
+
+    def _edit(self, option: str, value: Any) -> None:
+        setattr(self.load(), option, value)
+        self._mark_edited()
+
+    def _mark_edited(self) -> Self:
+        from notebook_tools.tools.catalogue import announce
+
+        self.edited = True
+        announce(self)
+        return self
+
+    def _is_complete(self) -> bool:
+        return True
+
+
+def _not_loaded(error: ToolError) -> "ToolResult":
+    """The reason may quote source or name hidden arguments, so the model reads only its first line."""
+    from notebook_tools.core.results import ToolResult
+
+    summary = str(error).partition("\n")[0]
+    return ToolResult.failed("EXECUTION_FAILED", f"The tool could not be loaded. {summary}", advice=str(error))
+
+
+class Registry(Toolset):
+    """The tools of one `tools.toml`, as they were when it was opened.
+
+    Attributes:
+        file: Its contents, with the tables that people own.
+    """
+
+    def __init__(self, file: RegistryFile) -> None:
+        root = file.root
+        super().__init__(PublishedTool(entry, root) for entry in file.entries.values())
+        self.file = file
+
+    @classmethod
+    def open(cls, path: RegistryPath = None) -> "Registry":
+        """Open a registry, given as a file or its folder; by default the project's. A missing file is empty."""
+        return cls(RegistryFile.read(path))
+
+    @property
+    def path(self) -> Path:
+        """The registry's file."""
+        return self.file.path

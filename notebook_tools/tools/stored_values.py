@@ -1,0 +1,176 @@
+"""Injected arguments in the registry: plain data as it is, secrets as the names of variables, the rest by factory."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notebook_tools.core.errors import DefinitionError, ToolError
+from notebook_tools.core.injection import ENV_TYPES, UNSET, InjectedArg
+from notebook_tools.core.secrets import is_credential_name, secrets_in
+from notebook_tools.store.entry import Entry, Injection
+from notebook_tools.store.project import environment
+
+if TYPE_CHECKING:
+    from notebook_tools.tools.tool import Tool
+
+_DISTINCTIVE = 8  # A shorter secret turns up in other text by chance.
+
+
+@dataclass(frozen=True)
+class StoredValue:
+    """What became of one injected argument.
+
+    Attributes:
+        made_up: Whether its variable's name is ours, and so may be changed to keep it apart from another tool's.
+        remark: What the author should know or do about it.
+    """
+
+    injection: Injection
+    made_up: bool = False
+    remark: str = ""
+
+
+def held_secrets(tool: "Tool") -> list[str]:
+    """The secret texts among a tool's injected values."""
+    spec, found = tool.definition.spec, []
+    for argument in spec.nonLlmKwargs:
+        if argument.secret is not False:
+            value = argument.current() if argument.has_source else _parameter(tool, argument).default
+            # In a container that is secret as a whole, "application/json" is still not a secret.
+            whole = bool(argument.secret) and isinstance(value, str | bytes)
+            found += secrets_in(argument.name, value, marked=whole, fields=spec.redact_fields)
+    return [text for text in found if len(text) >= _DISTINCTIVE]
+
+
+def store_values(tool: "Tool", factories: Mapping[str, str], root: Path) -> list[StoredValue]:
+    """Decide how each of a tool's injected arguments is stored. `factories` has their names in the stored code."""
+    arguments = tool.definition.spec.nonLlmKwargs
+    known = [*held_secrets(tool), *credentials_in_environment(root)] if arguments else []
+    return [_store(tool, argument, factories, known, root) for argument in arguments]
+
+
+def _store(
+    tool: "Tool", argument: InjectedArg, factories: Mapping[str, str], known: Collection[str], root: Path
+) -> StoredValue:
+    from notebook_tools.tools.plain import NotPlain, encode
+
+    name, value = argument.name, argument.current()
+    bare = Injection(name, secret=argument.secret)
+    if argument.env:
+        return StoredValue(
+            replace(
+                bare, env=argument.env, env_type=argument.env_type, secret=False if argument.secret is False else None
+            )
+        )
+    if argument.factory:
+        return StoredValue(replace(bare, factory=factories[name]))
+    if argument.noDefaults or not argument.has_source:
+        return StoredValue(replace(bare, default=None if argument.noDefaults else True))
+    if value is UNSET:
+        problem = f"{name!r} follows a variable that is not defined. Run the cell that defines it, or use --supplied."
+        raise DefinitionError.of(tool.name, [problem])
+    if argument.is_secret(tool.definition.spec.redact_fields):
+        return _store_secret(tool, argument, value)
+    try:
+        text = encode(value, root)
+    except NotPlain as error:
+        return StoredValue(bare, remark=f"{error}; give it a factory to have the tool make its own")
+    if argument.secret is None and any(secret in text for secret in known):
+        return _store_secret(tool, argument, value)
+    return StoredValue(replace(bare, value=text))
+
+
+def _store_secret(tool: "Tool", argument: InjectedArg, value: object) -> StoredValue:
+    kind, parameter = type(value).__name__, _parameter(tool, argument)
+    variable = Injection(argument.name, env=variable_name(tool.name, argument.name))
+    if value is None or isinstance(value, str):
+        return StoredValue(variable, made_up=True)
+    if kind in ENV_TYPES and _survives_as_text(value):
+        return StoredValue(replace(variable, env_type=kind), made_up=True)
+    if parameter.schema is not None and _says_it_all(parameter.annotation):
+        return StoredValue(variable, made_up=True)
+    remark = f"a variable's text cannot give back this {kind}; annotate the parameter, or give it a factory"
+    return StoredValue(Injection(argument.name, secret=True), remark=remark)
+
+
+def _survives_as_text(value: object) -> bool:
+    """Whether all that a container holds is what JSON gives back."""
+    if not isinstance(value, dict | list | tuple | set | frozenset):
+        return True
+    content = value if isinstance(value, dict) else list(value)
+    try:
+        return bool(json.loads(json.dumps(content)) == content)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _says_it_all(annotation: Any) -> bool:
+    """Whether validating JSON against an annotation restores the types of nested values too."""
+    parts = getattr(annotation, "__args__", ())
+    return annotation not in (Any, object, dict, list, tuple, set, frozenset) and all(map(_says_it_all, parts))
+
+
+def _parameter(tool: "Tool", argument: InjectedArg) -> Any:
+    return tool.implementation.inputs.parameters[argument.name]
+
+
+def credentials_in_environment(root: Path) -> list[str]:
+    """The values of variables that are named like credentials. They stay secrets under a harmless name."""
+    variables = environment(root).items()
+    return [
+        text
+        for name, value in variables
+        if is_credential_name(name)
+        for text in secrets_in(name, value)
+        if len(text) >= _DISTINCTIVE
+    ]
+
+
+def variable_name(tool: str, argument: str) -> str:
+    """`<TOOL>_<ARG>`, as a name that every shell takes."""
+    name = re.sub(r"[^A-Z0-9_]", "_", f"{tool}_{argument}".upper())
+    return f"_{name}" if name[0].isdigit() else name
+
+
+def variables_of(entries: Iterable[Entry]) -> set[str]:
+    """The variables that these tools read."""
+    return {injection.env for entry in entries for injection in entry.inject if injection.env}
+
+
+def with_own_variables(entry: Entry, made_up: Collection[str], earlier: Entry | None, taken: set[str]) -> Entry:
+    """`entry`, with a number added to each made-up variable that is `taken`, as `a_b`'s `c` is by `a`'s `b_c`.
+
+    A variable that the tool was `earlier` published with stays. Those chosen are added to `taken`.
+    """
+    before = {injection.name: injection.env or "" for injection in earlier.inject} if earlier else {}
+    taken |= {injection.env for injection in entry.inject if injection.env and injection.name not in made_up}
+    injections = []
+    for injection in entry.inject:
+        if injection.name in made_up:
+            base, variable = variable_name(entry.name, injection.name), before.get(injection.name, "")
+            if not re.fullmatch(rf"{base}(_\d+)?", variable):
+                numbered = (f"{base}_{number}" for number in itertools.count(2))
+                variable = next(name for name in itertools.chain([base], numbered) if name not in taken)
+            taken.add(variable)
+            injection = replace(injection, env=variable)
+        injections.append(injection)
+    return replace(entry, inject=tuple(injections))
+
+
+def restore(injection: Injection, root: Path, factory: Callable[[], Any] | None = None) -> InjectedArg:
+    """The injected argument that an entry describes. One with a factory is the caller's unless `factory` is given."""
+    name, secret = injection.name, injection.secret
+    if injection.env:
+        return InjectedArg(name, env=injection.env, env_type=injection.env_type, secret=secret)
+    if injection.value is not None:
+        from notebook_tools.tools.plain import decode
+
+        try:
+            return InjectedArg(name, decode(injection.value, root), secret=secret)
+        except ToolError as error:
+            raise DefinitionError(f"The injected argument {name!r}: {error}") from None
+    return InjectedArg(name, noDefaults=not (injection.default or factory), factory=factory, secret=secret)
