@@ -51,6 +51,12 @@ class Contents:
     def entries(self) -> dict[str, Entry]:
         return self.file.entries
 
+    @property
+    def inferred_requirements(self) -> tuple[str, ...]:
+        """What the tools that share the package's environment were found to import when they were published."""
+        sharing = (entry for entry in self.entries.values() if entry.runtime in (None, "isolated"))
+        return tuple(sorted({requirement for entry in sharing for requirement in entry.requirements}))
+
 
 def packages_dir() -> Path:
     """Where packages are installed. It may not exist yet."""
