@@ -1,0 +1,1 @@
+"""Environments, the workers that run tools in them, and the sandbox."""

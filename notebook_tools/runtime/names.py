@@ -1,0 +1,50 @@
+"""What the name of a runtime stands for."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from notebook_tools.core.errors import DefinitionError, did_you_mean
+from notebook_tools.runtime.environments import Environment
+from notebook_tools.runtime.interpreters import OLDEST, version_numbers
+from notebook_tools.store.manifest import Manifest
+from notebook_tools.store.registry_file import RegistryFile
+
+ISOLATED = "isolated"
+
+_versioned = re.compile(r"py-.*_3(\d{1,2})", re.ASCII).fullmatch
+
+
+def environment_for(name: str, root: Path, own: Iterable[str] = ()) -> Environment | None:
+    """The environment of a runtime in the project at `root`, or None for the current one. Nothing is built.
+
+    `own` are the tool's own requirements. A declared runtime has only what it declares.
+    """
+    return _resolve(name, Manifest.of(RegistryFile.read(root), only=("pip", "runtimes")), tuple(own))[0]
+
+
+def where_to_add(name: str, root: Path) -> str:
+    """The words, to follow "add it", that say how a runtime gets another package."""
+    return _resolve(name, Manifest.of(RegistryFile.read(root), only=("pip", "runtimes")), ())[1]
+
+
+def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Environment | None, str]:
+    if declared := manifest.runtimes.get(name):
+        environment = Environment(declared.python, declared.requirements)
+        place = f"to `requirements` under [runtimes.{name}] in tools.toml"
+    elif name == ISOLATED:
+        return None, "to the current environment"
+    elif versioned := _versioned(name):
+        environment = Environment(f"3.{versioned[1]}", manifest.pip, inferred=own)
+        place = "to `packages` under [pip] in tools.toml"
+    else:
+        known = [*manifest.runtimes, ISOLATED]
+        raise DefinitionError(
+            f"There is no runtime {name!r}.{did_you_mean(name, known)} The known ones are {', '.join(known)}, and "
+            f"names like py-llm_312, which end in a Python version. To add one, write [runtimes.{name}] in tools.toml."
+        )
+    if version_numbers(environment.version) < OLDEST:
+        raise DefinitionError(
+            f"The runtime {name!r} is Python {environment.version}, but tools need {OLDEST[0]}.{OLDEST[1]} or later."
+        )
+    return environment, place
