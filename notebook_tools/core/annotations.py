@@ -64,6 +64,8 @@ def _is_quoted(annotation: Any) -> bool:
 
 def split_text(annotation: Any) -> tuple[Any, str]:
     """Take the describing text out of `Annotated[int, "text"]`, also where that is made optional."""
+    if type(annotation) is type:
+        return annotation, ""
     origin = get_origin(annotation)
     if origin is typing.Union and len(parts := annotation.__args__) == 2 and parts[1] is type(None):
         inner, text = split_text(parts[0])

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 from notebook_tools.core.context import Caller, current_caller
 from notebook_tools.core.errors import DomainError, Refusal, ToolError
-from notebook_tools.core.loops import at_once, loop_set_aside, run_sync
+from notebook_tools.core.loops import at_once, outside_loop, run_sync
 from notebook_tools.core.secrets import mask, mask_fields, mask_json
 
 _ANSWERS = {"y": "once", "yes": "once", "o": "once", "once": "once", "a": "always", "always": "always"}
@@ -88,8 +88,7 @@ def require_approval(tool: str, arguments: Mapping[str, Any], reason: str) -> No
 async def _ask_gate(callback: Callable[..., Any], request: Request, blocking: bool) -> Decision:
     arguments = mask_json(deepcopy(dict(request.arguments)), request.secrets)  # it cannot change what runs
     try:
-        with loop_set_aside(blocking):
-            answer = callback(request.tool, arguments)
+        answer = outside_loop(callback, request.tool, arguments) if blocking else callback(request.tool, arguments)
         if inspect.isawaitable(answer):
             answer = run_sync(_awaited(answer)) if blocking else await answer
         if answer in (True, False):  # not by truth, or the answer "no" would approve

@@ -8,7 +8,7 @@ from pydantic_core import ValidationError, from_json, to_json
 from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.inputs import Kwargs, Validators
-from notebook_tools.core.repair import Location, Problems, Repairer, needs_checking
+from notebook_tools.core.repair import Location, Problems, Repairer, find_traps
 
 Arguments = str | bytes | Mapping[str, Any] | None
 
@@ -31,13 +31,14 @@ class ArgumentReader:
 
     def __init__(self, schema: JsonSchema, validators: Validators) -> None:
         self._validators = validators
-        self._exact = None if needs_checking(schema) else validators.exact
+        self._exact = validators.exact
+        self._traps = find_traps(schema)
         self._repairer = Repairer(schema)
 
     def read(self, arguments: Arguments) -> Kwargs:
         """The function's arguments, from a model's."""
         text = arguments if type(arguments) is str else _as_text(arguments)
-        if self._exact is not None and len(text) <= MAX_SIZE:
+        if self._exact and len(text) <= MAX_SIZE and not (self._traps and any(trap(text) for trap in self._traps)):
             try:
                 return self._exact(text, strict=True)
             except ValidationError:
@@ -94,11 +95,11 @@ def parse(arguments: Arguments) -> Kwargs:
     return data
 
 
-def _as_text(arguments: Arguments) -> str | bytes:
-    if isinstance(arguments, str | bytes):
+def _as_text(arguments: Arguments) -> str:
+    if isinstance(arguments, str):
         return arguments
     try:
-        return to_json(arguments, fallback=_as_data)
+        return (arguments if isinstance(arguments, bytes) else to_json(arguments, fallback=_as_data)).decode()
     except ValueError as error:
         if "Circular reference" in str(error):
             raise _too_deep() from None

@@ -15,7 +15,7 @@ from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.inputs import Kwargs
-from notebook_tools.core.loops import at_once, collect, loop_is_running, loop_set_aside, run_sync
+from notebook_tools.core.loops import at_once, collect, outside_loop, run_sync
 from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, success, within_limit
 from notebook_tools.core.secrets import mask, mask_exception
 from notebook_tools.core.supply import Environment, Supplier
@@ -45,6 +45,7 @@ class CallPath:
             from notebook_tools.core.limits import RateLimiter
 
             self._limiter = implementation.limiters.setdefault(spec.rate_limit, RateLimiter(spec.rate_limit))
+        self._run_here = partial(outside_loop, self._execute)
         self._run_cleared = self._run_limited if self._timeout or self._limiter else self._run_here
         self._guard = implementation.guard and inputs.adapt(implementation.guard, schema)
         self.asks_for_itself = implementation.asks_for_itself
@@ -63,7 +64,8 @@ class CallPath:
             return failure(error, secrets)
 
     async def ainvoke(self, arguments: Arguments, injected: Given) -> ToolResult:
-        self.definition.offered()
+        if self.definition.blockers:
+            self.definition.offered()
         secrets: list[str] = []
         try:
             return await self._arun(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
@@ -138,11 +140,8 @@ class CallPath:
         given = self._take_withheld(kwargs)
         return self.reader.read_python(kwargs), given
 
-    def _run_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+    def _execute(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True
-        if loop_is_running():
-            with loop_set_aside():
-                return self._run_here(kwargs, given, secrets, finish)
         if given or self.supplier.needed:
             self.supplier.fill(kwargs, given, secrets)
         value = self._function(**kwargs)

@@ -75,11 +75,11 @@ class Spec:
             if number is not None and not _is_positive(number):
                 found[name] = f"{name} must be a positive number of {unit}, not {number!r}."
         for name in ("description", "actionRequirement"):
-            if not isinstance(getattr(self, name), str | None):
+            if not isinstance(getattr(self, name) or "", str):
                 found[name] = f"{name} must be text."
         for name, accepts, wanted in _LISTS:
             items = getattr(self, name)
-            if not isinstance(items, list | tuple) or not all(map(accepts, items)):
+            if items != () and not (isinstance(items, list | tuple) and all(map(accepts, items))):
                 found[name] = f"{name} must be a list of {wanted}."
         return found
 

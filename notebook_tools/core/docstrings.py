@@ -38,7 +38,9 @@ def parse_docstring(text: str | None) -> Docstring:
     at = 0
     while at < len(lines):
         line, end = lines[at].lstrip(), at + 1
-        if field := _FIELD.match(line):
+        if not line:
+            prose += [""] if prose and prose[-1] else []
+        elif field := _FIELD.match(line):
             end = _end_of_indent(lines, at)
             whole = _join([field["rest"], *lines[at + 1 : end]])
             if field["parameter"]:
@@ -55,7 +57,7 @@ def parse_docstring(text: str | None) -> Docstring:
         else:
             prose.append(lines[at])
         at = end
-    return Docstring(re.sub(r"\n{3,}", "\n\n", "\n".join(prose)).strip(), parameters, _join(returns))
+    return Docstring("\n".join(prose).strip(), parameters, _join(returns))
 
 
 def _section(lines: list[str], at: int, heading: re.Match[str]) -> tuple[list[str], int, bool] | None:
@@ -83,7 +85,8 @@ def _entries(body: list[str], numpy: bool) -> dict[str, str]:
         if entry := _ENTRY.match(body[at].lstrip()):
             more = body[at + 1 : end]
             description = _join(more if numpy else [entry["rest"], *more])
-            found |= {name.strip("*` "): description for name in entry["names"].split(",")}
+            for name in entry["names"].split(","):
+                found[name.strip("*` ")] = description
         at = end
     return found
 
@@ -100,17 +103,13 @@ def _is_underlined(lines: list[str], at: int) -> bool:
 
 def _end_of_indent(lines: list[str], at: int) -> int:
     """The end of the lines that are indented under line `at`."""
-    depth, end = _indent(lines[at]), at + 1
+    depth, end = len(lines[at]) - len(lines[at].lstrip()), at + 1
     for number in range(at + 1, len(lines)):
-        if lines[number]:
-            if _indent(lines[number]) <= depth:
+        if line := lines[number]:
+            if not line[: depth + 1].isspace():
                 break
             end = number + 1
     return end
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
 
 
 def _join(lines: list[str]) -> str:

@@ -9,8 +9,9 @@ import contextvars
 import sys
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,29 +21,27 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def loop_is_running() -> bool:
-    """Whether this thread is inside an event loop. Does not import asyncio, which is slow to load."""
+def running_loop() -> "asyncio.AbstractEventLoop | None":
+    """The event loop that this thread is inside, if any. Does not import asyncio, which is slow to load."""
     get_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    return get_loop is not None and get_loop() is not None
+    return None if get_loop is None else get_loop()
 
 
-@contextmanager
-def loop_set_aside(wanted: bool = True) -> Iterator[None]:
-    """Let the block start an event loop of its own."""
-    if not (wanted and loop_is_running()):
-        yield
-        return
-    import asyncio
-
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+def outside_loop(function: Callable[..., T], *args: Any) -> T:
+    """Call a function that may start an event loop of its own."""
+    __tracebackhide__ = True
+    loop = running_loop()
+    if loop is None:
+        return function(*args)
+    asyncio = sys.modules["asyncio"]
+    task = asyncio.current_task(loop)
     if task is not None:
         asyncio._leave_task(loop, task)
     asyncio._set_running_loop(None)
     try:
-        yield
+        return function(*args)
     finally:
         asyncio._set_running_loop(loop)
-        asyncio.set_event_loop(loop)  # asyncio.run unsets it
         if task is not None:
             asyncio._enter_task(loop, task)
 
@@ -72,12 +71,11 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     if not hasattr(_local, "runners"):
         _local.runners = _Runners()
     idle: list[asyncio.Runner] = _local.runners.idle
-    with loop_set_aside():
-        runner = idle.pop() if idle else asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        try:
-            return runner.run(coroutine, context=contextvars.copy_context())
-        finally:
-            idle.append(runner)
+    runner = idle.pop() if idle else asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    try:
+        return outside_loop(partial(runner.run, coroutine, context=contextvars.copy_context()))
+    finally:
+        idle.append(runner)
 
 
 def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -94,9 +92,8 @@ def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
 def finish(function: Callable[[], Any]) -> Any:
     """Call a sync or async function, and give its final value."""
     __tracebackhide__ = True
-    with loop_set_aside():
-        value = function()
-        return run_sync(value) if isinstance(value, CoroutineType) else value
+    value = outside_loop(function)
+    return run_sync(value) if isinstance(value, CoroutineType) else value
 
 
 async def collect(items: AsyncIterator[T], most: int) -> list[T]:

@@ -9,7 +9,7 @@ import traceback
 from types import ModuleType
 
 from notebook_tools.core.errors import DefinitionError
-from notebook_tools.core.loops import loop_set_aside
+from notebook_tools.core.loops import outside_loop
 from notebook_tools.core.secrets import credentials_in_source, mask_source
 
 _numbers = itertools.count(1)
@@ -43,8 +43,7 @@ def run_source(source: str, tool: str) -> ModuleType:
     sys.modules[module.__name__] = module
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in _lines(source)], filename)
     try:
-        with loop_set_aside():
-            exec(code, vars(module))
+        outside_loop(exec, code, vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[module.__name__]
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]

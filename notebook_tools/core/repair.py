@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import from_json
@@ -34,11 +35,15 @@ _WORDS = {
 _DATED = ("date", "date-time")
 
 
-def needs_checking(schema: JsonSchema) -> bool:
-    """Whether even strict pydantic misreads values of this schema: `true` as the choice 1, `"2024"` as a timestamp."""
-    return any(
-        node.get("format") in _DATED or any(choice in (0, 1) for choice in _choices(node)) for node in walk(schema)
-    )
+def find_traps(schema: JsonSchema) -> list[Callable[[str], object]]:
+    """Tests for JSON text that even strict pydantic may misread: `true` as the choice 1, `"2024"` as a timestamp."""
+    nodes = list(walk(schema))
+    traps: list[Callable[[str], object]] = []
+    if any(choice in (0, 1) for node in nodes for choice in _choices(node)):
+        traps.append(lambda text: "true" in text or "false" in text)
+    if any(node.get("format") in _DATED for node in nodes):
+        traps.append(re.compile(r'"[-+]?[0-9.]+"').search)
+    return traps
 
 
 def _choices(schema: JsonSchema) -> list[Any]:

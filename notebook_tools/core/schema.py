@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from notebook_tools.core.definition import JsonSchema
 
 _ONE = frozenset(
@@ -11,6 +13,11 @@ _ONE = frozenset(
 )
 _MANY = frozenset({"anyOf", "oneOf", "allOf", "prefixItems", "items"})
 _NAMED = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+
+
+def copy_json(schema: JsonSchema) -> JsonSchema:
+    """A deep copy, ten times sooner than `deepcopy` makes one."""
+    return from_json(to_json(schema))  # type: ignore[no-any-return]
 
 
 def map_subschemas(schema: JsonSchema, change: Callable[[JsonSchema], JsonSchema]) -> JsonSchema:

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from pydantic_core import SchemaValidator, from_json, to_json
 
@@ -55,7 +55,7 @@ class SignatureInputs(Inputs):
             if _is_field(default):
                 hint = Annotated[hint, default]
             parameter.annotation, text = split_text(hint)
-            if parameter.annotation is Ctx or Ctx in get_args(parameter.annotation):
+            if parameter.annotation is Ctx or Ctx in getattr(parameter.annotation, "__args__", ()):
                 self.context.append(name)
                 return None
             _settle_default(parameter)
@@ -178,11 +178,14 @@ def _is_field(value: object) -> bool:
 
 
 def _fields(annotation: Any) -> list[Any]:
-    return [note for note in getattr(annotation, "__metadata__", ()) if _is_field(note)]
+    return list(filter(_is_field, getattr(annotation, "__metadata__", ())))
 
 
 def _field_text(annotation: Any) -> str:
-    return next((field.description for field in reversed(_fields(annotation)) if field.description), "")
+    for field in reversed(_fields(annotation)):
+        if field.description:
+            return str(field.description)
+    return ""
 
 
 def _settle_default(parameter: Parameter) -> None:
@@ -212,10 +215,10 @@ def _copy(default: Any) -> Any:
 def _shown_default(parameter: Parameter) -> JsonSchema | None:
     """The schema's `default` keyword, where one is worth showing; None if the default has no JSON form."""
     default = parameter.default
+    if default is None or type(default) in (bool, int):
+        return {"default": default}
     if default is UNSET or secrets_in(parameter.name, default):
         return {}
-    if type(default) in (bool, int, str):
-        return {"default": default}
     if type(default) is object or isinstance(default, type(...)):  # a stand-in for "not given"
         return {}
     if hasattr(default, "__next__"):
@@ -224,5 +227,4 @@ def _shown_default(parameter: Parameter) -> JsonSchema | None:
         text = to_json(default, inf_nan_mode="null")
     except ValueError:
         return None
-    misleading = text == b"null" and default is not None
-    return {} if misleading or len(text) > 1000 else {"default": from_json(text)}
+    return {} if text == b"null" or len(text) > 1000 else {"default": from_json(text)}

@@ -3,7 +3,6 @@
 import os
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.once import Once
+from notebook_tools.core.schema import copy_json
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin
 
@@ -163,7 +163,7 @@ class Tool(metaclass=_ToolType):
     @property
     def parameters(self) -> JsonSchema:
         """The JSON Schema that the model sees."""
-        return deepcopy(self.definition.offered().parameters)
+        return copy_json(self.definition.offered().parameters)
 
     @cached_property
     def call_path(self) -> "CallPath":
