@@ -7,7 +7,10 @@ function's body or to a helper leaves it as it was.
 
 import ast
 import hashlib
+import warnings
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -29,17 +32,30 @@ def _digest(text: str) -> str:
 
 def _outline(code: str, target: str) -> str:
     try:
-        statements = ast.parse(code).body
+        statements = _without_bodies(code)
     except (SyntaxError, ValueError, RecursionError):
         return code
+    wanted, kept = {target.partition(".")[0]}, set[int]()
+    while found := {i for i, statement in enumerate(statements) if i not in kept and wanted & statement.changes}:
+        kept |= found
+        wanted.update(*(statements[i].names for i in found))
+    return "\n".join(statements[i].text for i in sorted(kept))
+
+
+class _Statement(NamedTuple):
+    text: str
+    names: set[str]
+    changes: set[str]
+
+
+@lru_cache(maxsize=8)  # a module may hold many tools
+def _without_bodies(code: str) -> list[_Statement]:
+    with warnings.catch_warnings(action="ignore"):  # an invalid escape is the author's to hear of, when it runs
+        statements = ast.parse(code).body
     for function in [node for statement in statements for node in ast.walk(statement) if isinstance(node, _FUNCTIONS)]:
         function.body = function.body[:1] if ast.get_docstring(function) else [ast.Pass()]
-    names = [set(_names(statement)) for statement in statements]
-    wanted, kept = {target.partition(".")[0]}, set[int]()
-    while found := {i for i, node in enumerate(statements) if i not in kept and wanted & _changes(node, names[i])}:
-        kept |= found
-        wanted.update(*(names[i] for i in found))
-    return "\n".join(ast.unparse(statements[i]) for i in sorted(kept))
+    named = [(node, set(_names(node))) for node in statements]
+    return [_Statement(ast.unparse(node), names, _changes(node, names)) for node, names in named]
 
 
 def _names(statement: ast.stmt) -> Iterator[str]:
@@ -48,6 +64,8 @@ def _names(statement: ast.stmt) -> Iterator[str]:
             yield node.id
         elif isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
         elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isidentifier():
             yield node.value  # a quoted annotation
 

@@ -9,6 +9,8 @@ from notebook_tools.core.definition import name_problems
 from notebook_tools.core.errors import ToolError, did_you_mean
 
 STYLES = ("function", "subclass", "executor", "method")
+BOOKKEEPING = ("version", "notebook", "described")
+"""The keys that are about an entry, and not part of the tool."""
 
 
 class RegistryError(ToolError):
@@ -70,6 +72,8 @@ class Entry:
     """The dotted name of the tool in its code, if that is not `name`."""
     init: str | None = None
     checksum: str | None = None
+    described: str | None = None
+    """The stamp that `describe` puts on the entries that it writes."""
     module: str | None = None
     source: str | None = None
 
@@ -102,7 +106,7 @@ class Entry:
 
     def same_tool(self, other: "Entry") -> bool:
         """Whether two entries differ at most in their version and in where they came from."""
-        return replace(self, version=other.version, notebook=other.notebook) == other
+        return replace(self, **{key: getattr(other, key) for key in BOOKKEEPING}) == other
 
     def json(self, key: str) -> Any:
         """Parse one of the fields that hold JSON text; None if it is absent."""

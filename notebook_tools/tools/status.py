@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.store.entry import Entry
+from notebook_tools.store.entry import BOOKKEEPING, Entry
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.store.toml_text import spell
 from notebook_tools.tools.entries import prepare
@@ -40,14 +40,19 @@ def status(tool: Tool, registry: RegistryPath = None) -> Status:
     if published is None:
         return Status("draft")
     try:
-        prepared = prepare(tool, file.root)
+        entry = entry_as_published(tool, file)
     except ToolError as error:
         return Status("changed", published.version, problem=str(error))
-    taken = variables_of(file.entries.values()) if prepared.made_up else set()
-    entry = with_own_variables(prepared.entry, prepared.made_up, published, taken)
     if entry.same_tool(published):
         return Status("published", published.version)
     return Status("changed", published.version, entry_diff(published, entry))
+
+
+def entry_as_published(tool: Tool, file: RegistryFile) -> Entry:
+    """The entry that publishing to this registry would give a tool, but for its bookkeeping."""
+    prepared = prepare(tool, file.root)
+    taken = variables_of(file.entries.values()) if prepared.made_up else set()
+    return with_own_variables(prepared.entry, prepared.made_up, file.entries.get(tool.name), taken)
 
 
 def entry_diff(old: Entry | None, new: Entry | None) -> str:
@@ -60,7 +65,7 @@ def _lines(entry: Entry | None) -> list[str]:
     for key, value in entry.to_table().items() if entry else ():
         if key in ("parameters", "output_schema", "input_schema", "examples"):
             lines.append(f"{key} = {_laid_out(value)}")
-        elif key not in ("version", "notebook", "checksum"):
+        elif key not in (*BOOKKEEPING, "checksum"):
             lines.append(value if key == "source" else f"{key} = {spell(value)}")
     return "\n".join(lines).splitlines()
 

@@ -1,0 +1,89 @@
+"""Published tools back in notebook cells: one for `%tool_load`, or all of them as a notebook."""
+
+import ast
+from collections.abc import Sequence
+
+from notebook_tools.core.errors import UnknownToolError
+from notebook_tools.core.extras import require
+from notebook_tools.jupyter import tool_code
+from notebook_tools.jupyter.shared_names import Namespace
+from notebook_tools.jupyter.renaming import source_lines
+from notebook_tools.jupyter.tool_code import Imports
+from notebook_tools.source.literals import quoted
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.registry_file import RegistryFile, RegistryPath
+from notebook_tools.tools.publishing import take_up
+from notebook_tools.tools.toolset import no_such_tool
+
+
+def cell_for(name: str, registry: RegistryPath = None) -> str:
+    """The cell that makes a published tool again. From now on this notebook may publish it without `replace`."""
+    file = RegistryFile.read(registry)
+    cell = cell_of(stored_entry(name, file))
+    take_up(file.path, name)
+    return cell
+
+
+def stored_entry(name: str, file: RegistryFile) -> Entry:
+    """An entry, or an error that lists the names."""
+    if name not in file.entries:
+        raise UnknownToolError(f"{no_such_tool(name, file.entries)} (Looked in {file.path.name}.)")
+    return file.entries[name]
+
+
+def cell_of(entry: Entry, variable: str | None = None) -> str:
+    """An entry as a cell: its source, under a `%%tool` line or above the statements that make it a tool."""
+    variable = variable or tool_code.variable_for(entry.name)
+    if entry.source is None:
+        return (
+            f"# {entry.name} is stored by reference. To change it, edit {entry.module!r}.\n"
+            f"from notebook_tools import Registry\n\n{variable} = Registry.open()[{quoted(entry.name)}]"
+        )
+    imports = Imports(entry.source)
+    if tool_code.fits_a_magic(entry) and variable in (entry.name, entry.attribute):
+        line = tool_code.magic_line(entry, imports)
+        return f"{line}\n{_with_imports(entry.source, imports.lines)}"
+    statements = tool_code.construction(entry, variable, imports)
+    return f"{_with_imports(entry.source, imports.lines).rstrip()}\n\n\n{statements}"
+
+
+def _with_imports(source: str, added: Sequence[str]) -> str:
+    """`source` with more imports, after those that it starts with."""
+    if not added:
+        return source
+    end = 0
+    for index, node in enumerate(tool_code.statements_of(source)):
+        if not isinstance(node, ast.Import | ast.ImportFrom) and (index or not isinstance(node, ast.Expr)):
+            break
+        end = node.end_lineno or end
+    lines = source_lines(source)
+    return "".join([*lines[:end], *(f"{line}\n" for line in added), "" if end else "\n\n", *lines[end:]])
+
+
+def notebook_for(entries: Sequence[Entry]) -> str:
+    """The text of a notebook that makes these tools, a cell each, and publishes them at its end."""
+    nbformat = require("nbformat", "notebook")
+    code, markdown = nbformat.v4.new_code_cell, nbformat.v4.new_markdown_cell
+    cells = [markdown("# Tools"), code("%load_ext notebook_tools")]
+    namespace = Namespace(entries, shares_classes=False)
+    for entry in entries:
+        cells += [markdown(f"## `{entry.name}`"), code(_cell_among_others(entry, namespace))]
+    names = namespace.variables.values()
+    cells.append(code(f"from notebook_tools import Toolset\n\nToolset([{', '.join(names)}]).publish()"))
+    for number, cell in enumerate(cells):
+        cell.id = f"cell-{number}"  # not random, so that an unchanged registry gives the same file
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return str(nbformat.writes(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})))
+
+
+def _cell_among_others(entry: Entry, namespace: Namespace) -> str:
+    """A tool's cell, which must not change what the names of the other cells mean."""
+    variable = namespace.variables[entry.name]
+    if entry.source is None:
+        return cell_of(entry, variable)
+    if namespace.clashes(entry) and tool_code.fits_own_module(entry):
+        imports = Imports("", namespace.defined)
+        statement = tool_code.in_own_module(entry, variable, imports)
+        remark = "# In a module of its own, since other tools here use some of the same names."
+        return "\n".join([*imports.lines, "", remark, statement])
+    return cell_of(namespace.admit(entry), variable)
