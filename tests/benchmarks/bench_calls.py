@@ -197,7 +197,7 @@ STARTS = {
         "class Add(Tool):\n    async def run(self, input): ...\n"
         "print(Add(name='add', description='Add.', input_model=Pair).parameters)"
     ),
-    "langchain-core": "from langchain_core.tools import tool\n@tool\n{function}\nprint(add.args_schema.model_json_schema())",
+    "langchain-core": "from langchain_core.tools import tool\n@tool\n{function}\nprint(add.args)",
 }
 
 
