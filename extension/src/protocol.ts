@@ -76,6 +76,8 @@ export interface CardData {
   /** Lives in this kernel, so it can be edited and published. */
   live: boolean;
   runnable: boolean;
+  /** There is a cell to edit it in. */
+  editable: boolean;
   discardable: boolean;
   schema: Schema;
   examples: Record<string, Json>[];
@@ -95,6 +97,7 @@ export interface CardData {
 
 export interface ModelView {
   targets: string[];
+  strictTargets: string[];
   json: string;
   tokens: number;
   hints: string[];
@@ -108,6 +111,8 @@ export interface FieldError {
 export interface Outcome {
   code: string | null;
   text: string;
+  /** For the author alone. */
+  advice: string;
   images: string[];
   printed: string;
   seconds: number;
@@ -128,7 +133,8 @@ export interface AgentData {
   model: string;
   mission: string;
   where: string;
-  tools: string[];
+  /** Null where they are not known. */
+  tools: string[] | null;
   runs: Run[];
 }
 

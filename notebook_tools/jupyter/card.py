@@ -1,22 +1,71 @@
-"""A tool's card."""
+"""A tool's card: a live widget, with static forms for the places that cannot show one."""
 
-from typing import Any
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
+from notebook_tools.core.extras import MissingExtraError, require
 from notebook_tools.jupyter import session
 from notebook_tools.jupyter.view import forms
-from notebook_tools.jupyter.view.sheets import sheet_of
-from notebook_tools.store.project import project_root
+from notebook_tools.jupyter.view.live import CardRequests
+from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from notebook_tools.jupyter.view.widget import View
+
+# A name has one widget for its draft and one for any other tool, however often a cell makes the tool anew.
+_cards: "dict[tuple[str, bool], tuple[View, CardRequests]]" = {}
 
 
 def prepare() -> None:
-    """Start to follow the catalogue."""
+    """Follow the catalogue, and load the widget library now so that the first card is as quick as the rest."""
     session.start()
+    if session.kernel_shell():
+        _view_class()
 
 
 def mimebundle(tool: Tool) -> dict[str, Any]:
     """The card in each form that this front end can show."""
-    card = {**vars(sheet_of(tool, project_root())), "status": "draft", "warnings": []}
+    requests = CardRequests(tool)
+    requests.refresh()
+    card = requests.card(tool.name)
+    text = {"text/plain": forms.card_text(card)}
     if not session.kernel_shell():
-        return {"text/plain": forms.card_text(card)}
-    return {"text/plain": forms.card_text(card), "text/html": forms.card_html(card)}
+        return text
+    return {**_live_forms(requests, card), **text, "text/html": forms.card_html(card)}
+
+
+def _live_forms(requests: CardRequests, card: dict[str, Any]) -> dict[str, Any]:
+    tool = requests.subject
+    slot = (tool.name, tool is catalogue.find(tool.name))
+    if slot in _cards and not _cards[slot][0].closed:
+        view, requests = _cards[slot]
+        requests.subject, view.data = tool, card
+    elif view_class := _view_class():
+        view = view_class(requests, card)
+        _cards[slot] = view, requests
+    else:
+        return {}
+    return view.forms()
+
+
+@cache
+def _view_class() -> "type[View] | None":
+    """Without the `notebook` extra a card still has its static forms."""
+    with suppress(MissingExtraError):
+        require("anywidget", "notebook")
+        from notebook_tools.jupyter.view.widget import View
+
+        session.start().watchers.append(_follow)
+        return View
+    return None
+
+
+def _follow(names: Collection[str]) -> None:
+    for (name, is_draft), (view, requests) in _cards.items():
+        if name in names:
+            if is_draft and (draft := catalogue.find(name)):
+                requests.subject = draft
+            view.data = requests.card(name)

@@ -20,9 +20,12 @@ class Sheet:
         injected: For each hidden argument: `name`, `shown`, and the `kind` and `text` that its editor starts with.
         unoffered: For each parameter that has no JSON form and is not hidden: `name`, `type` and `required`.
         facts: Short notes on its options, such as its runtime.
+        problems: Why it cannot be used or published as it stands.
         source: The tool's own code, without what it uses from other cells.
-        cell: A cell that makes the tool again, where there is no `entry` to write one from.
-        entry: The table that publishing would write, if the tool can be published as it stands.
+        first_line: The line of its cell on which that starts.
+        masked: Whether a secret was taken out of the source, which then does not work as it stands.
+        recipe: For a function, the table of an entry with this source, from which its cell is written again.
+        entry: The table that publishing would write, kept only to compare with an earlier publication.
     """
 
     name: str
@@ -34,8 +37,11 @@ class Sheet:
     injected: list[dict[str, str]] = field(default_factory=list)
     unoffered: list[dict[str, Any]] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     source: str = ""
-    cell: str = ""
+    first_line: int = 1
+    masked: bool = False
+    recipe: dict[str, Any] | None = None
     notebook: str | None = None
     entry: dict[str, Any] | None = None
 
@@ -57,7 +63,8 @@ def read_drafts(root: Path) -> dict[str, Sheet]:
     for line in lines:
         with suppress(ValueError, TypeError):
             sheet = Sheet(**json.loads(line))
-            drafts[sheet.name] = sheet
+            if isinstance(sheet.name, str) and isinstance(sheet.description, str):  # all that a listing needs
+                drafts[sheet.name] = sheet
     return drafts
 
 

@@ -39,8 +39,9 @@ interface AgentsProps {
 
 function Agent({ agent, gallery, onShowTool }: AgentsProps & { agent: AgentData }) {
   const [all, setAll] = useState(false);
-  const tools = all ? agent.tools : agent.tools.slice(0, TOOLS_SHOWN);
-  const keys = new Map(gallery.rows.map((row) => [row.name, row.key] as const).reverse());
+  const reach = agent.tools ?? [];
+  const tools = all ? reach : reach.slice(0, TOOLS_SHOWN);
+  const keys = new Map(gallery.rows.flatMap(({ name, key }) => [[name, key] as const, [key, key] as const]).reverse());
   const chip = (name: string, key = keys.get(name)) =>
     key ? (
       <button type="button" class="nbt-chip" onClick={() => onShowTool(key)}>
@@ -60,10 +61,10 @@ function Agent({ agent, gallery, onShowTool }: AgentsProps & { agent: AgentData 
         <dt>May reach</dt>
         <dd class="nbt-reach">
           {tools.map((name) => chip(name))}
-          {!tools.length && <span class="nbt-muted">no tools</span>}
-          {tools.length < agent.tools.length && (
+          {!tools.length && <span class="nbt-muted">{agent.tools ? "no tools" : "not known here"}</span>}
+          {tools.length < reach.length && (
             <Button kind="quiet" onClick={() => setAll(true)}>
-              Show all {agent.tools.length}
+              Show all {reach.length}
             </Button>
           )}
         </dd>

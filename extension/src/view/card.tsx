@@ -64,19 +64,29 @@ function Signature({ card }: { card: CardData }) {
   );
 }
 
+/** What publishing did: a sentence, then aligned lines on what was taken along. */
+function Report({ text }: { text: string }) {
+  const [heading = "", ...lines] = text.split("\n");
+  return (
+    <Notice kind="success" text={heading}>
+      {lines.length > 0 && <pre>{lines.map((line) => line.trimStart()).join("\n")}</pre>}
+    </Notice>
+  );
+}
+
 /** What can be done with a tool from the gallery, where its cell is not at hand. */
 function Actions({ card }: { card: CardData }) {
   const { ask, insertCell, openNotebook } = useHost();
   const [task, start] = useTask<unknown>();
   const [code, setCode] = useState("");
   const [confirming, setConfirming] = useState(false);
-  const { key, name, notebook, status } = card;
+  const { key, name, notebook } = card;
   const cell = (purpose: "use" | "edit") => start(ask("cell", { key, purpose }).then(insertCell ?? setCode));
   return (
     <>
       <div class="nbt-bar">
         <Button onClick={() => cell("use")}>{insertCell ? "Use in a cell" : "Code to use it"}</Button>
-        {status !== "stock" && status !== "installed" && (
+        {card.editable && (
           <Button onClick={() => cell("edit")}>{insertCell ? "Edit in a cell" : "Code to edit it"}</Button>
         )}
         {notebook && openNotebook && (
@@ -111,7 +121,7 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
     setOpen(open === panel && !inGallery ? null : panel);
     if (panel === "Try it") setTried(true);
   };
-  const publish = () => start(ask("publish", { key, replace: status === "changed" }));
+  const publish = (replace: boolean) => start(ask("publish", { key, replace }));
   return (
     <section class={open ? "nbt-card nbt-open" : "nbt-card"} aria-label={`Tool ${name}`}>
       <div class="nbt-summary nbt-stack">
@@ -121,8 +131,8 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
           <ActionBadge action={card.action} />
           <span class="nbt-muted nbt-grow">{card.facts.join(" · ")}</span>
           {card.live && (status === "draft" || status === "changed") && !unusable.length && (
-            <Button kind="primary" busy={publishing.busy} onClick={publish}>
-              {status === "changed" ? "Publish changes" : "Publish"}
+            <Button kind="primary" busy={publishing.busy} onClick={() => publish(false)}>
+              {publishing.busy ? "Publishing…" : status === "changed" ? "Publish changes" : "Publish"}
             </Button>
           )}
         </header>
@@ -148,8 +158,12 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
             <Prose text={card.suggestion} />
           </p>
         )}
-        <Pending progress={publishing} />
-        {publishing.value && status === "published" && <Notice kind="success" text={publishing.value} />}
+        {publishing.error && (
+          <Notice kind="error" text={publishing.error}>
+            {publishing.error.includes("replace=True") && <Button onClick={() => publish(true)}>Replace it</Button>}
+          </Notice>
+        )}
+        {publishing.value && status === "published" && <Report text={publishing.value} />}
         {inGallery && <Actions card={card} />}
       </div>
       <nav class="nbt-tabs" aria-label="Details">

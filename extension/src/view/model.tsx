@@ -66,18 +66,14 @@ export function ModelSees({ card }: { card: CardData }) {
   const [target, setTarget] = useState(TABLE);
   const [strict, setStrict] = useState(false);
   const table = target === TABLE;
-  const answer = useAnswer(
-    "model_view",
-    { key: card.key, target: table ? "" : target, strict: strict && !table },
-    card,
-  );
+  const answer = useAnswer("model_view", { key: card.key, target: table ? "" : target, strict }, card);
   const view = answer.value;
   const formats = (view?.targets ?? []).map((name): [string, string] => [name, `JSON for ${name}`]);
   return (
     <div class="nbt-stack">
       <div class="nbt-bar">
         <Select label="Format" value={target} options={[[TABLE, "Table"], ...formats]} onChange={setTarget} />
-        {!table && (
+        {view?.strictTargets.includes(target) && (
           <label>
             <input type="checkbox" checked={strict} onChange={() => setStrict(!strict)} /> Strict mode
           </label>

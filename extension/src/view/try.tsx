@@ -15,6 +15,7 @@ function Result({ outcome }: { outcome: Outcome }) {
         <span class="nbt-muted">in {duration(outcome.seconds)}. The model gets:</span>
       </div>
       <Code text={outcome.text} language="text" label="What the model gets" />
+      {outcome.advice && <Notice kind="info" text={`For you, not the model: ${outcome.advice}`} />}
       {outcome.images.map((url) => (
         <img src={url} alt="Returned by the tool" />
       ))}

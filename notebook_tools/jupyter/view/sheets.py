@@ -2,15 +2,24 @@
 
 import inspect
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.definition import JsonSchema, Spec
+from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.schema import map_subschemas
-from notebook_tools.core.secrets import credentials_in_source, mask, mask_json, secrets_in
+from notebook_tools.core.secrets import MASK, credentials_in_source, mask, mask_json, secrets_in
+from notebook_tools.jupyter.view.recipes import recipe_of
+from notebook_tools.source import syntax
 from notebook_tools.store.drafts import Sheet
+from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import notebook_name
+from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.tools.entries import code_of, definition_of
+from notebook_tools.tools.status import entry_as_published
+from notebook_tools.tools.stored_values import credentials_in_environment
 from notebook_tools.tools.tool import Tool
 
 _WIDEST = 256  # A larger container is data, and is neither searched nor shown.
@@ -23,8 +32,9 @@ def sheet_of(tool: Tool, root: Path) -> Sheet:
     definition, parameters = tool.definition, tool.implementation.inputs.parameters
     hidden = {argument.name: argument for argument in definition.spec.nonLlmKwargs}
     source = _source_of(tool)
-    secrets = _secrets_of(tool, source)
-    return Sheet(
+    secrets = _secrets_of(tool, source, root)
+    shown = mask(source, secrets)
+    sheet = Sheet(
         name=definition.name,
         description=mask(definition.description, secrets),
         schema=_masked_schema(definition.parameters, secrets),
@@ -37,14 +47,47 @@ def sheet_of(tool: Tool, root: Path) -> Sheet:
             for name, parameter in parameters.items()
             if parameter.schema is None and name not in hidden
         ],
-        facts=facts_of(definition.spec),
-        source=mask(source, secrets),
+        facts=_facts(definition.spec),
+        source=shown,
+        masked=shown != source,
+        first_line=2 if tool.origin.style == "cell" else 1,
         notebook=notebook_name(root),
+    )
+    return replace(sheet, recipe=recipe_of(tool, sheet, root))
+
+
+def sheet_of_entry(entry: Entry, root: Path) -> Sheet:
+    """The sheet of a stored tool. Someone may have typed a credential into the file, so this masks too."""
+    definition = definition_of(entry, root)
+    inside = (root / (entry.module or "")).resolve().is_relative_to(root.resolve())
+    source = code_of(entry, root) or "" if inside else ""
+    secrets = [credential.text for credential in credentials_in_source(source)]
+    return Sheet(
+        name=entry.name,
+        description=mask(entry.description, secrets),
+        schema=_masked_schema(definition.parameters, secrets),
+        action=entry.action,
+        examples=[dict(example) for example in definition.examples],
+        injected=[_injected(argument, definition.spec, secrets) for argument in definition.spec.nonLlmKwargs],
+        facts=[f"version {entry.version}", *filter(None, [entry.module]), *_facts(definition.spec)],
+        problems=[problem[0].upper() + problem[1:] for problem in definition.blockers],
+        source=mask(source, secrets),
+        masked=bool(secrets),
+        notebook=entry.notebook,
     )
 
 
-def facts_of(spec: Spec) -> list[str]:
-    """Short notes on the options that change how a tool runs."""
+def compared(sheet: Sheet, tool: Tool, registry: RegistryFile) -> Sheet:
+    """`sheet` with what is needed to tell how the tool differs from the published one, if there is one."""
+    if tool.name not in registry.entries or tool.definition.blockers:
+        return sheet
+    try:
+        return replace(sheet, entry=entry_as_published(tool, registry).to_table())
+    except ToolError as error:
+        return replace(sheet, problems=[f"This version cannot be published. {error}"])
+
+
+def _facts(spec: Spec) -> list[str]:
     facts = [
         spec.actionRequirement and f"runtime {spec.actionRequirement}",
         spec.timeout and f"timeout {spec.timeout:g} s",
@@ -61,17 +104,28 @@ def _source_of(tool: Tool) -> str:
     # IPython can find a notebook's functions but not its classes, so a subclass may have to show `run` alone.
     for candidate in (type(target), getattr(target, "run", None)) if isinstance(target, Tool) else (target,):
         try:
-            return textwrap.dedent(inspect.getsource(candidate))  # type: ignore[arg-type]
+            return _without_decorator(textwrap.dedent(inspect.getsource(candidate)))  # type: ignore[arg-type]
         except (OSError, TypeError):
             continue
     return ""
 
 
-def _secrets_of(tool: Tool, source: str) -> list[str]:
+def _without_decorator(source: str) -> str:
+    """The options in `@tool(...)` are shown elsewhere, and may hold a secret that an edit has since replaced."""
+    lines = source.splitlines(keepends=True)
+    tree = syntax.parse(source)
+    for decorator in reversed(getattr(tree.body[0], "decorator_list", ()) if tree else ()):
+        if syntax.dotted(getattr(decorator, "func", decorator))[-1:] == ["tool"]:
+            del lines[decorator.lineno - 1 : decorator.end_lineno]
+    return "".join(lines)
+
+
+def _secrets_of(tool: Tool, source: str, root: Path) -> list[str]:
     spec = tool.definition.spec
     hidden = {argument.name: argument for argument in spec.nonLlmKwargs}
     found = [credential.text for credential in credentials_in_source(source)]
     found += secrets_in("", tool.definition.description)
+    found += credentials_in_environment(root) if hidden else []
     for name, parameter in tool.implementation.inputs.parameters.items():
         argument = hidden.get(name) or InjectedArg(name)
         for value in (argument.current(), parameter.default):
@@ -91,8 +145,13 @@ def _masked_schema(schema: JsonSchema, secrets: list[str]) -> JsonSchema:
 def _injected(argument: InjectedArg, spec: Spec, secrets: list[str]) -> dict[str, str]:
     kind, text = _editor_start(argument, spec)
     shown = argument.preview(spec.redact_fields)
-    if argument.has_value and argument.secret is not False:
-        shown, text = mask(shown, secrets), text if mask(text, secrets) == text else ""
+    value = argument.current()
+    if isinstance(value, str) and argument.secret is not False and mask(value, secrets) != value:
+        kind, text, shown = "secret", "", MASK  # whole, since a preview may cut a secret short of being recognised
+    elif argument.has_value and argument.secret is not False:
+        shown = mask(shown, secrets)
+    if argument.namespace is not None:
+        kind, text = "expression", argument.name
     return {"name": argument.name, "shown": shown, "kind": kind, "text": text}
 
 
@@ -101,8 +160,6 @@ def _editor_start(argument: InjectedArg, spec: Spec) -> tuple[str, str]:
         return "env", argument.env
     if argument.factory:
         return "factory", getattr(argument.factory, "__name__", "")
-    if argument.namespace is not None:
-        return "expression", argument.name
     if not argument.has_value:
         return "caller" if argument.noDefaults else "default", ""
     value = argument.current()

@@ -1,0 +1,188 @@
+"""A real JupyterLab on loopback, and a driver for it in Chromium. The browser tests and the benchmark share them."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+
+PATIENCE = 90
+"""Seconds to wait for anything. It only matters when a test fails, or on a very busy machine."""
+NO_BROWSER = "no Chromium or Chrome on PATH: install one, or set NOTEBOOK_TOOLS_BROWSER to its path"
+
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+_QUIET_BROWSER = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+_SETTINGS = {
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+
+
+def find_browser():
+    named = os.environ.get("NOTEBOOK_TOOLS_BROWSER")
+    return next(filter(None, map(shutil.which, [named] if named else _BROWSERS)), None)
+
+
+@dataclass
+class Server:
+    root: Path
+    url: str
+    token: str
+
+
+@contextmanager
+def jupyter_server(folder):
+    """Serve `folder/root`, with settings and state that are all inside `folder`."""
+    root, runtime = folder / "root", folder / "runtime"
+    root.mkdir(exist_ok=True)
+    for plugin, values in _SETTINGS.items():
+        file = folder / "settings" / f"{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True)
+        file.write_text(json.dumps(values))
+    token = secrets.token_hex(16)
+    environment = os.environ | {
+        "JUPYTER_TOKEN": token,
+        "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTER_DATA_DIR": str(folder / "data"),
+        "JUPYTER_RUNTIME_DIR": str(runtime),
+        "JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"),
+        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "workspaces"),
+        "IPYTHONDIR": str(folder / "ipython"),
+        "NOTEBOOK_TOOLS_HOME": str(folder / "home"),
+    }
+    command = [
+        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.expose_app_in_browser=True",
+        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    ]
+    with (folder / "server.log").open("w") as log:
+        process = subprocess.Popen(command, cwd=root, env=environment, stdout=log, stderr=log)
+    try:
+        yield Server(root, _wait_for_url(process, runtime, folder / "server.log"), token)
+    finally:
+        process.terminate()
+        process.wait(PATIENCE)
+
+
+def _wait_for_url(process, runtime, log):
+    deadline = time.monotonic() + PATIENCE
+    while "Control-C" not in log.read_text():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+        time.sleep(0.05)
+    return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
+
+
+@contextmanager
+def open_lab(server, **page_options):
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_browser(), args=_QUIET_BROWSER)
+        yield Lab(server, browser.new_page(**{"viewport": {"width": 1400, "height": 1000}, **page_options}))
+        browser.close()
+
+
+class Lab:
+    """JupyterLab in one page. `requests` and `errors` collect the page's URLs and uncaught exceptions."""
+
+    def __init__(self, server, page):
+        self.server, self.page = server, page
+        self.requests, self.errors = [], []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.goto(f"{server.url}lab?token={server.token}")
+        page.wait_for_function("window.jupyterapp")
+        page.evaluate("jupyterapp.restored.then(() => null)")
+        page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    @property
+    def notebook(self):
+        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+
+    @property
+    def sidebar(self):
+        return self.page.locator("#notebook-tools-sidebar")
+
+    def command(self, name, **args):
+        self.page.evaluate("([name, args]) => jupyterapp.commands.execute(name, args).then(() => null)", [name, args])
+
+    def on_notebook(self, script, argument=None):
+        """Evaluate a JavaScript function of the current notebook's panel and `argument`."""
+        return self.page.evaluate(f"argument => ({script})(jupyterapp.shell.currentWidget, argument)", argument)
+
+    def open(self, path, *, kernel=True):
+        """Open a notebook, which is made if it is not there, and wait for its kernel."""
+        file = self.server.root / path
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+            nbformat.write(nbformat.v4.new_notebook(metadata={"kernelspec": kernelspec}), file)
+        self.command("docmanager:open", path=path, factory="Notebook", kernelPreference={"shouldStart": kernel})
+        self.page.wait_for_function("path => jupyterapp.shell.currentWidget?.context?.path === path", arg=path)
+        self.on_notebook("panel => panel.context.ready")
+        if kernel:
+            self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
+
+    def add_cell(self, source):
+        """Add a code cell at the end and select it."""
+        index = self.on_notebook(
+            """({content}, source) => {
+                content.model.sharedModel.addCell({cell_type: "code", source, metadata: {trusted: true}});
+                return content.activeCellIndex = content.widgets.length - 1;
+            }""",
+            source,
+        )
+        return self.notebook.locator(".jp-Cell").nth(index)
+
+    def run(self, source):
+        """Run `source` in a new cell, and give the cell's output."""
+        cell = self.add_cell(source)
+        self.command("notebook:run-cell")
+        return cell.locator(".jp-OutputArea")
+
+    def printed(self, source):
+        """Run `source`, and give the text that it shows."""
+        return self.run(source).locator(".jp-OutputArea-output").first.inner_text().strip()
+
+    def wait_for_file(self, path):
+        deadline = time.monotonic() + PATIENCE
+        while not path.exists():
+            assert time.monotonic() < deadline, f"{path} did not appear"
+            self.page.wait_for_timeout(20)
+
+    def sources(self):
+        return self.on_notebook("({content}) => content.widgets.map(cell => cell.model.sharedModel.getSource())")
+
+    def close_all(self):
+        """Save and close every notebook, and stop its kernel."""
+        self.command("docmanager:save-all")
+        self.page.evaluate("""async () => {
+            await jupyterapp.serviceManager.sessions.shutdownAll();
+            for (const widget of [...jupyterapp.shell.widgets("main")]) if (widget.context) widget.dispose();
+        }""")
+
+    def set_theme(self, name):
+        """`name` is "Light" or "Dark"."""
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for()
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")

@@ -1,0 +1,290 @@
+"""The card, the gallery and the extension, in a real JupyterLab. The tests share one server, page and kernel."""
+
+import re
+import tomllib
+
+import pytest
+from playwright.sync_api import expect
+
+from notebook_tools.store.drafts import read_drafts
+
+SECRET = "plum-tractor-velvet"
+
+
+@pytest.fixture(scope="module")
+def shop(lab):
+    """A project with one open notebook, whose kernel has loaded the extension."""
+    folder = lab.server.root / "shop"
+    (folder / ".git").mkdir(parents=True)
+    lab.open("shop/main.ipynb")
+    lab.run("%load_ext notebook_tools")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_the_shop(lab, shop):
+    lab.open("shop/main.ipynb")
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def result(card):
+    return card.get_by_role("figure", name="What the model gets").locator("pre")
+
+
+def find_in_sidebar(lab, name):
+    lab.command("notebook-tools:gallery")
+    search, back = lab.sidebar.get_by_label("Search tools"), button(lab.sidebar, "‹ All tools")  # noqa: RUF001
+    lab.sidebar.locator(".nbt-project", has_text="shop").wait_for()
+    if back.is_visible():
+        back.click()
+    search.fill(name)
+    return lab.sidebar.get_by_role("listbox").get_by_role("option").filter(has_text=name).first
+
+
+def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
+    lab.add_cell("")
+    lab.notebook.locator(".jp-Cell.jp-mod-active .cm-content").click()
+    lab.page.keyboard.insert_text(
+        '%%tool --action read\ndef price(item: str, count: int, rate: float) -> float:\n    """Price of an order."""\n'
+        "    return count * rate"
+    )
+    lab.page.keyboard.press("Control+Enter")
+    card = lab.notebook.get_by_role("region", name="Tool price")
+    expect(card.locator(".nbt-offered b")).to_have_text(["item", "count", "rate"])
+    assert card.bounding_box()["height"] < 140
+
+    button(card, "Injected arguments").click()
+    button(card, "Hide rate").click()
+    card.get_by_label("Value of rate").fill("2.5")
+    lab.page.keyboard.press("Enter")
+    expect(card.locator(".nbt-offered b")).to_have_text(["item", "count"])
+    expect(card.locator("pre")).to_contain_text(
+        'price.updateNonLlmKwargs([InjectedArg(name="rate", defaultValue=2.5)])'
+    )
+
+    button(card, "What the model sees").click()
+    card.get_by_label("Format").select_option("anthropic")
+    expect(card.locator("pre")).to_contain_text("input_schema")
+    expect(card.locator("pre")).not_to_contain_text("rate")
+
+    button(card, "Try it").click()
+    card.get_by_label("item").fill("tea")
+    card.get_by_label("count").fill("4")
+    button(card, "Run").click()
+    expect(result(card)).to_have_text("10.0")
+
+    button(card, "Publish").click()
+    expect(card).to_contain_text("Published price to tools.toml")
+    [entry] = tomllib.loads((shop / "tools.toml").read_text())["tools"]
+    assert (entry["name"], entry["notebook"]) == ("price", "main.ipynb")
+
+    row = find_in_sidebar(lab, "price")
+    expect(row).to_contain_text("Published")
+    row.click()
+    expect(lab.sidebar.get_by_role("rowheader")).to_have_text(["item", "count"])
+
+    lab.run("price.removeNonLlmKwargs(['rate']);")
+    expect(card.locator(".nbt-offered b")).to_have_text(["item", "count", "rate"])
+    button(card, "Source and changes").click()
+    expect(card.locator(".nbt-token-removed").first).to_contain_text("inject")
+    expect(lab.sidebar).to_contain_text("Changed since publishing")
+
+
+ORDER = """%%tool --example '{"id": 7, "size": "large", "day": "2030-01-02", "lines": [{"sku": "a"}]}'
+import datetime
+from typing import Annotated, Literal
+from pydantic import BaseModel, Field
+
+class Line(BaseModel):
+    sku: str
+    count: Annotated[int, Field(ge=1, le=9)] = 1
+    instead: "Line | None" = None
+
+def order(id: int, size: Literal["small", "large"], day: datetime.date, lines: list[Line], gift: bool = True, extra=None):
+    return f"{id} {size} {day:%d.%m.%Y} {[(x.sku, x.count, x.instead and x.instead.sku) for x in lines]} {gift} {extra}"
+"""
+
+
+def test_the_form_builds_every_kind_of_value_and_puts_errors_beside_their_fields(lab):
+    card = lab.run(ORDER)
+    button(card, "Try it").click()
+    button(card, "Run").click()
+    expect(card.get_by_label("day")).to_have_attribute("aria-invalid", "true")
+
+    button(card, "Fill with example").click()
+    card.get_by_label("count").fill("12")
+    button(card, "Run").click()
+    expect(card.get_by_label("count")).to_have_attribute("aria-invalid", "true")
+    expect(card.locator(".nbt-field-error")).to_have_text([re.compile("9")])
+
+    card.get_by_label("count").fill("3")
+    button(card, "+ Fill in instead").click()
+    card.get_by_label("sku").nth(1).fill("b")
+    button(card, "Add item to lines").click()
+    card.get_by_label("sku").nth(2).fill('"c"')
+    card.get_by_label(re.compile("^id")).fill("9007199254740993")
+    card.get_by_label("gift").uncheck()
+    card.get_by_label("extra").fill('{"k": [1]}')
+    lab.page.keyboard.press("Enter")
+    expected = """9007199254740993 large 02.01.2030 [('a', 3, 'b'), ('"c"', 1, None)] False {'k': [1]}"""
+    expect(result(card)).to_have_text(expected)
+
+
+def test_a_parameter_with_no_json_form_is_hidden_from_the_card_and_used_on_its_own_thread(lab):
+    lab.run("import sqlite3\ndb = sqlite3.connect(':memory:')")
+    card = lab.run("%%tool\ndef ask(sql: str, db: sqlite3.Connection):\n    return db.execute(sql).fetchone()[0]")
+    expect(card.locator(".nbt")).to_contain_text("Connection has no JSON form")
+    button(card, "Hide it…").click()
+    button(card, "Hide db").click()
+    button(card, "Apply").click()
+    button(card, "Try it").click()
+    card.get_by_label("sql").fill("select 6 * 7")
+    button(card, "Run").click()
+    expect(result(card)).to_have_text("42")
+
+
+def test_a_typed_secret_reaches_the_tool_and_nothing_that_is_saved(lab, shop):
+    card = lab.run("%%tool\ndef vault(word: str):\n    print('using', word)\n    return [word, len(word)]")
+    button(card, "Injected arguments").click()
+    button(card, "Hide word").click()
+    card.get_by_label("Source of word").select_option("Secret text")
+    card.get_by_label("Value of word").fill(SECRET)
+    button(card, "Apply").click()
+    expect(card.locator("pre")).to_contain_text('env="VAULT_WORD"')
+    button(card, "Try it").click()
+    button(card, "Run").click()
+    expect(result(card)).to_have_text(f'["***",{len(SECRET)}]')
+    expect(card.get_by_role("figure", name="Printed output")).to_contain_text("using ***")
+
+    lab.printed(
+        "import ipywidgets, json\nopen('state.json', 'w').write(json.dumps(ipywidgets.Widget.get_manager_state()))"
+    )
+    lab.on_notebook("panel => panel.context.save()")
+    for file in ("main.ipynb", "state.json", ".notebook-tools/drafts.jsonl"):
+        text = (shop / file).read_text()
+        assert "vault" in text and SECRET not in text
+    assert SECRET not in lab.page.content()
+
+
+def test_a_tool_that_hangs_can_be_interrupted(lab, shop):
+    card = lab.run("%%tool\ndef hang():\n    import time\n    open('hanging', 'w').close()\n    time.sleep(600)")
+    button(card, "Try it").click()
+    button(card, "Run").click()
+    lab.wait_for_file(shop / "hanging")
+    lab.command("notebook:interrupt-kernel")
+    expect(card.get_by_role("alert")).to_have_text("Interrupted.")
+
+
+def test_markup_stays_text(lab):
+    markup = "<img src=x onerror=window.ran=1><script>window.ran=1</script>"
+    card = lab.run(
+        f'%%tool --inject b="{markup}"\ndef markup(b: str, a: str = "{markup}"):\n    "{markup}"\n    return a'
+    )
+    for panel in ("What the model sees", "Injected arguments", "Source", "Try it"):
+        button(card, panel).click()
+    button(card, "Run").click()
+    expect(result(card)).to_have_text(markup)
+    expect(find_in_sidebar(lab, "markup")).to_contain_text(markup)
+    expect(lab.page.locator(":is(.nbt, .nbt-output) :is(img, script)")).to_have_count(0)
+    assert lab.page.evaluate("window.ran") is None
+
+
+def test_the_gallery_follows_the_kernel_and_works_by_keyboard(lab):
+    gallery = lab.run("%tools")
+    rows = gallery.get_by_role("listbox").get_by_role("option")
+    gallery.get_by_label("Search tools").fill("bulk")
+    expect(gallery).to_contain_text("Nothing matches")
+    lab.run(
+        "from notebook_tools import Agent, NativePy, ScriptedModel\nfor n in range(200):\n"
+        "    spec = NativePy.Spec(action='send_external' if n == 150 else 'read')\n"
+        "    NativePy.createFromPySrc(f'def bulk_{n:03}(): return {n}', f'bulk_{n:03}', spec=spec)"
+    )
+    expect(gallery.locator(".nbt-count")).to_contain_text("200 of")
+    assert rows.count() < 60
+
+    cells = len(lab.sources())
+    gallery.get_by_label("Search tools").focus()
+    for key in ("ArrowDown", "End", "ArrowUp", "a", "Enter"):
+        lab.page.keyboard.press(key)
+    expect(gallery.get_by_role("region", name="Tool bulk_198")).to_be_visible()
+    expect(rows.filter(has_text="bulk_198")).to_be_in_viewport()
+    assert len(lab.sources()) == cells  # "a" did not reach the notebook, where it inserts a cell
+
+    gallery.get_by_label("Action family", exact=True).select_option("send_external")
+    expect(rows).to_have_text([re.compile("bulk_150")])
+    gallery.get_by_label("Status").select_option("Stock")
+    expect(rows).to_have_count(0)
+
+    lab.run(
+        "model = ScriptedModel([[('bulk_007', {})], 'Seven.'])\n"
+        "clerk = Agent(name='clerk', model=model, tools=['bulk_007'])\nclerk.run_sync('Which number?');"
+    )
+    button(gallery, "Agents").click()
+    agent = gallery.get_by_role("region", name="Agent clerk")
+    agent.get_by_text("Which number?").click()
+    expect(agent).to_contain_text("Seven.")
+    button(agent, "bulk_007").click()
+    expect(gallery.get_by_role("region", name="Tool bulk_007")).to_be_visible()
+
+
+def test_the_sidebar_inserts_cells_that_work_and_discards_drafts(lab, shop):
+    source = "%%tool --inject times=3 --action read\ndef repeat(text: str, times: int) -> str:\n    return text * times"
+    lab.run(source).locator(".nbt").wait_for()
+    find_in_sidebar(lab, "repeat").click()
+    button(lab.sidebar, "Use in a cell").click()
+    active = lab.notebook.locator(".jp-Cell.jp-mod-active")
+    expect(active).to_contain_text('["repeat"].call(')
+    assert lab.printed(lab.sources()[-1].replace('text=""', 'text="ab"')) == "'ababab'"
+
+    button(lab.sidebar, "Edit in a cell").click()
+    expect(active).to_contain_text("%%tool repeat")
+    assert "times=3" in lab.sources()[-1]
+
+    button(lab.sidebar, "Discard draft").click()
+    button(lab.sidebar, "Discard").click()
+    expect(lab.sidebar).to_contain_text("Nothing matches")
+    assert "repeat" not in read_drafts(shop)
+
+
+def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab):
+    (lab.server.root / "farm" / ".git").mkdir(parents=True)
+    lab.open("farm/new.ipynb")
+    lab.command("notebook-tools:gallery")
+    expect(lab.sidebar).to_contain_text("This project has no tools yet")
+
+    def choose(label):
+        lab.command("apputils:activate-command-palette")
+        lab.page.locator(".jp-ModalCommandPalette input").fill(label)
+        lab.page.locator(".lm-CommandPalette-item", has_text=label).click()
+
+    choose("New Tool Cell")
+    expect(lab.notebook.locator(".jp-Cell .cm-content")).to_contain_text(["%load_ext notebook_tools", "%%tool"])
+    lab.command("notebook:run-cell")
+    expect(lab.notebook.get_by_role("region", name="Tool greet")).to_be_visible()
+
+    lab.add_cell("def double(n: int):\n    return 2 * n")
+    choose("Turn Cell into a Tool")
+    assert lab.sources()[2:] == ["%%tool\ndef double(n: int):\n    return 2 * n"]
+    lab.command("notebook:run-cell")
+    expect(lab.sidebar.get_by_role("listbox").get_by_role("option").first).to_contain_text("double")
+
+
+def test_with_no_kernel_the_sidebar_and_saved_cards_still_show(lab):
+    lab.run("%%tool\ndef lasting(n: int):\n    'Outlives its kernel.'").locator(".nbt").wait_for()
+    lab.run("'a later cell'")
+    lab.close_all()
+    lab.command("filebrowser:go-to-path", path="shop")
+    find_in_sidebar(lab, "lasting").click()
+    button(lab.sidebar, "Source").click()
+    expect(lab.sidebar.locator("pre")).to_contain_text("def lasting(n: int):")
+    assert lab.page.evaluate("[...jupyterapp.serviceManager.sessions.running()].length") == 0
+
+    button(lab.sidebar, "Go to notebook").click()
+    cell = lab.notebook.locator(".jp-Cell.jp-mod-active")
+    expect(cell.locator(".cm-content")).to_contain_text("def lasting")
+    expect(cell.locator(".nbt-live-form")).to_contain_text("model not found")
+    expect(cell.locator(".nbt-live-form")).to_be_hidden()
+    expect(cell.locator(".nbt-static-form").get_by_text("Outlives its kernel.")).to_be_visible()
