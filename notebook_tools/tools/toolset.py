@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from notebook_tools.core.errors import DefinitionError, UnknownToolError, did_you_mean
+from notebook_tools.core.errors import DefinitionError, ToolError, UnknownToolError, did_you_mean
 from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from notebook_tools.core.policy import PolicyHooks
     from notebook_tools.core.results import ToolResult
     from notebook_tools.interop.mcp.client import McpToolset
+    from notebook_tools.interop.mcp.notebook import LiveServer
 
 _MOST_LISTED = 30
 
@@ -98,6 +99,16 @@ class Toolset:
             if _hides(tool, name) or not any(_hides(other, name) for other in self)
         }
 
+    def check_injected(self, injected: Mapping[str, Any] | None) -> None:
+        """Refuse values that no tool here would take, before a model is involved."""
+        for name in injected or ():
+            if not any(_hides(tool, name) for tool in self):
+                hidden = {argument.name for tool in self for argument in tool.definition.spec.nonLlmKwargs}
+                raise ToolError(
+                    f"{name!r} was injected, but no tool here hides it.{did_you_mean(name, hidden)} "
+                    f"Hide it first, with InjectedArg(name={name!r}, noDefaults=True)."
+                )
+
     def export(
         self,
         target: str,
@@ -109,11 +120,39 @@ class Toolset:
         """The list that a provider's API or a framework takes as its tools.
 
         Providers: openai, openai-responses, anthropic, gemini, bedrock, ollama, mcp. Frameworks: langchain,
-        pydantic-ai, openai-agents; `injected` and `hooks` apply to their calls.
+        pydantic-ai, openai-agents; `injected` is for their calls. Tools that `hooks` filter out are left out.
         """
         from notebook_tools.interop.export import export
 
         return export(self, target, strict, injected, hooks)
+
+    def respond(
+        self, reply: Any, hooks: "PolicyHooks | None" = None, *, injected: Mapping[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """Run the calls in a provider's reply, and give the messages that answer them; none if it has no calls.
+
+        A reply that was cut off runs nothing. A sensitive call asks the gate of `hooks`, or else the person.
+        """
+        from notebook_tools.interop.respond import respond
+
+        return respond(self, reply, hooks, injected)
+
+    async def arespond(
+        self, reply: Any, hooks: "PolicyHooks | None" = None, *, injected: Mapping[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """As `respond`. Async tools run side by side."""
+        from notebook_tools.interop.respond import arespond
+
+        return await arespond(self, reply, hooks, injected)
+
+    def serve(self, **options: Any) -> "LiveServer":
+        """Serve the live tools over MCP, on loopback and behind a new token. Returns at once; `stop()` ends it.
+
+        The options are `host`, `port`, `token`, `origins` and `injected`.
+        """
+        from notebook_tools.interop.mcp.notebook import serve
+
+        return serve(self, **options)
 
     def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
         """Publish all the tools in one write, or none of them."""
@@ -127,6 +166,11 @@ def no_such_tool(name: object, known: Mapping[str, object]) -> str:
     """Say that there is no tool of this name, and which there are."""
     shown = str(name)[:80]
     return f"There is no tool {shown!r}.{did_you_mean(shown, known)} The tools are: {_listed(known)}."
+
+
+def hidden_by(tool: Tool, injected: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Of values that are meant for several tools, those for this one."""
+    return {name: value for name, value in injected.items() if _hides(tool, name)} if injected else {}
 
 
 def _listed(names: Mapping[str, object]) -> str:

@@ -1,0 +1,122 @@
+"""`notebook-tools serve`: the published tools over MCP."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.cli.common import add_registry_option, note, print_json
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.extras import require
+from notebook_tools.interop.mcp.endpoint import TOKEN_VARIABLE, Endpoint
+from notebook_tools.interop.mcp.published import Published, Selection
+from notebook_tools.store.project import environment
+from notebook_tools.store.registry_file import registry_path
+
+_PORT = 8765
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_registry_option(parser)
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    parser.add_argument("--only", **names, help="serve only these tools; patterns such as 'sales_*' work")
+    parser.add_argument("--exclude", **names, help="leave these tools out")
+    parser.add_argument("--read-only", action="store_true", help="serve only the tools whose action is `read`")
+    parser.add_argument("--installed", action="store_true", help="serve installed packages too, despite --registry")
+    parser.add_argument("--cwd", metavar="FOLDER", help="change to this folder first")
+    parser.add_argument("--print-config", action="store_true", help="print the JSON for an MCP client, and exit")
+    http = parser.add_argument_group("HTTP", f"If {TOKEN_VARIABLE} is set, clients must send it as a bearer token.")
+    http.add_argument("--http", action="store_true", help="serve over HTTP instead of stdio")
+    http.add_argument("--host", help="the address (default: 127.0.0.1); any but a loopback one needs the token")
+    http.add_argument("--port", type=int, help=f"the port, or 0 for any free one (default: {_PORT})")
+    http.add_argument("--allow-origin", action="append", metavar="ORIGIN", help="accept requests from this web origin")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.cwd:
+        if not os.path.isdir(args.cwd):
+            raise ToolError(f"There is no folder {args.cwd}. Correct --cwd.")
+        os.chdir(args.cwd)
+    path = registry_path(args.registry)
+    if args.registry and not path.exists() and not os.path.isdir(args.registry):
+        raise ToolError(f"There is no registry at {path}. Correct --registry, or publish a tool there first.")
+    selection = Selection(_names(args.only) if args.only else None, _names(args.exclude or []), args.read_only)
+    installed = args.installed or args.registry is None
+    source, endpoint = Published(path, selection, installed), _endpoint(args, path.parent)
+    if args.print_config:
+        source.tools()  # a client would hide a mistake in its log, so report it now
+        _print_config(path, selection, installed, endpoint)
+    else:
+        _serve(source, endpoint, args.allow_origin or [])
+    return 0
+
+
+def _names(words: list[str]) -> list[str]:
+    return [name.strip() for word in words for name in word.split(",") if name.strip()]
+
+
+def _endpoint(args: argparse.Namespace, root: Path) -> Endpoint | None:
+    if not args.http:
+        if args.host is not None or args.port is not None or args.allow_origin:
+            raise ToolError("--host, --port and --allow-origin are for HTTP. Add --http.")
+        return None
+    token = environment(root).get(TOKEN_VARIABLE, "").strip() or None
+    os.environ.pop(TOKEN_VARIABLE, None)  # tools and their child processes have no use for it
+    return Endpoint(args.host or "127.0.0.1", _PORT if args.port is None else args.port, token)
+
+
+def _print_config(path: Path, selection: Selection, installed: bool, endpoint: Endpoint | None) -> None:
+    """A desktop client starts its servers with another PATH and folder, so every path is absolute."""
+    if endpoint is not None:
+        entry = endpoint.settings(f"Bearer ${{{TOKEN_VARIABLE}}}" if endpoint.token else None)
+    else:
+        words = ["-m", "notebook_tools", "serve", "--registry", str(path), "--cwd", str(path.parent)]
+        words += ["--installed"] * installed + ["--read-only"] * selection.read_only
+        for option, names in (("--only", selection.only), ("--exclude", selection.exclude or None)):
+            words += [] if names is None else [f"{option}={','.join(names)}"]
+        entry = {"command": sys.executable, "args": words}
+    name = "".join(c if (c.isascii() and c.isalnum()) or c in "_-" else "-" for c in path.parent.name).strip("-")
+    print_json({"mcpServers": {name or "notebook-tools": entry}})
+
+
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """The SDK's import makes a great many objects that all stay, and the collector would keep going over them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> None:
+    os.environ.setdefault("MPLBACKEND", "agg")  # tools run on threads, where a window cannot open
+    with _starting_up():
+        import asyncio
+
+        from notebook_tools.interop.mcp.roster import Roster
+
+        roster = Roster(source)
+        require("mcp", "mcp")
+        from notebook_tools.interop.mcp.calls import Calls
+        from notebook_tools.interop.mcp.server import ToolServer
+        from notebook_tools.interop.mcp.stdio import serve_stdio, shut_stdin
+
+        server = ToolServer(roster, Calls())
+    count = len(roster.offer.listed)
+    serving = f"Serving {count} tool{'s' * (count != 1)} from {source.path}"
+    if endpoint is None:
+        note(f"{serving} over stdio.")
+        asyncio.run(serve_stdio(server))
+        return
+    from notebook_tools.interop.mcp.http import HttpServer
+
+    http = HttpServer(server, endpoint, origins)
+    shut_stdin()
+    note(f"{serving} at {http.endpoint.url}{' (token required)' if endpoint.token else ''}")
+    asyncio.run(http.run_bound())

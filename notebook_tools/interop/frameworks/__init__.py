@@ -1,0 +1,62 @@
+"""Tools as the native objects of agent frameworks. None of them checks arguments, so each call goes through ours."""
+
+import json
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.extras import require
+from notebook_tools.core.policy import Governor, PolicyHooks
+from notebook_tools.core.results import ToolResult
+from notebook_tools.interop.providers import ExportError, schemas_for
+from notebook_tools.interop.strict import OPENAI
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import Toolset, hidden_by
+
+_LIBRARIES = {
+    "langchain": ("langchain_core", "langchain"),
+    "pydantic-ai": ("pydantic_ai", "pydantic-ai-slim"),
+    "openai-agents": ("agents", "openai-agents"),
+}
+
+
+class Exported:
+    """A tool with all that an adapter needs.
+
+    Attributes:
+        asks: The framework is to have each call approved. It is not, where the hooks have a callback for that.
+    """
+
+    def __init__(
+        self, tool: Tool, schema: JsonSchema, strict: bool, injected: Mapping[str, Any], hooks: PolicyHooks | None
+    ) -> None:
+        self.name, self.description, self.schema, self.strict = tool.name, tool.description, schema, strict
+        self._tool, self._injected, self._hooks = tool, injected, hooks
+        gated = hooks and hooks.approval_gate and hooks.approval_gate.approval_callback is not None
+        self.asks = not gated and Governor(hooks).needs_approval(tool.definition)
+
+    def invoke(self, arguments: Any, approved: bool) -> ToolResult:
+        return Governor(self._hooks, approved=approved).invoke(self._tool, arguments, self._injected)
+
+    async def ainvoke(self, arguments: Any, approved: bool) -> ToolResult:
+        return await Governor(self._hooks, approved=approved).ainvoke(self._tool, arguments, self._injected)
+
+    def __repr__(self) -> str:
+        return f"Exported({self.name})"
+
+
+def adapt(
+    tools: Toolset, target: str, strict: bool, injected: Mapping[str, Any] | None, hooks: PolicyHooks | None
+) -> list[Any]:
+    """The framework's object for each tool. Strict schemas are in OpenAI's form."""
+    library, package = _LIBRARIES[target]
+    require(library, package=package)
+    native = import_module(f"{__name__}.{target.replace('-', '_')}").native
+    schemas, problems = schemas_for([tool.definition.offered() for tool in tools], OPENAI if strict else None)
+    if problems:
+        raise ExportError.of(target, problems)
+    return [
+        native(Exported(tool, schema, strict, hidden_by(tool, injected), hooks))
+        for tool, schema in zip(tools, json.loads(json.dumps(schemas)), strict=True)
+    ]

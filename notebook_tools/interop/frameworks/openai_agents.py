@@ -1,0 +1,19 @@
+"""OpenAI Agents tools. A call that needs approval becomes one of the run's `interruptions`."""
+
+from typing import Any
+
+from agents import FunctionTool, ToolOutputImage, ToolOutputText
+
+from notebook_tools.interop.frameworks import Exported
+from notebook_tools.interop.replies import data_url
+
+
+def native(tool: Exported) -> FunctionTool:
+    async def run(context: object, arguments: str) -> Any:
+        result = await tool.ainvoke(arguments, approved=tool.asks)
+        images = [ToolOutputImage(image_url=data_url(image)) for image in result.images]
+        return [ToolOutputText(text=result.text), *images] if images else result.text
+
+    return FunctionTool(
+        tool.name, tool.description, tool.schema, run, strict_json_schema=tool.strict, needs_approval=tool.asks
+    )

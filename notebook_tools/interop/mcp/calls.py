@@ -1,0 +1,133 @@
+"""Answering `tools/call`: choose where the tool runs, invoke it there, and present its result."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from notebook_tools.core.context import Caller, calling_as
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.results import ToolResult
+from notebook_tools.core.threads import in_thread
+from notebook_tools.interop.mcp.content import Presenter
+from notebook_tools.interop.mcp.lanes import Loops, Stalled, holds_sqlite, on_loop, on_thread, sqlite_home
+from notebook_tools.interop.mcp.roster import logger
+from notebook_tools.tools.registry import _not_loaded as not_loaded
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import hidden_by
+
+Answer = dict[str, Any]
+
+CALLER = Caller("mcp", attended=False)
+MOST_AT_ONCE = 100
+"""The calls of one sync tool that run together. More wait their turn; other tools do not wait for them."""
+_BLOCKED_LOOP = 0.5
+_BUSY_NOTEBOOK = 5.0
+_INTERRUPTED = ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
+
+
+class _Served:
+    """What is kept for one tool between its calls."""
+
+    def __init__(self, tool: Tool, injected: Mapping[str, Any]) -> None:
+        self.tool, self.presenter = tool, Presenter(tool.definition)
+        self.injected = hidden_by(tool, injected)
+        self.home = sqlite_home(tool)
+        self.turns = asyncio.Semaphore(MOST_AT_ONCE)
+        self.is_async: bool | None = None
+
+    def load(self) -> ToolResult | None:
+        """Load the tool's code. If that fails, the result says why, and the next call tries again."""
+        try:
+            self.presenter.definition.offered()
+            self.is_async = self.tool.call_path.is_async
+        except ToolError as error:
+            return not_loaded(error)
+        return None
+
+    def answer(self, arguments: Any) -> Answer:
+        try:
+            return self.present(self.tool.invoke(arguments, self.injected))
+        except KeyboardInterrupt:  # out of a task, it would end the server
+            return self.present(_INTERRUPTED)
+
+    async def answer_async(self, arguments: Any) -> Answer:
+        try:
+            return self.present(await self.tool.ainvoke(arguments, self.injected))
+        except KeyboardInterrupt:
+            return self.present(_INTERRUPTED)
+
+    def present(self, result: ToolResult) -> Answer:
+        if result.error is not None and result.error.advice:
+            logger.warning("%s: %s", self.tool.name, result.error.advice)
+        return self.presenter.present(result)
+
+
+class Calls:
+    """Runs the calls of one server.
+
+    Args:
+        injected: Values for hidden arguments.
+        notebook: The loop of the thread that made the live tools, if it has one.
+    """
+
+    def __init__(
+        self, injected: Mapping[str, Any] | None = None, notebook: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        self._injected, self._notebook = injected or {}, notebook
+        self._served: dict[str, _Served] = {}
+        self._loops = Loops()
+        self.running = 0
+
+    async def answer(self, tool: Tool, arguments: Any) -> Answer:
+        """The body of the response. Whatever the tool does, this raises only if the call is cancelled."""
+        served = self._served.get(tool.name)
+        if served is None or served.tool is not tool or served.presenter.definition is not tool.definition:
+            served = self._served[tool.name] = _Served(tool, self._injected)
+        self.running += 1
+        try:
+            with calling_as(CALLER):
+                if served.is_async is None and (unloaded := await self._load(served)):
+                    return served.present(unloaded)
+                return await self._run(served, arguments)
+        finally:
+            self.running -= 1
+
+    def close(self) -> None:
+        self._loops.close()
+
+    async def _load(self, served: _Served) -> ToolResult | None:
+        if served.home is None:
+            return await in_thread(served.load)  # not interrupted: other calls may be waiting for it
+
+        async def load() -> ToolResult | None:
+            return served.load()
+
+        return await on_loop(self._loops[served.home], load, None)
+
+    async def _run(self, served: _Served, arguments: Any) -> Answer:
+        start = partial(served.answer_async, arguments)
+        if served.home is not None:
+            return await on_loop(self._loops[served.home], start, None)
+        if holds_sqlite(served.tool, served.injected):
+            return await self._beside_its_connection(served, arguments)
+        if served.is_async:
+            try:
+                return await on_loop(self._loops["async"], start, _BLOCKED_LOOP)
+            except Stalled:
+                pass  # an async tool is blocking the shared loop, so this call takes a thread
+        async with served.turns:
+            return await on_thread(partial(served.answer, arguments))
+
+    async def _beside_its_connection(self, served: _Served, arguments: Any) -> Answer:
+        start = partial(served.answer_async, arguments)
+        if self._notebook is None or self._notebook.is_closed():
+            return await on_loop(self._loops["sqlite3"], start, None)
+        try:
+            return await on_loop(self._notebook, start, _BUSY_NOTEBOOK)
+        except Stalled:
+            message = (
+                "This tool's sqlite3 connection works only on the notebook's thread, and a cell is running there. "
+                "Try again later. Opened with check_same_thread=False, it would not have to wait."
+            )
+            return served.present(ToolResult.failed("EXECUTION_FAILED", message))

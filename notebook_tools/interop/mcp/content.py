@@ -1,0 +1,67 @@
+"""A result as MCP sends it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from notebook_tools.core.definition import Definition, JsonSchema
+from notebook_tools.core.results import ToolResult
+from notebook_tools.interop.mcp.listing import output_schema
+
+_PLAIN = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,), "object": (dict,)}
+
+
+class Presenter:
+    """Presents the results of one definition.
+
+    Nothing makes a function keep to its return annotation, and a client throws away a result that does not match the
+    listed schema. Such a result is sent as an error that has the whole text, which is not checked.
+    """
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self._schema, self._wrapped = output_schema(definition)
+        self._plain = _plain_types(definition.output_schema or {})
+        self._find_misfit: Callable[[Any], str] | None = None
+
+    def present(self, result: ToolResult) -> dict[str, Any]:
+        """The body of a `tools/call` response."""
+        structured = {}
+        if result.error is None and self._schema is not None:
+            value = result.value
+            structured["structuredContent"] = {"result": value} if self._wrapped else value
+            if type(value) not in self._plain and (misfit := self._misfit(structured["structuredContent"])):
+                message = f"The tool ran to its end, but its result does not fit its declared type: {misfit}. It gave:"
+                failed = ToolResult.failed("INVALID_RESULT", f"{message}\n{result.text}")
+                return self.present(ToolResult(failed.text, None, result.images, failed.error))
+        content = [{"type": "text", "text": result.text}]
+        content += [{"type": "image", "data": image.base64, "mimeType": image.mime_type} for image in result.images]
+        return {"content": content, "isError": result.error is not None, "resultType": "complete", **structured}
+
+    def _misfit(self, content: Any) -> str:
+        if self._find_misfit is None:
+            self._find_misfit = _checker(self._schema or {})
+        return self._find_misfit(content)
+
+
+def _plain_types(schema: JsonSchema) -> tuple[type, ...]:
+    """The types whose every value fits, so that the common results need no validator."""
+    says_more = schema.keys() - {"type", "description", "additionalProperties"}
+    if says_more or schema.get("additionalProperties", True) is not True:
+        return ()
+    return _PLAIN.get(str(schema.get("type")), ())
+
+
+def _checker(schema: JsonSchema) -> Callable[[Any], str]:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    validator = Draft202012Validator(schema, registry=Registry())  # with an empty one, no reference is fetched
+
+    def find_misfit(content: Any) -> str:
+        error = next(validator.iter_errors(content), None)
+        if error is None:
+            return ""
+        place = error.json_path.removeprefix("$").removeprefix(".") or "it"
+        return f"{place[:200]} does not meet {error.validator}: {str(error.validator_value)[:200]}"
+
+    return find_misfit

@@ -1,0 +1,56 @@
+"""`Toolset.respond`: run the calls in a provider's reply, and give the messages to send back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from notebook_tools.core.policy import Admitted, Governor, PolicyHooks
+from notebook_tools.core.results import ToolResult
+from notebook_tools.interop.replies import Call, Json, Turn, read_reply
+from notebook_tools.tools.toolset import Toolset, hidden_by, no_such_tool
+
+Injected = Mapping[str, Any] | None
+
+
+def respond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Injected) -> list[Json]:
+    """The calls run one after another."""
+    turn, governor = read_reply(reply), Governor(hooks)
+    tools.check_injected(injected)
+
+    def run(call: Call) -> ToolResult:
+        if refusal := _refusal(tools, turn, call, governor):
+            return refusal
+        tool = tools[call.name]
+        return governor.invoke(tool, call.arguments, hidden_by(tool, injected))
+
+    return turn.write([(call, run(call)) for call in turn.calls]) if turn.calls else []
+
+
+async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Injected) -> list[Json]:
+    """Approvals are sought one after another; then async tools run side by side."""
+    import asyncio
+
+    turn, governor = read_reply(reply), Governor(hooks)
+    tools.check_injected(injected)
+
+    async def admit(call: Call) -> Admitted | ToolResult:
+        if refusal := _refusal(tools, turn, call, governor):
+            return refusal
+        tool = tools[call.name]
+        return await governor.admit(tool, call.arguments, hidden_by(tool, injected))
+
+    async def run(admitted: Admitted | ToolResult) -> ToolResult:
+        return admitted if isinstance(admitted, ToolResult) else await admitted.ainvoke()
+
+    results = await asyncio.gather(*map(run, [await admit(call) for call in turn.calls]))
+    return turn.write(list(zip(turn.calls, results, strict=True))) if turn.calls else []
+
+
+def _refusal(tools: Toolset, turn: Turn, call: Call, governor: Governor) -> ToolResult | None:
+    """Providers want an answer to every call, even to those of a reply that runs nothing."""
+    if turn.cut_by:
+        message = f"The reply was cut off ({turn.cut_by}), so none of its calls ran. Make fewer or shorter calls."
+        return ToolResult.failed("INVALID_ARGUMENTS", message)
+    if call.name not in tools:
+        permitted = {tool.name: tool for tool in tools if governor.permits(tool.name)}
+        return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(call.name, permitted))
+    return None
