@@ -23,6 +23,7 @@ def isolated_user(tmp_path_factory):
         patch.setenv("NOTEBOOK_TOOLS_HOME", str(home / "notebook-tools"))
         patch.setenv("IPYTHONDIR", str(home / "ipython"))
         patch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
+        patch.setenv("UV_PYTHON_DOWNLOADS", "never")
         patch.setenv("MPLBACKEND", "agg")
         patch.delenv("NOTEBOOK_TOOLS_MODEL", raising=False)
         yield home

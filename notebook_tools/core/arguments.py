@@ -134,7 +134,7 @@ def refuse(problems: Problems) -> Refusal:
 
 
 def _path(at: Location) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in at if step != "").lstrip(".")
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in at).removeprefix(".")
 
 
 def _too_deep() -> Refusal:

@@ -80,7 +80,7 @@ def credentials_in_text(name: str, text: str) -> list[str]:
     """What must be kept secret of `text`, given that it is held under `name`."""
     strength = _strength(name)
     named = strength == "strong" or (strength == "weak" and _is_opaque(text))
-    if named and text.strip().lower() not in _NOT_CREDENTIALS:
+    if named and text.strip().lower() not in _NOT_CREDENTIALS and not re.fullmatch(r"<[\w /|-]*>|\[[A-Z]+\]", text):
         return with_parts(text)
     return credentials_by_shape(text)
 

@@ -65,17 +65,19 @@ class ModelInputs(Inputs):
 
     def _partial_validators(self, withheld: set[str]) -> Validators:
         """The model can only be built once the hidden fields are supplied, so check the others and pass them on."""
+        # A model that takes any name must not let these through, by alias or by name.
+        closed = withheld | {name for name, field in self._model.model_fields.items() if field.alias in withheld}
+        closed |= set(self._context)
 
         def check(data: Kwargs) -> Kwargs:
-            if withheld & data.keys():  # only a model that takes any name lets these come so far
-                raise Invalid({(): "An argument was sent that this tool does not take."})
-            if not any(self.parameters[name].required for name in withheld):
-                return data  # the model's own validators would run without the real values
+            data = {name: value for name, value in data.items() if name not in closed}
             try:
                 self._model.model_validate(data, strict=False)
             except ValidationError as error:
                 if problems := {at: text for at, text in problems_of(error).items() if at and at[0] not in withheld}:
                     raise Invalid(problems) from None
+            except Exception:  # its own validators may need the hidden values; they run again with them
+                pass
             return data
 
         return Validators(None, check, check)

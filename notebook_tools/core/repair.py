@@ -32,6 +32,7 @@ _WORDS = {
     "array": "an array",
     "object": "an object",
 }
+_MOST_UNKNOWN = 20  # Finding the nearest name for each of a million would take minutes.
 _DATED = ("date", "date-time")
 
 
@@ -139,11 +140,10 @@ class Repairer:
                     repaired[name] = self._value(member, properties[name], (*at, name), problems)
             elif others is not False:
                 repaired[name] = self._value(member, others, (*at, name), problems)
-            elif (*at, "") not in problems:
-                # The name is not repeated: it may be a hidden one, and the answer must not tell them apart.
+            elif len(problems) < _MOST_UNKNOWN:
                 known = f"Use only: {', '.join(properties)}." if properties else "Send none."
                 hint = did_you_mean(str(name), [other for other in properties if other not in members])
-                problems[*at, ""] = f"An unknown {'field' if at else 'argument'} was sent.{hint} {known}"
+                problems[*at, name] = f"is not a known {'field' if at else 'argument'}.{hint} {known}"
         return repaired
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.encoding import Encoder, Image, is_frame, table
 from notebook_tools.core.errors import CallError, DomainError, Refusal
 from notebook_tools.core.secrets import mask, mask_json
@@ -143,7 +144,8 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
         result = ToolResult.failed("EXECUTION_FAILED", f"The tool called exit({error.code!r}).")
     else:
         result = ToolResult.failed("EXECUTION_FAILED", _summary(error))
-    return _masked(result, secrets)
+    # A library's message may quote a credential that the tool read by itself, such as the key in a URL.
+    return _masked(result, [*secrets, *credentials_by_shape(result.text)])
 
 
 def _summary(error: BaseException) -> str:

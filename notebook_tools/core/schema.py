@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pydantic_core import from_json, to_json
-
 from notebook_tools.core.definition import JsonSchema
 
 _ONE = frozenset(
@@ -15,9 +13,11 @@ _MANY = frozenset({"anyOf", "oneOf", "allOf", "prefixItems", "items"})
 _NAMED = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 
 
-def copy_json(schema: JsonSchema) -> JsonSchema:
-    """A deep copy, ten times sooner than `deepcopy` makes one."""
-    return from_json(to_json(schema))  # type: ignore[no-any-return]
+def copy_json(data: Any) -> Any:
+    """A deep copy of JSON data, made five times sooner than by `deepcopy`."""
+    if type(data) is dict:
+        return {key: item if type(item) is str else copy_json(item) for key, item in data.items()}
+    return [copy_json(item) for item in data] if type(data) is list else data
 
 
 def map_subschemas(schema: JsonSchema, change: Callable[[JsonSchema], JsonSchema]) -> JsonSchema:

@@ -80,9 +80,9 @@ class SchemaInputs(Inputs):
         defaults = {name: fresh for name in offered if (fresh := self.parameters[name].fresh)}
 
         def check(data: Kwargs) -> Kwargs:
+            # A schema that takes any name lets these come so far. To refuse them would show that they exist.
+            data = {name: value for name, value in data.items() if name not in withheld}
             problems: Problems = {}
-            if withheld & data.keys():  # only a schema that takes any name lets these come so far
-                problems[()] = "An argument was sent that this tool does not take."
             for error in islice(validator.iter_errors(data), 100):
                 problems |= _explain(best_match([error]))
             if problems:

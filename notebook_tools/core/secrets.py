@@ -23,6 +23,7 @@ __all__ = [
     "mask_json",
     "mask_source",
     "secrets_in",
+    "secrets_in_code",
 ]
 
 MASK = "***"
@@ -65,6 +66,12 @@ def secrets_in(
             seen[id(item)] = item
             pending += [(inner, member, secret) for inner, member in _members(key, item, widest)]
     return list(dict.fromkeys(found))
+
+
+def secrets_in_code(name: str, value: object, widest: int = sys.maxsize) -> list[str]:
+    """As `secrets_in`, for a constant or a default of the author's code, where `token = "the"` is only a word."""
+    is_word = name.lower() == "token" and isinstance(value, str) and len(value) < 12 and value.isalpha()
+    return [] if is_word else secrets_in(name, value, widest=widest)
 
 
 def _members(name: str, value: object, widest: int) -> Iterable[tuple[str, object]]:
@@ -112,7 +119,7 @@ def credentials_in_source(source: str) -> list[Credential]:
     for node in ast.walk(tree):
         for name, value in _named_values(node):
             if isinstance(value, ast.Constant) and isinstance(value.value, str | bytes):
-                for text in secrets_in(name, value.value):
+                for text in secrets_in_code(name, value.value):
                     if name or text not in found:
                         line = min(value.lineno + _line_of(text, str(value.value)) - 1, value.end_lineno or 0)
                         found[text] = Credential(line, name, text)

@@ -16,7 +16,7 @@ from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators
-from notebook_tools.core.secrets import secrets_in
+from notebook_tools.core.secrets import secrets_in_code
 
 _EMPTY = inspect.Parameter.empty
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -136,7 +136,9 @@ class SignatureInputs(Inputs):
 
     def _bind(self, args: tuple[Any, ...], kwargs: Kwargs, hidden: set[str]) -> Kwargs:
         """Name the arguments as the function would; where that leaves one missing, pass over the hidden ones."""
-        passed_over = set() if any(isinstance(value, Ctx) for value in args) else set(self.context) - kwargs.keys()
+        # In a context's place, a test may pass None or a stand-in.
+        given = {n for n, v in zip(self.signature.parameters, args, strict=False) if v is None or hasattr(v, "logger")}
+        passed_over = set(self.context) - given - kwargs.keys()
         try:
             return self._bind_without(passed_over, hidden, args, kwargs)
         except TypeError:
@@ -217,7 +219,7 @@ def _shown_default(parameter: Parameter) -> JsonSchema | None:
     default = parameter.default
     if default is None or type(default) in (bool, int):
         return {"default": default}
-    if default is UNSET or secrets_in(parameter.name, default):
+    if default is UNSET or secrets_in_code(parameter.name, default, widest=1000):
         return {}
     if type(default) is object or isinstance(default, type(...)):  # a stand-in for "not given"
         return {}

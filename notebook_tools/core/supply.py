@@ -1,5 +1,6 @@
 """Supplying a call with what the model does not: injected values, fresh defaults, the context, and set-up."""
 
+import dis
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ from notebook_tools.core.errors import Refusal, did_you_mean
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
-from notebook_tools.core.secrets import credentials_in_source, secrets_in
+from notebook_tools.core.secrets import credentials_in_source, secrets_in, secrets_in_code
 
 Environment = Callable[[str], str | None]
 """Gives the text of an environment variable."""
@@ -134,13 +135,20 @@ class Supplier:
         """Credentials that the function holds itself: in its source, its defaults, and the globals that it names."""
         function = inspect.unwrap(implementation.function)
         found = [credential.text for credential in credentials_in_source(implementation.source or "")]
-        held = {name: parameter.default for name, parameter in self._parameters.items()}
+        held = {name: parameter.default for name, parameter in self._parameters.items() if name not in self.withheld}
         if code := getattr(function, "__code__", None):
-            held |= {name: function.__globals__.get(name) for name in code.co_names if name not in held}
-            found += secrets_in("", code.co_consts)
-        cleared = {name for name, argument in self.withheld.items() if argument.secret is False}
-        public = {text for name in cleared for text in secrets_in(name, held[name])}
-        found += secrets_in("", held, widest=max(_WIDEST, len(held)))
+            read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+            held |= {name: function.__globals__.get(name) for name in read} | {"": code.co_consts}
+        found += [text for name, value in held.items() for text in secrets_in_code(name, value, _WIDEST)]
+        public: set[str] = set()
+        for name, argument in self.withheld.items():
+            default = self._parameters[name].default
+            if argument.secret is False:
+                public.update(secrets_in(name, [default, argument.current()], widest=_WIDEST))
+            elif argument.has_source:
+                found += secrets_in_code(name, default, _WIDEST)
+            else:
+                found += argument.secrets(default, self._fields, _WIDEST)
         return [text for text in dict.fromkeys(found) if text not in public]
 
 

@@ -163,7 +163,7 @@ class Tool(metaclass=_ToolType):
     @property
     def parameters(self) -> JsonSchema:
         """The JSON Schema that the model sees."""
-        return copy_json(self.definition.offered().parameters)
+        return copy_json(self.definition.offered().parameters)  # type: ignore[no-any-return]
 
     @cached_property
     def call_path(self) -> "CallPath":

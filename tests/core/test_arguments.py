@@ -138,7 +138,7 @@ def test_the_message_names_each_problem_beside_its_field():
     error = f.invoke({"pets": [{"kind": "cat", "tag": "x"}], "keepdays": 1}).error
     assert error.fields == {
         "pets[0].tag": "must be a whole number, not this text.",
-        "": "An unknown argument was sent. Did you mean 'keep_days'? Use only: pets, level, keep_days.",
+        "keepdays": "is not a known argument. Did you mean 'keep_days'? Use only: pets, level, keep_days.",
         "level": "is required.",
     }
 
@@ -147,7 +147,8 @@ def test_a_hidden_name_gets_the_answer_of_any_unknown_name():
     @tool(nonLlmKwargs=[InjectedArg("tenant", "north")])
     def f(q: str, tenant: str): ...
 
-    assert f.invoke({"q": "", "tenant": "south"}) == f.invoke({"q": "", "nonsense": "south"})
+    hidden, unknown = (f.invoke({"q": "", name: "south"}).text.replace(name, "") for name in ("tenant", "nonsense"))
+    assert hidden == unknown == "INVALID_ARGUMENTS: : is not a known argument. Use only: q."
 
 
 def test_call_validates_and_takes_real_objects():

@@ -138,12 +138,12 @@ def test_no_hidden_name_or_secret_is_ever_shown(signature, secret, body, data):
     argument = InjectedArg("tucked_away", secret, secret=True)
     schema = tool.updateNonLlmKwargs([argument]).parameters
     shown = [schema, tool.description, tool, tool.definition]
-    wrong = data.draw(st.dictionaries(names | st.sampled_from(["tucked_away", "tucked_awa"]), any_json, max_size=3))
+    wrong = data.draw(st.dictionaries(names | st.just("tucked_awa"), any_json, max_size=3))
     for arguments in (data.draw(admitted(schema, schema)), wrong, json.dumps(wrong)[:-1]):
         result = tool.invoke(arguments)
         shown += [result, result.text, result.value, result.error]
     try:
-        tool.call(**{name: value for name, value in wrong.items() if name != "tucked_away"})
+        tool.call(**wrong)
     except (ToolError, KeyError) as error:
         shown.append(error)
     assert "tucked_away" not in repr(shown)

@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import traceback
 from urllib.parse import quote
 
@@ -181,3 +182,19 @@ def test_credentials_in_source_are_found_by_line(line):
 )
 def test_ordinary_source_has_none(line):
     assert credentials_in_source(line) == []
+
+
+def test_words_that_code_calls_tokens_are_not_masked():
+    source = "def f(token='the'):\n    cls_token = '[CLS]'\n    return [token, cls_token, 'the end']"
+    f = NativePy.createFromPySrc(source, "f")
+    assert f.invoke().value == ["the", "[CLS]", "the end"]
+
+
+def test_a_marked_default_of_the_function_is_masked():
+    f = tool("f", nonLlmKwargs=[InjectedArg("pin", secret=True)])(lambda pin="open-up": f"with {pin}")
+    assert f.invoke().text == "with ***"
+
+
+def test_an_error_that_quotes_a_credential_which_was_not_injected_is_masked(monkeypatch):
+    monkeypatch.setenv("DB", "postgresql://app:pl4in@db/shop")
+    assert tool("f")(lambda: {}[os.environ["DB"]]).invoke().text.endswith("'postgresql://app:***@db/shop'")

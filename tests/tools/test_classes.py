@@ -181,7 +181,7 @@ def test_an_open_schema_does_not_let_a_model_set_a_hidden_argument():
         nonLlmKwargs=[InjectedArg("tenant", "north")],
     )
     assert made.invoke({"a": 1}).value == ["north", {"a": 1}]
-    assert made.invoke({"tenant": "south"}).error.code == "INVALID_ARGUMENTS"
+    assert made.invoke({"tenant": "south"}).value == ["north", {}]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import logging
 from typing import Annotated
+from unittest.mock import Mock
 
 import pytest
 
@@ -46,7 +47,7 @@ def test_a_domain_error_reaches_the_model_with_its_code(count_lines):
 
 
 def test_it_still_works_as_the_function_did(count_lines):
-    for args, kwargs in [(["a"], {}), ([Ctx(), "a"], {}), ([], {"note": "a", "ctx": Ctx()})]:
+    for args, kwargs in [(["a"], {}), ([Ctx(), "a"], {}), ([Mock(), "a"], {}), ([], {"note": "a", "ctx": Ctx()})]:
         assert asyncio.run(count_lines(*args, **kwargs))["lines"] == 1
     assert count_lines.__name__ == "count_lines"
     assert list(inspect.signature(count_lines).parameters) == ["ctx", "note", "skip_blank"]
