@@ -1,13 +1,26 @@
 """The state of one scan, shared by the readers of each language as code nests in code."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from notebook_tools.safety import paths
-from notebook_tools.safety.marks import ALL, CONTENTS, DECODED, DOWNLOADED, SECRET, UNKNOWN, bounded, is_marked, shown
+from notebook_tools.safety.marks import (
+    ALL,
+    CONTENTS,
+    DECODED,
+    DOWNLOADED,
+    MAX_TEXT,
+    SECRET,
+    UNKNOWN,
+    bounded,
+    is_marked,
+    shown,
+)
 from notebook_tools.safety.report import Finding
-from notebook_tools.safety.rules import Rule, Rules
+from notebook_tools.safety.rules import Rule, Rules, pattern
 
 MAX_NESTING = 8
 MAX_STEPS = 100_000
@@ -121,11 +134,24 @@ class Scanner:
         return UNKNOWN
 
     def run_file(self, path: str, language: str) -> None:
-        """Weigh running a script. Only one that the code wrote or fetched itself can be read."""
+        """Weigh running a script. It can be read if the code wrote it, or if it is in the root."""
         code = self.read(path)
+        code = self._saved(path) if code == CONTENTS else code
         if code.strip(_NOTHING_KNOWN) or DOWNLOADED in code or DECODED in code:
             first_line = code.partition("\n")[0]
-            self.run(code, "python" if first_line.startswith("#!") and "python" in first_line else language)
+            if first_line.startswith("#!"):
+                language = "python" if "python" in first_line else "bash" if "sh" in first_line else "other"
+            self.run(code, language)
+
+    def _saved(self, path: str) -> str:
+        """The text of a script in the root. A program, a large file or a secret one is left unread."""
+        with suppress(OSError, ValueError):
+            file = Path(os.path.realpath(Path(self._root, self.resolve(path))))
+            if self._root and file.is_relative_to(self._root) and file.is_file() and file.stat().st_size < MAX_TEXT:
+                is_secret = pattern("<secret_path>").search
+                text = "" if is_secret(path) or is_secret(file.as_posix()) else file.read_text(encoding="utf-8-sig")
+                return "" if "\0" in text else text
+        return ""
 
     @contextmanager
     def subprocess(self) -> Iterator[None]:

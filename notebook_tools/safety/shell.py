@@ -141,9 +141,8 @@ class _Shell:
             redirects = [child for child in body.named_children if child.type in _REDIRECTS] + redirects
         for redirect in redirects:
             self._redirect(redirect, streams)
-        if body is None:
-            output = ""
-        else:
+        output = ""
+        if body is not None:
             output = self._command(body, streams) if simple else self._walk(body, streams.stdin)
         for target, takes_output in streams.targets:
             self.scanner.write(target, output if takes_output else "")

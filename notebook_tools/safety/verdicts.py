@@ -27,7 +27,8 @@ def scan(code: str, language: str, *, rules: Rules | None = None, root: Path | N
     """Classify `code`, which is "python" or "bash", without running it.
 
     `rules` defaults to the built-in rules and those of the project. `root` is the folder that the code would run
-    in: with it, an absolute path inside that folder weighs the same as a relative one.
+    in: with it, an absolute path inside that folder weighs the same as a relative one, and the scripts there
+    that the code runs are read too.
     """
     return Report.of(_findings(code, language, rules or Rules.of_project(project_root(root)), root))
 
@@ -69,7 +70,7 @@ def _findings(code: str, language: str, rules: Rules, root: Path | None) -> list
         raise ToolError(f'The scanner reads "python" and "bash", not {language!r}.')
     if not isinstance(code, str):
         raise ToolError(f"The scanner reads text, not {type(code).__name__}. Pass the source code as a string.")
-    scanner = Scanner(rules, _READERS, root.as_posix() if root else "")
+    scanner = Scanner(rules, _READERS, Path(root).resolve().as_posix() if root else "")
     if len(code) > MAX_CHARACTERS:
         scanner.flag("too-complex", f"over {MAX_CHARACTERS:,} characters")
     elif "\0" in code:

@@ -1,0 +1,110 @@
+"""Running a command in a bubblewrap sandbox: one writable folder, no network, and nothing else of the user's."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+# What programs need in order to start. The rest of the machine is not there at all: a read-only view of it would
+# still let code read private files and connect to Unix sockets.
+_PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
+_SETTINGS = ("alternatives", "ld.so.cache", "localtime", "fonts", "mime.types", "matplotlibrc", "os-release")
+_SYSTEM = (
+    *(f"{base}/{name}" for base in ("/usr", "/usr/local", "") for name in _PROGRAM_FOLDERS),
+    *(f"/etc/{name}" for name in _SETTINGS),
+    "/nix/store",
+)
+_PASSED_ON = ("LANG", "LC_ALL", "TZ", "SYSTEMROOT")
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """What a command may see of `root`, the one folder that it can change. All paths are resolved, and inside it.
+
+    Attributes:
+        hidden: Can be neither read nor changed.
+        read_only: Can be read.
+        pinned: Folders that cannot be renamed or removed, since what is in them is protected by where it is.
+        memory: Bytes, for each process and for each scratch folder.
+    """
+
+    root: Path
+    memory: int
+    hidden: Sequence[Path] = ()
+    read_only: Sequence[Path] = ()
+    pinned: Sequence[Path] = ()
+
+    def command(self, argv: Sequence[str]) -> list[str]:
+        """The command line that runs `argv` in the sandbox."""
+        limited = ["/bin/sh", "-c", f'ulimit -c 0; ulimit -d {self.memory // 1024}; exec "$@"', "sh", *argv]
+        return [*_isolation(self.memory), *self._mounts(), "--remount-ro", "/", "--chdir", str(self.root), *limited]
+
+    def _mounts(self) -> Iterator[str]:
+        """Outer folders come first, so that a mount never covers a stricter one."""
+        options = dict.fromkeys([self.root, *self.pinned], "--bind") | dict.fromkeys(self.read_only, "--ro-bind")
+        for path in sorted(options):
+            inherits = any(options.get(parent) == "--ro-bind" for parent in path.parents)
+            yield from () if inherits else (options[path], str(path), str(path))
+        for path in sorted(set(self.hidden), reverse=True):
+            if path.is_dir():
+                yield from ("--perms", "0000", "--tmpfs", str(path), "--remount-ro", str(path))
+            else:
+                yield from ("--ro-bind", os.devnull, str(path))  # devices cannot be opened there
+
+
+def clean_environment(home: str = "/tmp") -> dict[str, str]:
+    """Enough variables for programs to work, and none that could hold a secret."""
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), "/usr/local/bin", os.defpath]),
+        "HOME": home,
+        "USER": "sandbox",
+        "MPLBACKEND": "agg",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+    }
+
+
+def why_unavailable() -> str | None:
+    """Why no sandbox works on this machine, or None if one does."""
+    if sys.platform != "linux":
+        return "bubblewrap runs only on Linux"
+    program = shutil.which("bwrap")
+    return _probe(program) if program else "bubblewrap is not installed"
+
+
+@cache
+def _probe(program: str) -> str | None:
+    """Being installed is not enough: some systems and most containers deny it the namespaces that it needs."""
+    trial = [*_isolation(2**20), sys.executable, "-I", "-S", "-c", ""]
+    try:
+        done = subprocess.run(trial, env=clean_environment(), stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{program} does not start: {error}"
+    return f"bubblewrap fails here: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
+
+
+def _isolation(scratch_bytes: int) -> list[str]:
+    options = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--die-with-parent"]
+    options += ["--cap-drop", "ALL", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
+    for folder in ("/dev/shm", "/tmp"):
+        options += ["--size", str(scratch_bytes), "--tmpfs", folder]
+    options += ["--remount-ro", "/dev"]
+    for path in (*_SYSTEM, *_python_folders()):
+        options += ["--ro-bind-try", path, path]
+    return options
+
+
+def _python_folders() -> list[str]:
+    """This Python and its packages, by each name that the links to it pass through."""
+    folders = [Path(sys.prefix), Path(sys.base_prefix)]
+    program = Path(sys.executable)
+    while program.is_symlink():
+        program = Path(os.path.normpath(program.parent / program.readlink()))
+        same_tree = program.parent.parent.resolve() == Path(sys.base_prefix).resolve()
+        folders.append(program.parent.parent if same_tree else program.parent)
+    return sorted({str(folder) for folder in folders} - {"/", "/usr", "/usr/local", *_SYSTEM})
