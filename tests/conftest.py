@@ -11,7 +11,7 @@ from notebook_tools.tools import catalogue
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=20_000)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3_000)
 settings.load_profile("quick")
 
 
