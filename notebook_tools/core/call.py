@@ -70,26 +70,26 @@ class CallPath:
         try:
             return await self._arun(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
         except BaseException as error:
-            if _ends_the_caller(error):
+            if ends_the_caller(error):
                 raise
             return failure(error, secrets)
 
     def call(self, kwargs: Kwargs) -> Any:
         """The author's way in."""
         __tracebackhide__ = True
-        with _ForAuthor() as secrets:
+        with ForAuthor() as secrets:
             return self._run(*self._split(kwargs), secrets, _as_it_is)
 
     async def acall(self, kwargs: Kwargs) -> Any:
         __tracebackhide__ = True
-        with _ForAuthor() as secrets:
+        with ForAuthor() as secrets:
             return await self._arun(*self._split(kwargs), secrets, _as_it_is)
 
     def plain(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         """Call the function as it was written, with what is withheld filled in, and with no validation or limits."""
         __tracebackhide__ = True
         code = self._implementation
-        with _ForAuthor() as secrets:
+        with ForAuthor() as secrets:
             fill = partial(self._filled, secrets)
             if code.guard is not None:
                 concern = code.inputs.call_plainly(code.guard, args, dict(kwargs), self.definition, fill)
@@ -194,7 +194,7 @@ class CallPath:
         return await limits.await_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
 
 
-def _ends_the_caller(error: BaseException) -> bool:
+def ends_the_caller(error: BaseException) -> bool:
     """Whether this is an interrupt, or the caller's own cancellation rather than one that leaked out of the tool."""
     import asyncio
 
@@ -204,7 +204,7 @@ def _ends_the_caller(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 
-class _ForAuthor:
+class ForAuthor:
     """Lets the function's own exception through with its secrets masked, and raises our refusals as `CallError`."""
 
     def __enter__(self) -> list[str]:

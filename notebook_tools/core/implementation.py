@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from notebook_tools.core.definition import Definition, JsonSchema, Spec, name_problems
 from notebook_tools.core.errors import DefinitionError, Refusal, did_you_mean
@@ -13,7 +13,17 @@ from notebook_tools.core.secrets import mask_json, secrets_in
 from notebook_tools.core.signature import SignatureInputs
 
 if TYPE_CHECKING:
+    from notebook_tools.core.call import CallPath
     from notebook_tools.core.limits import RateLimiter
+    from notebook_tools.core.supply import Environment
+
+
+class Runner(Protocol):
+    """Takes the calls of a tool to another process."""
+
+    def call_path(self, definition: Definition, code: "Implementation", variable: "Environment") -> "CallPath": ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(repr=False, eq=False)
@@ -27,6 +37,7 @@ class Implementation:
         guard: A sync function that takes what `function` takes, and runs before it, outside its timeout. It gives the
             reason why the call needs approval, or None, or raises to refuse it.
         asks_for_itself: The guard alone says which calls need approval, whatever the action family.
+        runner: What runs it, if it has a runtime.
     """
 
     function: Callable[..., Any]
@@ -40,6 +51,7 @@ class Implementation:
     limiters: "dict[float, RateLimiter]" = field(default_factory=dict)
     guard: Callable[..., str | None] | None = None
     asks_for_itself: bool = False
+    runner: Runner | None = None
 
     @classmethod
     def of(cls, function: Callable[..., Any], local: Mapping[str, Any] | None = None) -> "Implementation":

@@ -22,7 +22,7 @@ Environment = Callable[[str], str | None]
 """Gives the text of an environment variable."""
 
 _WIDEST = 256  # A larger container is data. Searching it on each call would cost more than the call.
-_UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
+UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
 
 
 class Supplier:
@@ -83,7 +83,7 @@ class Supplier:
             hint = did_you_mean(name, self.withheld)
             raise Refusal(
                 "MISSING_INJECTED",
-                _UNAVAILABLE,
+                UNAVAILABLE,
                 f"{name!r} was injected, but is not a hidden argument.{hint}",
             )
 
@@ -104,7 +104,7 @@ class Supplier:
             advice = f"The caller must supply {name!r}: call({name}=...), or invoke(..., injected={{{name!r}: ...}})."
         else:
             return parameter.fresh() if parameter.fresh else UNSET
-        raise Refusal("MISSING_INJECTED", _UNAVAILABLE, advice)
+        raise Refusal("MISSING_INJECTED", UNAVAILABLE, advice)
 
     def _from_environment(self, argument: InjectedArg, variable: str, parameter: Parameter, secrets: list[str]) -> Any:
         text = self._environment(variable)

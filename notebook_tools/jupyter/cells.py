@@ -3,8 +3,10 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from keyword import iskeyword
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,8 @@ from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.modules import parse_source, syntax_problem
 from notebook_tools.jupyter.options import CellOptions, UsageError, parse_options
+from notebook_tools.runtime import is_elsewhere
+from notebook_tools.runtime.definitions import define_what_can_be
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.native import NativePy, function_named
 from notebook_tools.tools.origin import Origin
@@ -21,6 +25,7 @@ from notebook_tools.tools.origin import Origin
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+_HEADING = re.compile(r"^(?:async +)?def +([^\W\d]\w*)", re.MULTILINE)
 _READS_VARIABLE = re.compile(r"""(?:os\.)?(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']\s*[\])]""")
 
 
@@ -28,22 +33,48 @@ def run_tool_cell(shell: "InteractiveShell", line: str, cell: str) -> NativePy:
     """Run the cell in the notebook's namespace, and bind its tool there. If that fails, nothing is changed."""
     __tracebackhide__ = True
     options = parse_options(line)
-    tree, code = _compile(shell, cell, options.name or "%%tool")
+    elsewhere = is_elsewhere(options.spec.get("actionRequirement"))
+    try:
+        tree, code = _compile(shell, cell, options.name or "%%tool")
+    except DefinitionError:
+        if not elsewhere:
+            raise
+        tree, code = _headings(cell), None  # the runtime's Python may be newer, so it is the judge of syntax
     attribute = _choose_function(tree, options)
     name, namespace = options.name or attribute, shell.user_ns
     earlier = _earlier_version(name, attribute, namespace)
-    with _undone_on_failure(namespace, code):
+    with _undone_on_failure(namespace, code.co_names if code else ()):
         with catalogue.paused(), _showing_only_the_cell(shell):
-            running = eval(code, namespace)
-            if inspect.iscoroutine(running):
-                run_sync(running)
+            ran = code is not None and _run(tree, code, namespace, elsewhere)
         spec = Spec.of({**options.spec, "nonLlmKwargs": _hidden(options, namespace)})
-        origin = Origin("cell", function_named(name, attribute, namespace), attribute, cell, namespace)
+        function = function_named(name, attribute, namespace) if ran else None
+        origin = Origin("cell", function, attribute, cell, namespace)
         tool = NativePy.from_function(name, spec, origin, updating=earlier)
     namespace[attribute] = tool
     if name.isidentifier():
         namespace[name] = tool
     return tool
+
+
+def _run(tree: ast.Module, code: CodeType, namespace: dict[str, Any], elsewhere: bool) -> bool:
+    """Run the cell, and say whether it ran to its end. One that is meant for a runtime need not work in the kernel."""
+    __tracebackhide__ = True
+    try:
+        running = eval(code, namespace)
+        if inspect.iscoroutine(running):
+            run_sync(running)
+    except Exception as error:
+        if not elsewhere:
+            raise
+        stopped = next(line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code is code)
+        define_what_can_be((s for s in tree.body if (s.end_lineno or 0) >= stopped), code.co_filename, namespace)
+        return False
+    return True
+
+
+def _headings(cell: str) -> ast.Module:
+    """A tree with an empty function for each one in a cell that cannot be parsed."""
+    return ast.parse("".join(f"def {name}(): ...\n" for name in _HEADING.findall(cell) if not iskeyword(name)))
 
 
 def _compile(shell: Any, cell: str, label: str) -> tuple[ast.Module, CodeType]:
@@ -137,9 +168,9 @@ def _evaluate(option: str, name: str, expression: str, namespace: dict[str, Any]
 
 
 @contextmanager
-def _undone_on_failure(namespace: dict[str, Any], code: CodeType) -> Iterator[None]:
+def _undone_on_failure(namespace: dict[str, Any], names: Iterable[str]) -> Iterator[None]:
     """Put back what the cell rebound, so that the last good version keeps its own helpers."""
-    before = {name: namespace[name] for name in code.co_names if name in namespace}
+    before = {name: namespace[name] for name in names if name in namespace}
     try:
         yield
     except BaseException:

@@ -11,6 +11,7 @@ from notebook_tools.store.manifest import Manifest
 from notebook_tools.store.registry_file import RegistryFile
 
 ISOLATED = "isolated"
+IN_PIP = "to `packages` under [pip] in tools.toml"
 
 _versioned = re.compile(r"py-.*_3(\d{1,2})", re.ASCII).fullmatch
 
@@ -24,7 +25,7 @@ def environment_for(name: str, root: Path, own: Iterable[str] = ()) -> Environme
 
 
 def where_to_add(name: str, root: Path) -> str:
-    """The words, to follow "add it", that say how a runtime gets another package."""
+    """The words, to follow "add its package", that say how a runtime gets another package."""
     return _resolve(name, Manifest.of(RegistryFile.read(root), only=("pip", "runtimes")), ())[1]
 
 
@@ -36,7 +37,7 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
         return None, "to the current environment"
     elif versioned := _versioned(name):
         environment = Environment(f"3.{versioned[1]}", manifest.pip, inferred=own)
-        place = "to `packages` under [pip] in tools.toml"
+        place = IN_PIP
     else:
         known = [*manifest.runtimes, ISOLATED]
         raise DefinitionError(

@@ -11,6 +11,7 @@ from notebook_tools.core import definition
 from notebook_tools.core.definition import OPTIONS, name_problems
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation
+from notebook_tools.runtime import is_elsewhere
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin, find_init
 from notebook_tools.tools.tool import Tool
@@ -28,7 +29,10 @@ class NativePy(Tool):
     def createFromPySrc(
         cls, pySrc: str, toolName: str, actionRequirement: str | None = None, spec: definition.Spec | None = None
     ) -> "NativePy":
-        """A new tool from the function `toolName` of the source, which runs in a fresh module of its own."""
+        """A new tool from the function `toolName` of the source, which runs in a fresh module of its own.
+
+        With an `actionRequirement`, the source runs in that runtime alone, so it may import what only that has.
+        """
         from notebook_tools.core.modules import run_source
 
         if not isinstance(pySrc, str):
@@ -41,9 +45,11 @@ class NativePy(Tool):
         source = pySrc.removeprefix("\ufeff")
         if source.lstrip("\r\n")[:1] in (" ", "\t"):  # written as an indented block of the calling code
             source = textwrap.dedent(source)
+        attribute = toolName.replace("-", "_")
+        if is_elsewhere(spec.actionRequirement):
+            return cls.from_function(toolName, spec, Origin("source", None, attribute, source))
         with catalogue.paused():
             namespace = vars(run_source(source, toolName))
-        attribute = toolName.replace("-", "_")
         origin = Origin("source", function_named(toolName, attribute, namespace), attribute, source, namespace)
         return cls.from_function(toolName, spec, origin)
 
@@ -60,6 +66,8 @@ class NativePy(Tool):
     ) -> "NativePy":
         """The tool of the function `origin.target`: a new one, or else `updating`, changed in place.
 
+        Where the target is None, the origin's source has not run here, and a worker of the tool's runtime describes it.
+
         Args:
             local: Names that its quoted annotations may use, beside its module's.
             root: The project whose `.env` it reads.
@@ -69,10 +77,15 @@ class NativePy(Tool):
             spec = replace(inner.definition.spec, **{option: value for option, value in given.items() if value})
             origin = replace(origin, target=inner.origin.target)
         function = origin.target
-        if spec.initFunction is not None:
+        if spec.initFunction is not None and (function is not None or callable(spec.initFunction)):
             names = origin.namespace or getattr(inspect.unwrap(function), "__globals__", {})
             origin = replace(origin, init=find_init(name, spec, {**names, **(local or {})}.get))
-        implementation = Implementation.of(function, local)
+        if function is None:
+            from notebook_tools.tools.remote import implementation_in_runtime
+
+            implementation = implementation_in_runtime(name, spec, origin, root)
+        else:
+            implementation = Implementation.of(function, local)
         implementation.source = origin.source
         tool = cls.__new__(cls) if updating is None else updating
         tool._install(name, implementation, spec, origin, draft=True, root=root)
@@ -81,8 +94,8 @@ class NativePy(Tool):
             __name__=getattr(function, "__name__", name),
             __qualname__=getattr(function, "__qualname__", name),
             __module__=getattr(function, "__module__", None),
-            __doc__=function.__doc__,
-            __wrapped__=function,
+            __doc__=implementation.description if function is None else function.__doc__,
+            __wrapped__=implementation.function,
         )
         return tool
 

@@ -14,7 +14,7 @@ class Origin:
     """How a tool was written.
 
     Attributes:
-        target: The live function or bound method; for a subclass, the instance.
+        target: The live function or bound method; for a subclass, the instance. None if only its runtime has it.
         attribute: The name that the function or method was defined under.
         source: The text of a `%%tool` cell (without its first line) or of `createFromPySrc`.
         namespace: The globals that this text ran in.

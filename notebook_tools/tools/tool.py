@@ -14,6 +14,7 @@ from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.once import Once
 from notebook_tools.core.schema import copy_json
+from notebook_tools.runtime import is_elsewhere
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin
 
@@ -137,6 +138,12 @@ class Tool(metaclass=_ToolType):
         declared = {argument.name: argument for argument in spec.nonLlmKwargs}
         if origin.init is not None:
             code.init = Once(origin.init)
+        if code.runner is None and is_elsewhere(spec.actionRequirement):
+            from notebook_tools.tools.remote import runner_for
+
+            code.runner = runner_for(name, spec, origin, root)
+        if earlier and earlier.implementation.runner is not None:
+            earlier.implementation.runner.close()
         vars(self)["_tool_state"] = _State(definition, code, origin, os.fspath(root or os.getcwd()), declared, edits)
         vars(self).pop("call_path", None)
         if draft:
@@ -172,7 +179,8 @@ class Tool(metaclass=_ToolType):
         from notebook_tools.store.project import environment, project_root
 
         state = self._tool_state
-        return CallPath(
+        runner = state.implementation.runner
+        return (CallPath if runner is None else runner.call_path)(
             state.definition,
             state.implementation,
             lambda variable: os.environ.get(variable) or environment(project_root(state.folder)).get(variable),

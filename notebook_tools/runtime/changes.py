@@ -1,0 +1,67 @@
+"""Telling whether a value has been changed in place since a worker was sent it."""
+
+import hashlib
+import pickle
+import sys
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from notebook_tools.runtime.channel import PROTOCOL
+
+_LARGE_FRAME = 10_000  # cells
+
+
+class Snapshot:
+    """One object, in the state that it is in now. Two are equal if neither the object nor its state differs."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._kept: list[Any] = []
+        """What must stay alive, for its address to mean the same later."""
+        self._digest: object = None
+        if type(value) not in (str, bytes):
+            try:
+                self._digest = _Digester(self._kept).digest(value)
+            except Exception:  # then it cannot be sent either, and the attempt will say why
+                self._digest = object()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self._value is other._value and self._digest == other._digest
+
+
+class _Digester(pickle.Pickler):
+    """Hashes what pickling a value gives, without keeping it.
+
+    A large pandas object is not read at all. While a shallow copy of it is kept, pandas moves its data before any
+    edit (copy-on-write), so the addresses of its arrays tell as much as their contents.
+    """
+
+    def __init__(self, kept: list[Any], *, by_address: bool = False) -> None:
+        self._hash, self._kept, self._by_address = hashlib.sha1(usedforsecurity=False), kept, by_address
+        update = self._hash.update
+        super().__init__(SimpleNamespace(write=update), PROTOCOL, buffer_callback=lambda data: update(data.raw()))
+
+    def digest(self, value: Any) -> bytes:
+        self.dump(value)
+        return self._hash.digest()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            return NotImplemented if value is str else self._standing_for(value, id(value))
+        pandas = sys.modules.get("pandas")
+        if pandas is None:
+            return NotImplemented
+        if not self._by_address:
+            large = isinstance(value, pandas.DataFrame | pandas.Series) and value.size >= _LARGE_FRAME
+            if large and int(pandas.__version__.partition(".")[0]) >= 3:
+                addresses = _Digester(self._kept, by_address=True).digest(value)
+                return self._standing_for(value.copy(deep=False), addresses)
+        elif isinstance(value, sys.modules["numpy"].ndarray):
+            return self._standing_for(value, value.__array_interface__)
+        elif isinstance(value, pandas.arrays.ArrowExtensionArray):
+            return self._standing_for(chunks := value.__arrow_array__(), id(chunks))
+        return NotImplemented
+
+    def _standing_for(self, kept: Any, identity: object) -> Any:
+        self._kept.append(kept)
+        return str, (repr(identity),)

@@ -1,0 +1,204 @@
+"""A tool inside its worker. Each public method of `Hosted` is a request of the host.
+
+Calls take the same `CallPath` here as in any process. Only the limits are left to the host, which can enforce them.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import ValidationError
+
+from notebook_tools.core.arguments import Invalid, problems_of
+from notebook_tools.core.call import CallPath
+from notebook_tools.core.context import Caller, calling_as
+from notebook_tools.core.definition import JsonSchema, Spec
+from notebook_tools.core.errors import CallError, Refusal
+from notebook_tools.core.implementation import define
+from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.loops import collect, finish, run_sync
+from notebook_tools.core.once import Once
+from notebook_tools.core.repair import Problems
+from notebook_tools.core.results import MAX_ITEMS, within_limit
+from notebook_tools.core.secrets import mask_exception
+from notebook_tools.runtime import CURRENT_RUNTIME
+from notebook_tools.runtime.crossing import Crossing, Raised, stays_in_runtime
+from notebook_tools.tools.outline import Hidden, Outline, home_of
+from notebook_tools.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from notebook_tools.core.approval import Request
+    from notebook_tools.runtime.service import Host
+    from notebook_tools.store.entry import Entry
+    from notebook_tools.tools.portable import Portable
+
+Variables = Mapping[str, str | None]
+
+
+class Hosted:
+    """Holds one tool, its injected values, and what its set-up has made."""
+
+    _tool: Tool
+    _path: CallPath
+    _crossing: Crossing
+
+    def __init__(self, host: "Host") -> None:
+        self._host = host
+        self._held: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}
+        self._variables: Variables = {}
+        self._factories: dict[str, Once] = {}
+
+    def enter(self, runtime: str, folders: Sequence[str], variables: Variables, cwd: str) -> None:
+        """Take on the surroundings in which the tool's code is to be loaded."""
+        os.environ[CURRENT_RUNTIME] = runtime
+        sys.path[:0] = [folder for folder in folders if folder not in sys.path]
+        self._follow(variables, cwd)
+
+    def load(
+        self, code: "Entry | Portable", name: str, hidden: Sequence[str], root: Path, same_python: bool, compare: bool
+    ) -> Outline | Raised:
+        """Run the tool's code, and describe it. With `compare`, an entry must have the schema that it states."""
+        self._crossing = Crossing(None, (), _unknown, same_python)
+        try:
+            self._tool = tool = _loaded(code, name, hidden, root, compare)
+        except Exception as error:
+            return Raised.of(error, self._crossing, [text for text in self._variables.values() if text])
+        home = home_of(tool.origin)
+        if code.module is None or code.module.endswith(".py"):  # an installed module has one name everywhere
+            self._crossing = Crossing(home.get("__name__"), home, home.__getitem__, same_python)
+        if (init := tool.implementation.init) is not None:
+            tool.implementation.init = self._set_up(init.function)
+        self._factories = {each.name: self._set_up(each.factory) for each in tool.nonLlmKwargs if each.factory}
+        return Outline.of(tool.implementation, home)
+
+    def _set_up(self, function: Callable[[], Any]) -> Once:
+        def off_the_clock() -> Any:
+            with self._host.off_the_clock():
+                return finish(function)
+
+        return Once(off_the_clock)
+
+    def configure(self, hidden: Sequence[Hidden], redact_fields: Sequence[str]) -> None:
+        """Follow the host's options. What set-up has made is kept."""
+        spec = Spec(nonLlmKwargs=[self._argument(each) for each in hidden], redact_fields=redact_fields)
+        implementation = self._tool.implementation
+        self._path = CallPath(define(self._tool.name, implementation, spec), implementation, os.environ.get)
+
+    def _argument(self, hidden: Hidden) -> InjectedArg:
+        return InjectedArg(
+            hidden.name,
+            noDefaults=hidden.supplied,
+            env=hidden.env,
+            secret=hidden.secret,
+            env_type=hidden.env_type,
+            factory=self._factories[hidden.name].__call__ if hidden.made else None,
+            namespace=self._values if hidden.sent else None,
+        )
+
+    def problems(self, schema: JsonSchema, data: dict[str, Any]) -> Problems:
+        """What the tool's own types find wrong with arguments."""
+        try:
+            self._tool.implementation.inputs.validators(schema).from_json(data)
+        except ValidationError as error:
+            return problems_of(error)
+        except Invalid as error:
+            return error.problems
+        return {}
+
+    def hold(self, name: str, data: bytes) -> Raised | None:
+        """Keep a value for the calls that follow. Under the empty name, the arguments of the next one."""
+        self._held.pop(name, None)
+        try:
+            self._held[name] = self._crossing.loads(data)
+        except Exception as error:
+            return Raised.of(error, self._crossing, ())
+        return None
+
+    def run(
+        self,
+        way: str,
+        arguments: Any,
+        small: dict[str, Any],
+        held: Sequence[str],
+        given: Sequence[str],
+        variables: Variables,
+        caller: tuple[str, bool],
+        cwd: str,
+    ) -> Any:
+        """Call the tool. `small` and `held` are the injected values, of which the caller gave those named `given`."""
+        self._follow(variables, cwd)
+        values = self._values
+        values.clear()
+        values.update(small)
+        for name in held:
+            values[name] = self._held[name]
+        injected = {name: values[name] for name in given} if given else None
+        with calling_as(Caller(*caller, attended=False, relay=self._ask_host)):
+            if way == "invoke":
+                return self._path.invoke(arguments, injected)
+            return self._for_author(way, *(arguments or self._held.pop("")), injected)
+
+    def _follow(self, variables: Variables, cwd: str) -> None:
+        os.chdir(cwd)
+        if variables != self._variables:
+            for name in self._variables:
+                os.environ.pop(name, None)
+            os.environ.update({name: text for name, text in variables.items() if text is not None})
+            self._variables = variables
+
+    def _ask_host(self, request: "Request") -> None:
+        if refusal := self._host.ask(replace(request, consent=None)):
+            raise Refusal(*refusal)
+
+    def _for_author(self, way: str, args: tuple[Any, ...], kwargs: dict[str, Any], injected: Any) -> Any:
+        """The kind of value and its pickle, or else the exception."""
+        path, kwargs = self._path, kwargs | (injected or {})
+        try:
+            kind, value = _unrolled(path.call(kwargs) if way == "call" else path.plain(args, kwargs))
+            return kind, self._pickled(value)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            secrets = path.supplier.secrets(injected)
+            raised = CallError(error.code, error.message) if isinstance(error, Refusal) else error
+            mask_exception(raised, secrets)
+            return Raised.of(raised, self._crossing, secrets)
+
+    def _pickled(self, value: Any) -> bytes:
+        try:
+            return self._crossing.dumps(value)
+        except Exception as error:
+            raise stays_in_runtime(f"{type(error).__name__}: {error}") from None
+
+
+def _unknown(name: str) -> Any:
+    raise NameError(name)
+
+
+def _loaded(code: "Entry | Portable", name: str, hidden: Sequence[str], root: Path, compare: bool) -> Tool:
+    from notebook_tools.store.entry import Entry
+
+    if isinstance(code, Entry):
+        from notebook_tools.tools.entries import load_entry, rebuild_entry
+
+        return (load_entry if compare else rebuild_entry)(code, root)
+    from notebook_tools.tools.rebuild import rebuild
+
+    return rebuild(code, name, Spec(nonLlmKwargs=[InjectedArg(each, noDefaults=True) for each in hidden]), root)
+
+
+def _unrolled(value: Any) -> tuple[str, Any]:
+    """Code that is under way cannot leave its process, so it is run to its end."""
+    if type(value) is CoroutineType:
+        value = run_sync(value)
+    if type(value) is GeneratorType:
+        return "generator", within_limit(list(islice(value, MAX_ITEMS + 1)))
+    if type(value) is AsyncGeneratorType:
+        return "async generator", within_limit(run_sync(collect(value, MAX_ITEMS + 1)))
+    return "value", value
