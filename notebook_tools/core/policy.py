@@ -38,9 +38,10 @@ class ToolFilter:
     def __setattr__(self, option: str, value: Any) -> None:
         super().__setattr__(option, None if value is None and option == "allowed_tools" else _names(option, value))
 
-    def is_allowed(self, name: str) -> bool:
-        """Whether a tool of this name may be shown and called."""
-        return name not in self.denied_tools and (self.allowed_tools is None or name in self.allowed_tools)
+    def is_allowed(self, *names: str) -> bool:
+        """Whether a tool that goes by these names may be shown and called."""
+        allowed = self.allowed_tools is None or any(name in self.allowed_tools for name in names)
+        return allowed and not any(name in self.denied_tools for name in names)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -141,7 +142,7 @@ class Governor:
         agent: The name that the person and `Ctx` are given.
         approved: A framework has had each call approved already, so nobody is asked about the call itself.
         secrets: What to mask in a question, beside the secrets of the tool that it is about. It may grow.
-        consent: Gives the standing approval of a tool under a name. Without it, "always" is not offered.
+        consent: Gives the standing approval of a tool. Without it, "always" is not offered.
         witness: Is told of each request and its decision.
     """
 
@@ -154,21 +155,21 @@ class Governor:
         is_super: bool = False,
         approved: bool = False,
         secrets: Collection[str] = (),
-        consent: Callable[[str, Any], Consent | None] | None = None,
+        consent: Callable[[Any], Consent] | None = None,
         witness: Callable[[Request, Decision], None] | None = None,
     ) -> None:
         expect("hooks", hooks, PolicyHooks)
         expect("tool_filter", tool_filter, ToolFilter)
         gate, outer = hooks and hooks.approval_gate, current_caller()
-        self.filters = [given for given in (tool_filter, hooks and hooks.tool_filter) if given]
+        self._filters = [given for given in (tool_filter, hooks and hooks.tool_filter) if given]
         self._permissions = gate.require_approval_for_permissions if gate else ()
         self._consent, self._approved = consent, approved
         callback = gate.approval_callback if gate and gate.approval_callback is not None else outer.gate
         self._caller = Caller(agent, is_super, callback, outer.attended, secrets, witness)
 
-    def permits(self, name: str, own_name: str | None = None) -> bool:
-        """Whether a tool may be shown and called. One that is offered under another name can be denied by its own."""
-        return all(given.is_allowed(name) and own_name not in given.denied_tools for given in self.filters)
+    def permits(self, *names: str) -> bool:
+        """Whether a tool that goes by these names may be shown and called."""
+        return all(given.is_allowed(*names) for given in self._filters)
 
     def needs_approval(self, definition: Definition) -> bool:
         """Whether its family or its permissions call for approval. A tool's guard can still decide otherwise."""
@@ -185,25 +186,30 @@ class Governor:
         return admitted if isinstance(admitted, ToolResult) else await admitted.ainvoke()
 
     async def admit(
-        self, tool: Governed, arguments: "Arguments", injected: "Given", *, name: str = "", blocking: bool = False
+        self,
+        tool: Governed,
+        arguments: "Arguments",
+        injected: "Given",
+        *,
+        aliases: Sequence[str] = (),
+        blocking: bool = False,
     ) -> Admitted | ToolResult:
-        """The call, ready to run, or the failure that the model is to read. `name` is what the model calls the tool."""
+        """The call, ready to run, or the failure that the model is to read. Filters also go by `aliases`."""
         definition = tool.definition
-        name = name or definition.name
-        if self.filters and not self.permits(name, definition.name):
-            return ToolResult.failed("DENIED", f"The tool {name!r} may not be used here.")
+        if self._filters and not self.permits(definition.name, *aliases):
+            return ToolResult.failed("DENIED", f"The tool {definition.name!r} may not be used here.")
         if not self.needs_approval(definition):
             return Admitted(tool, arguments, injected, self._caller)
         secrets = list(self._caller.secrets)
         try:
-            return await self._cleared(Admitted(tool, arguments, injected, self._caller), name, secrets, blocking)
+            return await self._cleared(Admitted(tool, arguments, injected, self._caller), secrets, blocking)
         except Exception as error:  # a refusal, or a fault in the tool's own check: either way it does not run
             return failure(error, secrets)
 
     def _gated(self, definition: Definition) -> list[str]:
         return [permission for permission in definition.spec.permissions if permission in self._permissions]
 
-    async def _cleared(self, call: Admitted, name: str, secrets: list[str], blocking: bool) -> Admitted:
+    async def _cleared(self, call: Admitted, secrets: list[str], blocking: bool) -> Admitted:
         path = call.tool.call_path
         definition = path.definition.offered()
         arguments: Mapping[str, Any] = path.reader.repaired(call.arguments)
@@ -216,8 +222,8 @@ class Governor:
         if (reasons or concern) and not self._approved:
             lasting = self._consent if not concern and action != "execute_code" and call.caller.gate is None else None
             reason = " ".join([*reasons, concern] if concern else reasons)
-            consent = lasting(name, call.tool) if lasting else None
-            request = Request(name, arguments, reason, secrets, definition.spec.redact_fields, consent)
+            consent = lasting(call.tool) if lasting else None
+            request = Request(definition.name, arguments, reason, secrets, definition.spec.redact_fields, consent)
             await seek_approval(request, call.caller, blocking=blocking)
             if call.tool.call_path is not path:
                 raise Refusal("DENIED", "The tool was changed while this call waited for approval. It did not run.")

@@ -13,7 +13,7 @@ Listener = Callable[["Tool"], None]
 
 _drafts: "dict[str, Tool]" = {}
 _listeners: list[Listener] = []
-_paused: ContextVar[bool] = ContextVar("paused", default=False)
+_set_aside: "ContextVar[list[Tool] | None]" = ContextVar("set_aside", default=None)
 
 
 def drafts() -> "dict[str, Tool]":
@@ -23,12 +23,13 @@ def drafts() -> "dict[str, Tool]":
 
 def find(name: str) -> "Tool | None":
     """The draft of this name. While the catalogue is paused there is none."""
-    return None if _paused.get() else _drafts.get(name)
+    return _drafts.get(name) if _set_aside.get() is None else None
 
 
 def add(tool: "Tool") -> None:
     """Make `tool` the draft of its name."""
-    if _paused.get():
+    if (made := _set_aside.get()) is not None:
+        made.append(tool)
         return
     if not _drafts and "ipykernel" in sys.modules:
         from notebook_tools.jupyter.session import start
@@ -57,10 +58,11 @@ def subscribe(listener: Listener) -> Callable[[], None]:
 
 
 @contextmanager
-def paused() -> Iterator[None]:
-    """Run code that makes tools, such as a published tool's source, without their becoming drafts."""
-    token = _paused.set(True)
+def paused() -> "Iterator[list[Tool]]":
+    """Run code that makes tools, such as a published tool's source. They join the given list, not the drafts."""
+    made: list[Tool] = []
+    token = _set_aside.set(made)
     try:
-        yield
+        yield made
     finally:
-        _paused.reset(token)
+        _set_aside.reset(token)

@@ -1,0 +1,119 @@
+"""A model with tools."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.agents import live
+from notebook_tools.agents.loop import Loop
+from notebook_tools.agents.models import model_for, name_of
+from notebook_tools.agents.reach import Overrides, Reach
+from notebook_tools.agents.resolve import resolve
+from notebook_tools.agents.run import Message, Run
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.loops import at_once
+from notebook_tools.core.policy import Governor, PolicyHooks, ToolFilter, expect
+from notebook_tools.store.project import project_root
+from notebook_tools.store.traces import TraceFile
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import Toolset
+
+Earlier = Iterable[Message] | Run | None
+
+
+class Agent:
+    """Gives a model a request, runs the tools that it calls, and goes on until it answers.
+
+    Args:
+        model: `"provider:name"`, a pydantic-ai model or a `ScriptedModel`. By default, `NOTEBOOK_TOOLS_MODEL` names it.
+        tools: Tools, toolsets and names. A name is looked up again for each run.
+        mission: The model's standing instructions.
+        nonLlmToolKwargs: `{tool name: {hidden argument: value}}`, for this agent's calls alone.
+        is_super: The stock tools skip their scan of code. The sandbox stays.
+        max_steps: The most turns of the model in one run.
+        root: The project, by default the current one.
+
+    Attributes:
+        last_run: The latest run, also if it failed or was interrupted.
+    """
+
+    def __init__(
+        self,
+        name: str = "agent",
+        model: Any = None,
+        tools: Iterable[Tool | Toolset | str] | Tool | str = (),
+        mission: str = "",
+        nonLlmToolKwargs: Overrides | None = None,
+        tool_filter: ToolFilter | None = None,
+        hooks: PolicyHooks | None = None,
+        is_super: bool = False,
+        *,
+        max_steps: int = 50,
+        root: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip() or not isinstance(mission, str | None):
+            raise ToolError('An agent\'s name and mission are text: Agent(name="analyst", mission="...").')
+        if type(max_steps) is not int or max_steps < 1:
+            raise ToolError(f"max_steps must be a whole number from 1 up, not {max_steps!r}.")
+        expect("is_super", is_super, bool)
+        self.name, self.model, self.mission = name, model, mission or ""
+        self.tools = [tools] if isinstance(tools, Tool | Toolset | str) else list(tools or ())
+        self.nonLlmToolKwargs = nonLlmToolKwargs or {}
+        self.tool_filter, self.hooks, self.is_super, self.max_steps = tool_filter, hooks, is_super, max_steps
+        self.root = Path(root).resolve() if root else project_root()
+        self.last_run: Run | None = None
+        self.trace_file = TraceFile(self.root, name)
+        self._reach: tuple[object, Reach] | None = None
+        self.reach()
+        live.register(self)
+
+    async def run(self, prompt: str | None = None, messages: Earlier = None, *, live: bool = True) -> Run:
+        """Run until the model answers, or raise an `AgentError` that holds the run so far.
+
+        Args:
+            prompt: The request. Leave it out to take up `messages` where they stopped.
+            messages: An earlier run, or its `messages`, to continue from.
+            live: In a notebook, show the timeline as it grows.
+        """
+        return await Loop(self, model_for(self.model, self.root), messages, live, blocking=False).run(prompt)
+
+    def run_sync(self, prompt: str | None = None, messages: Earlier = None, *, live: bool = True) -> Run:
+        """As `run`. It works under a running event loop too."""
+        return at_once(Loop(self, model_for(self.model, self.root), messages, live, blocking=True).run(prompt))
+
+    @property
+    def model_name(self) -> str:
+        """What the model is called; empty if none is chosen."""
+        return name_of(self.model, self.root)
+
+    def reachable(self) -> dict[str, Tool]:
+        """The tools that the model is shown and may call, by name."""
+        return dict(self.reach().permitted)
+
+    def reach(self) -> Reach:
+        """The tools as they are now, with their cells' latest runs and the filters applied."""
+        tools, filters = self.tools, repr((self.tool_filter, getattr(self.hooks, "tool_filter", None)))
+        try:
+            definitions = [tool.definition for tool in tools]  # type: ignore[union-attr]
+        except AttributeError:  # not all of them are tools yet
+            tools = self._flattened()  # type: ignore[assignment]
+            definitions = [tool.definition for tool in tools]  # type: ignore[union-attr]
+        state = (list(tools), definitions, filters)
+        if self._reach is None or self._reach[0] != state:
+            self._reach = (state, Reach(tools, Governor(self.hooks, self.tool_filter).permits))  # type: ignore[arg-type]
+        reach = self._reach[1]
+        if self.nonLlmToolKwargs:
+            reach.check(self.nonLlmToolKwargs)
+        return reach
+
+    def _flattened(self) -> list[Tool]:
+        names = [item for item in self.tools if isinstance(item, str)]
+        found = dict(zip(names, resolve(names, self.root), strict=True)) if names else {}
+        tools: list[Tool] = []
+        for item in self.tools:
+            tools += [found[item]] if isinstance(item, str) else item if isinstance(item, Toolset) else Toolset([item])
+        return tools
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name} ({self.model_name or 'no model'}), {len(self.reachable())} tools>"

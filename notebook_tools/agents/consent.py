@@ -1,0 +1,133 @@
+"""An agent's standing approvals, and the fingerprint that makes one lapse when the tool's code changes."""
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path, PurePath
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+
+from notebook_tools.source.modules import is_library
+from notebook_tools.store.consents import give_consent, has_consent
+from notebook_tools.tools.entries import code_of
+from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.tools.tool import Tool
+
+_WIDEST = 256  # A larger container is data, and not a table of functions.
+
+
+class ToolConsent:
+    """The standing approval of one tool, for one agent of one project."""
+
+    def __init__(self, root: Path, agent: str, tool: Tool) -> None:
+        self._key, self._tool = (root, agent, tool.name), tool
+
+    @cached_property
+    def _code(self) -> str:
+        return fingerprint(self._tool)
+
+    def is_given(self) -> bool:
+        return has_consent(*self._key, self._code)
+
+    def give(self) -> None:
+        give_consent(*self._key, self._code)
+
+
+def fingerprint(tool: Tool) -> str:
+    """A digest of what a tool does: its schema, its code, the author's code that it uses, and the places it is given.
+
+    It is the same in a new process, and after a cell has run again unchanged. Data that the code reads is not in it.
+    """
+    definition, origin = tool.definition, tool.origin
+    spec = definition.spec
+    parts: list[object] = [
+        definition.description,
+        definition.parameters,
+        spec.action,
+        spec.actionRequirement,
+        origin.source,
+    ]
+    roots = [origin.target, origin.init, origin.owner]
+    if code := getattr(tool.implementation.function, "__code__", None):  # its own, even if it is a library's
+        parts += _instructions(code)
+    for argument in spec.nonLlmKwargs:
+        parts += [argument.name, argument.env]
+        roots += [argument.factory, None if argument.is_secret(spec.redact_fields) else argument.current()]
+    if isinstance(tool, PublishedTool):
+        parts += [str(tool.root), tool.entry.requirements, code_of(tool.entry, tool.root)]
+    seen: dict[int, object] = {}
+    parts += [part for root in roots for part in _code_in(root, seen)]
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()
+
+
+def _code_in(value: object, seen: dict[int, object]) -> Iterator[object]:
+    """The parts of `value`, and of all that it names, that decide what a call does."""
+    if isinstance(value, str | PurePath):
+        yield str(value)
+        return
+    if id(value) in seen:
+        return
+    seen[id(value)] = value
+    if isinstance(value, FunctionType | type | ModuleType) and is_library(_home(value)):
+        yield getattr(value, "__qualname__", value.__name__)
+        yield from _code_in(vars(value).get("__wrapped__"), seen)
+        return
+    if isinstance(value, FunctionType):
+        yield from _instructions(value.__code__)
+    for used in _used_by(value):
+        yield from _code_in(used, seen)
+
+
+def _home(value: FunctionType | type | ModuleType) -> str:
+    return value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+
+
+def _used_by(value: object) -> list[object]:
+    match value:
+        case FunctionType():
+            names = list(_names(value.__code__))
+            named = [value.__globals__[name] for name in names if name in value.__globals__]
+            imported = [sys.modules[name] for name in names if name in sys.modules and not is_library(name)]
+            cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
+            defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+            return [*named, *imported, *cells, *defaults, getattr(value, "__wrapped__", None)]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case type() | ModuleType():
+            members = [m for name, m in vars(value).items() if callable(m) or not name.startswith("__")]
+            return [*members, *getattr(value, "__bases__", ())]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget, value.fset]
+        case partial():
+            return [value.func, *value.args, *value.keywords.values()]
+        case dict() | list() | tuple() if len(value) <= _WIDEST:
+            return [item for item in (value.values() if isinstance(value, dict) else value) if callable(item)]
+    wrapped = inspect.getattr_static(value, "__wrapped__", None)
+    return [wrapped] if is_library(type(value).__module__) else [wrapped, type(value)]
+
+
+def _is_filled(cell: CellType) -> bool:
+    try:
+        return cell.cell_contents is not None
+    except ValueError:
+        return False
+
+
+def _instructions(code: CodeType) -> Iterator[object]:
+    """Without file names and line numbers, which differ each time a cell is run."""
+    yield code.co_code, code.co_names, code.co_exceptiontable
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+        else:
+            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -1,0 +1,81 @@
+"""The messages of a run, kept free of secrets."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from notebook_tools.agents.run import Message, Run
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.results import ToolResult
+from notebook_tools.core.secrets import mask, mask_json
+
+_KEYS = {"user": {"content"}, "assistant": {"content"}, "tool": {"content", "id", "name"}}
+_UNANSWERED = ToolResult.failed("EXECUTION_FAILED", "The run was interrupted, so this call may or may not have run.")
+
+
+class Conversation:
+    """Messages as a model is sent them. A message is never changed, only replaced, so lists of them can be shared.
+
+    Args:
+        names: The names of the tools. Any other that a model calls is its own text, and is masked.
+    """
+
+    def __init__(
+        self, earlier: Iterable[Message] | Run | None, secrets: frozenset[str], names: Collection[str]
+    ) -> None:
+        self._secrets, self._names = secrets, names
+        self.messages: list[Message] = []
+        if earlier is not None:
+            for message in earlier.messages if isinstance(earlier, Run) else earlier:
+                self.add(_checked(message))
+
+    def add(self, message: Message) -> None:
+        self.messages.append(self._masked(message) if self._secrets else message)
+
+    def add_result(self, call: dict[str, Any], result: ToolResult | None) -> None:
+        """Answer a call. Without a result, the run was interrupted: no provider takes a call that has no answer."""
+        result = result or _UNANSWERED
+        message = {"role": "tool", "id": call["id"], "name": call["name"], "content": result.text}
+        if result.error:
+            message["error"] = result.error.code
+        if result.images:
+            message["images"] = [{"mime_type": image.mime_type, "base64": image.base64} for image in result.images]
+        self.add(message)
+
+    def conceal(self, secrets: frozenset[str]) -> None:
+        """Mask these from now on, in the messages so far too."""
+        self._secrets = secrets
+        self.messages = [self._masked(message) for message in self.messages]
+
+    def _masked(self, message: Message) -> Message:
+        """Only what people, models and tools wrote is masked: a secret that reads "user" leaves the roles alone."""
+        masked = self._with_masked(message, "content", "name")
+        if "tool_calls" in message:
+            masked["tool_calls"] = [self._with_masked(call, "name", "arguments") for call in message["tool_calls"]]
+        if "native" in message:
+            parts = message["native"]["parts"]
+            kept = [self._with_masked(part, "content", "args", "tool_name", "provider_details") for part in parts]
+            masked["native"] = {**message["native"], "parts": kept}
+            if kept != parts:
+                del masked["native"]  # its signatures no longer hold
+        return masked
+
+    def _with_masked(self, record: dict[str, Any], *keys: str) -> dict[str, Any]:
+        masked = dict(record)
+        for key in keys:
+            value = record.get(key)
+            if type(value) is not str:
+                if value is not None:
+                    masked[key] = mask_json(value, self._secrets)
+            elif not key.endswith("name") or value not in self._names:
+                masked[key] = mask(value, self._secrets)
+        return masked
+
+
+def _checked(message: object) -> Message:
+    needed = _KEYS.get(message.get("role", "")) if isinstance(message, dict) else None
+    if not (isinstance(message, dict) and needed and all(isinstance(message.get(key), str) for key in needed)):
+        raise ToolError(
+            'messages takes the `messages` of an earlier run, or dicts such as {"role": "user", "content": "..."} '
+            'with the role "user" or "assistant". Standing instructions go in the agent\'s mission.'
+        )
+    return message

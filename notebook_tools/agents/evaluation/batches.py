@@ -1,0 +1,92 @@
+"""Running an evaluation's cases on an executor, a chunk to a task."""
+
+import math
+import os
+import pickle
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from functools import lru_cache
+from typing import Any
+
+from notebook_tools.agents.evaluation.progress import Progress
+from notebook_tools.agents.evaluation.subjects import Subject, Trial
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.results import ToolResult
+
+_CHUNKS = 64
+_LARGEST_CHUNK = 2000
+
+
+class _Parcel:
+    """The subject itself for a task in this process. Pickled, it is the packed subject and never the live one."""
+
+    def __init__(self, subject: Subject, may_travel: bool) -> None:
+        self.subject = subject
+        self.problem: ToolError | None = None
+        self._run = os.urandom(8).hex()  # Dask takes tasks with equal arguments for one
+        try:
+            self._packed = pickle.dumps(subject.packed()) if may_travel else b""
+        except ToolError as error:  # it matters only if the executor does leave this process
+            self.problem = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.problem is not None:
+            raise self.problem
+        return _Arrived, (self._packed, self._run)
+
+
+class _Arrived:
+    def __init__(self, packed: bytes, run: str) -> None:
+        self._packed, self._run = packed, run
+
+    @property
+    def subject(self) -> Subject:
+        return _unpacked(self._packed, self._run)
+
+
+@lru_cache(maxsize=2)
+def _unpacked(packed: bytes, _run: str) -> Subject:
+    """A worker loads a tool, and runs its set-up, once for all the chunks of a run."""
+    return pickle.loads(packed)()  # type: ignore[no-any-return]
+
+
+def _run_chunk(parcel: _Parcel | _Arrived, _start: int, inputs: list[Any]) -> list[Trial]:
+    return list(map(parcel.subject.attempt, inputs))
+
+
+def run_batches(
+    subject: Subject, inputs: list[Any], executor: Executor, size: int | None, progress: Progress
+) -> list[Trial]:
+    """The trials, in the order of the inputs. A chunk whose worker is lost fails alone, and is not run again."""
+    size = size or min(math.ceil(len(inputs) / _CHUNKS), _LARGEST_CHUNK)
+    parcel = _Parcel(subject, may_travel=not isinstance(executor, ThreadPoolExecutor))
+    chunks = {start: inputs[start : start + size] for start in range(0, len(inputs), size)}
+    futures: dict[Future[list[Trial]], int] = {}
+    done: dict[int, list[Trial]] = {}
+    lost: BaseException | None = None
+    try:
+        for start, chunk in chunks.items():
+            try:
+                futures[executor.submit(_run_chunk, parcel, start, chunk)] = start
+            except Exception as error:
+                if not futures:
+                    raise parcel.problem or error from None
+                lost = error  # the pool has broken under an earlier chunk
+                break
+        for future in as_completed(futures):
+            start = futures[future]
+            try:
+                done[start] = future.result()
+            except Exception as error:
+                if parcel.problem is not None or isinstance(error, ToolError):
+                    raise parcel.problem or error from None
+                done[start] = _failed(chunks[start], error)
+            progress.advance(len(chunks[start]))
+    finally:
+        for future in futures:
+            future.cancel()
+    return [trial for start, chunk in chunks.items() for trial in done.get(start) or _failed(chunk, lost)]
+
+
+def _failed(chunk: list[Any], error: BaseException | None) -> list[Trial]:
+    message = f"The task that held this case was lost. {type(error).__name__}: {error}"
+    return [Trial(ToolResult.failed("TASK_LOST", message, advice=message), 0.0)] * len(chunk)

@@ -1,0 +1,115 @@
+"""A project's tests: the evaluators in its Python files, and the examples of its `read` tools."""
+
+import ast
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from notebook_tools.agents.evaluation.evaluator import Evaluator, collecting
+from notebook_tools.agents.evaluation.report import Case, Report
+from notebook_tools.agents.plugins import import_file, project_plugins
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.secrets import mask_source
+from notebook_tools.tools import catalogue
+from notebook_tools.tools.registry import Registry
+from notebook_tools.tools.tool import Tool
+
+BROKEN = "COULD_NOT_RUN"
+"""The code of the one case in the report of a file, a tool or an evaluator that could not be tried at all."""
+
+_NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "build", "dist"}
+
+
+def run_project(root: Path, paths: Sequence[Path] = (), keyword: str = "") -> Iterator[Report]:
+    """A report for each evaluator and each tool with examples; with `paths`, only for the evaluators there."""
+    if not paths:
+        yield from _run_examples(root, keyword)
+    for file in dict.fromkeys(file for path in paths or [root] for file in _evaluator_files(path)):
+        yield from _run_file(file, root, keyword)
+
+
+def _run_examples(root: Path, keyword: str) -> Iterator[Report]:
+    plugins = project_plugins(root)
+    yield from (_broken(plugin.label, plugin.problem) for plugin in plugins if plugin.problem)
+    for tool in (*Registry.open(root), *(tool for plugin in plugins for tool in plugin.tools.values())):
+        name, definition = f"{tool.name} examples", tool.definition
+        if keyword not in name:
+            continue
+        if definition.blockers:
+            yield _broken(name, " ".join(definition.blockers))
+        elif definition.spec.action == "read" and definition.examples and not _needs_a_caller(tool):
+            yield _attempt(name, Evaluator(name, tool, list(definition.examples)).run)
+
+
+def _needs_a_caller(tool: Tool) -> bool:
+    """Its examples cannot run by themselves. An evaluator can give it what it lacks."""
+    return any(argument.noDefaults for argument in tool.definition.spec.nonLlmKwargs)
+
+
+def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:
+    """The tools that a file makes are drafts while its evaluators run, and do not stand in for those of the next."""
+    before = catalogue.drafts()
+    try:
+        with collecting() as evaluators:
+            import_file(file, root)
+    except (Exception, SystemExit) as error:
+        yield _broken(os.path.relpath(file, root), f"{type(error).__name__}: {error}")
+    else:
+        yield from (_attempt(evaluator.name, evaluator.run) for evaluator in evaluators if keyword in evaluator.name)
+    finally:
+        for name in catalogue.drafts().keys() - before.keys():
+            catalogue.discard(name)
+
+
+def _attempt(name: str, run: Callable[[], Report]) -> Report:
+    started = time.perf_counter()
+    try:
+        return run()
+    except ToolError as error:
+        return _broken(name, str(error), time.perf_counter() - started)
+
+
+def _broken(name: str, problem: str, seconds: float = 0.0) -> Report:
+    return Report(name, [Case(1, False, None, None, None, BROKEN, mask_source(problem), seconds)], seconds)
+
+
+def _evaluator_files(path: Path) -> Iterator[Path]:
+    """A file that is named is taken as it is. In a folder, only files that make an evaluator are ever run."""
+    if path.is_file():
+        yield path.resolve()
+        return
+    if not path.is_dir():
+        raise ToolError(f"There is no file or folder {path}.")
+    for folder, folders, files in os.walk(path.resolve()):
+        folders[:] = sorted(name for name in folders if _is_own_source(Path(folder, name)))
+        yield from filter(_makes_evaluator, (Path(folder, name) for name in sorted(files) if name.endswith(".py")))
+
+
+def _is_own_source(folder: Path) -> bool:
+    """Not an environment, and not another project."""
+    is_apart = any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", "tools.toml"))
+    return not (is_apart or folder.name.startswith(".") or folder.name in _NOT_SOURCE)
+
+
+def _makes_evaluator(file: Path) -> bool:
+    """Whether importing it calls `Evaluator`, as far as its text shows."""
+    source = file.read_bytes() if file.is_file() else b""
+    if b"Evaluator" not in source or b"notebook_tools" not in source:
+        return False
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return True  # so that it is reported
+    names = {"Evaluator"} | {n.asname for n in ast.walk(tree) if isinstance(n, ast.alias) and n.name == "Evaluator"}
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    names |= {function.name for function in functions if any(_calls(step, names) for step in function.body)}
+    return _calls(tree, names)
+
+
+def _calls(node: ast.AST, names: set[str | None]) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return False
+    if isinstance(node, ast.Call) and getattr(node.func, "id", getattr(node.func, "attr", "")) in names:
+        return True
+    return any(_calls(child, names) for child in ast.iter_child_nodes(node))

@@ -1,0 +1,75 @@
+"""Sending a tool to another process: its gathered source, its data, and for each secret only a variable's name."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.agents.secrets import secrets_of
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.injection import UNSET, InjectedArg
+from notebook_tools.store.entry import Entry
+from notebook_tools.tools.entries import entry_for
+from notebook_tools.tools.installed import InstalledTool, find_installed
+from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.tools.stored_values import credentials_in_environment
+from notebook_tools.tools.tool import Tool
+
+# Any other object, such as a client or a connection, may hold a credential where no search finds it.
+_DATA = {"builtins", "collections", "datetime", "decimal", "numpy", "pandas", "pathlib", "polars", "pyarrow", "scipy"}
+_DISTINCTIVE = 8
+
+
+@dataclass(frozen=True)
+class PackedTool:
+    """A tool as data.
+
+    Attributes:
+        entry: Its entry, or for an installed tool the qualified name.
+        values: The pickled values of the hidden arguments that the entry leaves to the caller.
+    """
+
+    entry: Entry | str
+    root: str
+    values: Mapping[str, bytes]
+
+    def unpack(self) -> tuple[Tool, dict[str, Any]]:
+        """The tool, and what to inject."""
+        entry = self.entry
+        tool = find_installed(entry) if isinstance(entry, str) else PublishedTool(entry, Path(self.root))
+        assert tool is not None  # a qualified name is found, or raises
+        return tool, {name: pickle.loads(value) for name, value in self.values.items()}
+
+
+def pack(tool: Tool, injected: Mapping[str, Any], root: Path) -> PackedTool:
+    """Raises a `ToolError` if the tool's code cannot be gathered, or if a value must not or cannot travel."""
+    root = tool.root if isinstance(tool, PublishedTool) else root
+    entry = entry_for(tool, root)
+    hidden = {argument.name: argument for argument in tool.definition.spec.nonLlmKwargs}
+    left = [i.name for i in entry.inject if i.value is None and not (i.env or i.factory or i.default)]
+    held = {name: hidden[name].current() for name in left if hidden[name].current() is not UNSET}
+    secrets = [*secrets_of(tool, injected), *credentials_in_environment(root)]
+    values = {
+        name: _pickled(tool, hidden.get(name) or InjectedArg(name), value, secrets)
+        for name, value in {**held, **injected}.items()
+    }
+    is_installed = isinstance(tool, InstalledTool) and not tool.edited
+    return PackedTool(tool.qualified_name if is_installed else entry, str(root), values)  # type: ignore[attr-defined]
+
+
+def _pickled(tool: Tool, argument: InjectedArg, value: Any, secrets: list[str]) -> bytes:
+    subject = f"The hidden argument {argument.name!r} of {tool.name!r}"
+    by_variable = f"InjectedArg(name={argument.name!r}, env=VARIABLE), and set that variable where the workers run"
+    by_factory = f"Have each worker make its own, with InjectedArg(name={argument.name!r}, factory=FUNCTION)"
+    if argument.secret or argument.secrets(value, tool.definition.spec.redact_fields):
+        raise ToolError(f"{subject} is a secret, and those are not sent to workers. Use {by_variable}.")
+    if type(value).__module__.partition(".")[0] not in _DATA or callable(value):
+        raise ToolError(f"{subject} is a {type(value).__name__}, and only data is sent to workers. {by_factory}.")
+    try:
+        data = pickle.dumps(value)
+    except Exception as error:
+        raise ToolError(f"{subject} cannot be sent to workers ({type(error).__name__}). {by_factory}.") from None
+    if any(len(text) >= _DISTINCTIVE and text.encode(errors="replace") in data for text in secrets):
+        raise ToolError(f"{subject} holds a secret, and those are not sent to workers. {by_factory}.")
+    return data

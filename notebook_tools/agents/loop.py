@@ -1,0 +1,270 @@
+"""One run of an agent: ask the model, answer its calls, and record both.
+
+`run` and `run_sync` share this code. When it is `blocking`, each wait runs to its end on this thread, so the
+coroutine never suspends, a run that waits for nothing starts no event loop, and an interrupt reaches a tool at once.
+"""
+
+import sys
+import time
+from collections.abc import Coroutine, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from notebook_tools.agents.conversation import Conversation
+from notebook_tools.agents.models import Model, Reply
+from notebook_tools.agents.reach import aliases
+from notebook_tools.agents.redaction import Redactor
+from notebook_tools.agents.run import AgentError, Outcome, Run
+from notebook_tools.agents.secrets import secrets_after_call
+from notebook_tools.agents.trace import Recorder
+from notebook_tools.core.approval import Decision, Request
+from notebook_tools.core.arguments import parse
+from notebook_tools.core.credentials import credentials_by_shape
+from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.loops import run_sync
+from notebook_tools.core.pii import pii_masker
+from notebook_tools.core.policy import Admitted, Governor
+from notebook_tools.core.results import ToolResult
+from notebook_tools.core.secrets import mask
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import no_such_tool
+
+if TYPE_CHECKING:
+    from notebook_tools.agents.agent import Agent, Earlier
+    from notebook_tools.agents.consent import ToolConsent
+
+T = TypeVar("T")
+Call = dict[str, Any]
+
+_ALONE = ("write_or_delete", "execute_code")
+"""The families whose calls keep their place in a turn: what comes after one may depend on what it changed."""
+
+
+class _Stop(Exception):
+    def __init__(self, outcome: Outcome, problem: str, output: str = "") -> None:
+        self.outcome, self.problem, self.output = outcome, problem, output
+
+
+class Loop:
+    """The state of one run."""
+
+    def __init__(self, agent: "Agent", model: Model, earlier: "Earlier", live: bool, *, blocking: bool) -> None:
+        self._agent, self._model, self._blocking, self._steps = agent, model, blocking, 0
+        self._reach = reach = agent.reach()
+        self._known = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
+        self._secrets = frozenset(self._known)
+        self._governor = Governor(
+            agent.hooks,
+            agent.tool_filter,
+            agent=agent.name,
+            is_super=agent.is_super,
+            secrets=self._known,
+            consent=partial(_consent, agent),
+            witness=self._record_approval,
+        )
+        pii = pii_masker(agent.hooks.pii_redaction) if agent.hooks else None
+        self._redactor = Redactor(self._secrets, reach.fields, pii)
+        self._recorder = Recorder(self._redactor, reach.tools)
+        self._conversation = Conversation(earlier, self._secrets, reach.tools)
+        reach.offered(self._secrets)  # a tool that cannot be offered is the author's error, and not a failed run
+        if earlier is not None:
+            self._redactor.learn(self._conversation.messages)
+        if live and "ipykernel" in sys.modules:
+            from notebook_tools.jupyter.timeline import watcher
+
+            self._recorder.watcher = watcher()
+
+    async def run(self, prompt: str | None) -> Run:
+        self._begin(prompt)
+        try:
+            return self._end("done", await self._converse())
+        except _Stop as stop:
+            run = self._end(stop.outcome, stop.output, stop.problem)
+        except BaseException as error:
+            self._end("interrupted", "", f"The run was ended by {type(error).__name__}.")
+            raise
+        advice = "To go on from there, pass `messages=agent.last_run` to the next run."
+        raise AgentError(f"{run.trace[-1]['problem']} {advice}", run)
+
+    def _begin(self, prompt: str | None) -> None:
+        messages = self._conversation.messages
+        if isinstance(prompt, str) and prompt.strip():
+            self._conversation.add({"role": "user", "content": prompt})
+            self._redactor.learn(prompt)
+            self._keep_out_of_trace(prompt)
+        elif prompt is not None or not messages or messages[-1]["role"] == "assistant":
+            raise ToolError('A run needs a prompt, as text: agent.run("What was the revenue in the north?").')
+        self._recorder.record(
+            "run_start", agent=self._agent.name, model=self._model.name, started=time.time(), prompt=prompt or ""
+        )
+
+    def _end(self, outcome: Outcome, output: str, problem: str = "") -> Run:
+        self._recorder.record("run_end", outcome=outcome, steps=self._steps, output=output, problem=problem)
+        trace = self._recorder.finish(self._agent.trace_file)
+        run = self._agent.last_run = Run(output, self._conversation.messages, trace, outcome)
+        return run
+
+    async def _converse(self) -> str:
+        if not self._model.waits:
+            return await self._take_turns()
+        await self._wait(self._model.open())
+        try:
+            return await self._take_turns()
+        finally:
+            with suppress(Exception):  # the answer is worth more than a tidy connection
+                await self._wait(self._model.close())
+
+    async def _take_turns(self) -> str:
+        while self._steps < self._agent.max_steps:
+            message, cut_off, _ = await self._ask()
+            if calls := message.get("tool_calls"):
+                await self._answer(calls, cut_off)
+                continue
+            output: str = self._conversation.messages[-1]["content"]
+            if cut_off:
+                raise _Stop("truncated", f"The model's answer is not complete: {cut_off}.", output)
+            return output
+        raise _Stop("step_limit", f"The model had not answered at the step limit of {self._steps} (max_steps).")
+
+    async def _ask(self) -> Reply:
+        model, secrets, started = self._model, self._secrets, time.perf_counter()
+        request = {
+            "mission": mask(self._agent.mission, secrets),
+            "messages": self._conversation.messages.copy(),
+            "tools": self._reach.offered(secrets),
+        }
+        self._recorder.show()
+        try:
+            reply = await (self._wait(model.reply(request)) if model.waits else model.reply(request))
+        except Exception as error:
+            cause = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+            self._keep_out_of_trace(cause)
+            raise _Stop("model_failed", f"The model {model.name!r} failed: {cause.rstrip('.')}.") from None
+        self._steps += 1
+        self._conversation.add(reply.message)
+        text, seconds = reply.message["content"], time.perf_counter() - started
+        self._redactor.learn(text)
+        self._recorder.record("model_turn", step=self._steps, text=text, seconds=seconds, usage=reply.usage)
+        return reply
+
+    async def _answer(self, calls: list[Call], cut_off: str | None) -> None:
+        """Run a turn's calls, and add their results in the order of the calls."""
+        results: dict[int, ToolResult] = {}
+        for call in calls:
+            self._record_call(call)
+        try:
+            if cut_off:
+                refusal = ToolResult.failed("INVALID_ARGUMENTS", f"Your reply was cut off ({cut_off}), so nothing ran.")
+                results = {id(call): self._record_result(call, refusal, 0.0) for call in calls}
+            else:
+                await self._run_calls(calls, results)
+        finally:
+            for call in calls:
+                self._conversation.add_result(call, results.get(id(call)))
+
+    async def _run_calls(self, calls: list[Call], results: dict[int, ToolResult]) -> None:
+        """Approvals are asked one at a time. Calls that can leave this thread then run together."""
+        together: list[tuple[Call, Admitted]] = []
+        for call in calls:
+            tool = self._reach.tools.get(call["name"])
+            alone = tool is not None and tool.definition.spec.action in _ALONE
+            if alone and together:
+                await self._wait(self._run_together(together, results))
+                together = []
+            self._recorder.show()
+            admitted = await self._admit(call, tool)
+            if isinstance(admitted, ToolResult):
+                results[id(call)] = self._record_result(call, admitted, 0.0)
+            elif len(calls) > 1 and not alone and _can_overlap(admitted):
+                together.append((call, admitted))
+            else:
+                await self._run_call(call, admitted, results, self._blocking)
+        if together:
+            await self._wait(self._run_together(together, results))
+
+    async def _admit(self, call: Call, tool: Tool | None) -> Admitted | ToolResult:
+        name = call["name"]
+        if tool is None:
+            return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(mask(name, self._secrets), self._reach.permitted))
+        injected = self._agent.nonLlmToolKwargs.get(name)
+        return await self._governor.admit(
+            tool, call["arguments"], injected, aliases=aliases(tool), blocking=self._blocking
+        )
+
+    async def _run_together(self, calls: list[tuple[Call, Admitted]], results: dict[int, ToolResult]) -> None:
+        import asyncio
+
+        await asyncio.gather(*(self._run_call(call, admitted, results, False) for call, admitted in calls))
+
+    async def _run_call(self, call: Call, admitted: Admitted, results: dict[int, ToolResult], blocking: bool) -> None:
+        self._recorder.show()
+        started = time.perf_counter()
+        result = admitted.invoke() if blocking else await admitted.ainvoke()
+        seconds = time.perf_counter() - started
+        if admitted.tool.definition.spec.nonLlmKwargs:
+            self._conceal(secrets_after_call(self._reach.tools[call["name"]], admitted.injected))
+        results[id(call)] = self._record_result(call, result, seconds)
+        self._recorder.show()
+
+    async def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return run_sync(coroutine) if self._blocking else await coroutine
+
+    def _conceal(self, secrets: Iterable[str]) -> None:
+        if not self._known.issuperset(secrets):
+            self._known.update(secrets)
+            self._secrets = frozenset(self._known)
+            self._conversation.conceal(self._secrets)
+            self._redactor.secrets |= self._secrets
+
+    def _keep_out_of_trace(self, text: str) -> None:
+        """A key that is pasted into a prompt, or that a provider's error quotes, is no tool's secret."""
+        if found := credentials_by_shape(text):
+            self._redactor.secrets |= frozenset(found)
+
+    def _record_call(self, call: Call) -> None:
+        name, arguments = call["name"], call["arguments"]
+        if type(arguments) is not dict:
+            with suppress(Refusal):
+                arguments = parse(arguments)
+        self._redactor.learn(arguments)
+        self._recorder.record("tool_call", call=call["id"], tool=name, arguments=arguments)
+
+    def _record_result(self, call: Call, result: ToolResult, seconds: float) -> ToolResult:
+        error, text = result.error, self._redactor.result_text(result)
+        self._recorder.record(
+            "tool_result",
+            call=call["id"],
+            tool=call["name"],
+            error=error and error.code,
+            result=text,
+            images=len(result.images),
+            note=error.advice if error else "",
+            seconds=seconds,
+        )
+        return result
+
+    def _record_approval(self, request: Request, decision: Decision) -> None:
+        self._conceal(list(request.secrets))
+        self._recorder.record(
+            "approval",
+            tool=request.tool,
+            approved=decision.approved,
+            by=decision.by,
+            reason=request.reason,
+            note=decision.note,
+        )
+
+
+def _consent(agent: "Agent", tool: Tool) -> "ToolConsent":
+    from notebook_tools.agents.consent import ToolConsent
+
+    return ToolConsent(agent.root, agent.name, tool)
+
+
+def _can_overlap(call: Admitted) -> bool:
+    """A sync tool stays on the caller's thread, where its `sqlite3` connection works, unless it has a timeout."""
+    try:
+        return call.tool.call_path.is_async or call.tool.definition.spec.timeout is not None
+    except ToolError:  # it cannot be loaded, which its call will report
+        return False

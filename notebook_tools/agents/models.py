@@ -1,0 +1,70 @@
+"""What the loop needs of a model, and how one is chosen."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from notebook_tools.agents.run import Message
+from notebook_tools.core.errors import ToolError
+from notebook_tools.store.project import environment
+
+MODEL_VARIABLE = "NOTEBOOK_TOOLS_MODEL"
+
+Request = dict[str, Any]
+"""`mission`, `messages` and `tools` (each a `name`, a `description` and `parameters`), as JSON data."""
+
+
+class Reply(NamedTuple):
+    """A model's turn.
+
+    Attributes:
+        message: `role`, `content` and, if it calls tools, `tool_calls` (each an `id`, a `name` and `arguments`).
+        cut_off: Why it ended before the model had finished, if it did.
+        usage: The tokens read and written, where the model counts them.
+    """
+
+    message: Message
+    cut_off: str | None = None
+    usage: dict[str, int] | None = None
+
+
+class Model(ABC):
+    """Answers the requests of a run."""
+
+    name: str
+    waits = True
+    """Whether it needs an event loop."""
+    secrets: Sequence[str] = ()
+    """Its own credentials, which a provider's error may quote."""
+
+    @abstractmethod
+    async def reply(self, request: Request) -> Reply: ...
+
+    async def open(self) -> None:  # noqa: B027 - optional
+        """Called before a run's first request, if it waits."""
+
+    async def close(self) -> None:  # noqa: B027 - optional
+        """Called after a run's last request, if it waits."""
+
+
+def model_for(given: object, root: Path) -> Model:
+    """The model that an agent was given, or else the one that the environment names."""
+    if isinstance(given, Model):
+        return given
+    given = given or environment(root).get(MODEL_VARIABLE, "").strip()
+    if not given:
+        raise ToolError(
+            'No model is chosen. Pass model="anthropic:NAME", "openai:NAME", "ollama:NAME" or a pydantic-ai model, '
+            f"or set {MODEL_VARIABLE} to such a name. To run without one, pass a ScriptedModel([...])."
+        )
+    from notebook_tools.agents.providers import ProviderModel
+
+    return ProviderModel(given, root)
+
+
+def name_of(given: object, root: Path) -> str:
+    """What to call a model, without loading it; empty if none is chosen."""
+    if given is None or isinstance(given, str):
+        return given or environment(root).get(MODEL_VARIABLE, "").strip()
+    return given.name if isinstance(given, Model) else str(getattr(given, "model_id", type(given).__name__))

@@ -1,0 +1,105 @@
+"""Tools that need no registering: those of a project's `plugins/*/tools.py`, and of `notebook_tools` entry points."""
+
+import importlib
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.loops import outside_loop
+from notebook_tools.core.secrets import mask_source
+from notebook_tools.tools import catalogue
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import Toolset
+
+GROUP = "notebook_tools"
+
+_numbers = itertools.count(1)
+_loading = threading.RLock()
+_loaded: "dict[Path, tuple[object, Plugin]]" = {}
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """The tools of one plugin, or else the `problem` that kept it from loading."""
+
+    label: str
+    tools: dict[str, Tool]
+    problem: str = ""
+
+
+def project_plugins(root: Path) -> list[Plugin]:
+    """A plugin is loaded once, and again when one of its files has changed or if it failed."""
+    with _loading:
+        return [_project_plugin(file, root) for file in sorted(root.glob("plugins/*/tools.py"))]
+
+
+def _project_plugin(file: Path, root: Path) -> Plugin:
+    version = [(path, path.stat().st_mtime_ns) for path in sorted(file.parent.glob("*.py")) if path.exists()]
+    if file not in _loaded or _loaded[file][0] != version or _loaded[file][1].problem:
+        _loaded[file] = (version, _load(file.relative_to(root).as_posix(), partial(import_file, file, root)))
+    return _loaded[file][1]
+
+
+def entry_point_plugins() -> list[Plugin]:
+    """An entry point names a module, a tool, a toolset, a list of tools, or a function that returns one of those."""
+    from importlib.metadata import entry_points
+
+    with _loading:
+        return [_entry_point_plugin(point) for point in dict.fromkeys(entry_points(group=GROUP))]
+
+
+@cache
+def _entry_point_plugin(point: "importlib.metadata.EntryPoint") -> Plugin:
+    def load() -> object:
+        target = point.load()
+        return target() if callable(target) and not isinstance(target, Tool) else target
+
+    return _load(f"the entry point {point.name} = {point.value}", load, whole=point.attr is None)
+
+
+def _load(label: str, load: Callable[[], object], whole: bool = True) -> Plugin:
+    try:
+        with catalogue.paused() as made:
+            found = tools_in(outside_loop(load))
+        return Plugin(label, {tool.name: tool for tool in [*(made if whole else ()), *found]})
+    except (Exception, SystemExit) as error:
+        return Plugin(label, {}, mask_source(f"{label} could not be loaded: {type(error).__name__}: {error}"))
+
+
+def tools_in(value: object) -> list[Tool]:
+    """The tools that a module holds, or those of a tool, a toolset or a list."""
+    if not isinstance(value, ModuleType):
+        return list(Toolset(value))  # type: ignore[arg-type]
+    members = [member for name, member in vars(value).items() if not name.startswith("_")]
+    found = [tool for member in members for tool in _held_by(member)]
+    # A subclass that the module defines and never makes an instance of is meant as a tool too.
+    classes = [m for m in members if isinstance(m, type) and issubclass(m, Tool) and m.__module__ == value.__name__]
+    return [*(kind() for kind in classes if _stands_alone(kind, found)), *found]
+
+
+def _held_by(member: object) -> Iterable[Tool]:
+    items = member if isinstance(member, Toolset | list | tuple) else [member]
+    return [item for item in items if isinstance(item, Tool)]
+
+
+def _stands_alone(kind: type[Tool], found: list[Tool]) -> bool:
+    return bool(kind.name) and kind.__init__ is Tool.__init__ and not any(type(tool) is kind for tool in found)
+
+
+def import_file(file: Path, root: Path) -> ModuleType:
+    """Run a project's file afresh. It can import its neighbours relatively, and the project's modules by name."""
+    if file.suffix != ".py" or "." in file.stem:
+        raise ToolError(f"{file} is not a Python module. Give it a name that ends in .py and has no other dot.")
+    package = ModuleType(f"notebook_tools_folder_{next(_numbers)}")
+    package.__path__ = [str(file.parent)]
+    sys.modules[package.__name__] = package
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    importlib.invalidate_caches()
+    return importlib.import_module(f"{package.__name__}.{file.stem}")

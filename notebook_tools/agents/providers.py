@@ -1,0 +1,135 @@
+"""Real models, through `pydantic_ai.direct`."""
+
+import base64
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.agents.models import Model, Reply, Request, name_of
+from notebook_tools.agents.run import Message
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.extras import require
+from notebook_tools.store.project import environment
+
+require("pydantic_ai", "models")
+
+from pydantic_ai import direct, messages, models, tools  # noqa: E402
+
+_DEFAULTS = {"OLLAMA_BASE_URL": "http://localhost:11434/v1"}
+_CUT_OFF = {
+    "length": "it reached its token limit",
+    "content_filter": "a content filter stopped it",
+    "error": "it failed",
+}
+_changing_environment = threading.Lock()
+
+
+class ProviderModel(Model):
+    """A pydantic-ai model, or the name of one. Each run has its own, since connections belong to one event loop."""
+
+    def __init__(self, given: object, root: Path) -> None:
+        if not isinstance(given, str | models.Model):
+            raise ToolError(
+                f'model takes a name such as "anthropic:NAME", a pydantic-ai model or a ScriptedModel, '
+                f"not a {type(given).__name__}."
+            )
+        self.name = name_of(given, root)
+        settings = _settings(self.name, root)
+        self.secrets = [value for name, value in settings.items() if name.endswith("_KEY") and len(value) >= 8]
+        try:
+            with _in_environment(settings):
+                self.model = models.infer_model(given)
+        except Exception as error:  # each provider has its own for a missing package, key or address
+            raise ToolError(
+                f"The model {self.name!r} cannot be used. {error}\n"
+                'A name is "PROVIDER:MODEL". Its key and address come from the environment or the project\'s .env.'
+            ) from None
+
+    async def open(self) -> None:
+        await self.model.__aenter__()
+
+    async def close(self) -> None:
+        await self.model.__aexit__(None, None, None)
+
+    async def reply(self, request: Request) -> Reply:
+        offered = [
+            tools.ToolDefinition(
+                name=tool["name"],
+                description=tool["description"],
+                parameters_json_schema=tool["parameters"],
+                strict=False,
+            )
+            for tool in request["tools"]
+        ]
+        response = await direct.model_request(
+            self.model,
+            _history(request["messages"], request["mission"] or None),
+            model_request_parameters=models.ModelRequestParameters(function_tools=offered),
+        )
+        usage = {"input_tokens": response.usage.input_tokens, "output_tokens": response.usage.output_tokens}
+        return Reply(_message(response), _CUT_OFF.get(response.finish_reason or ""), usage)
+
+
+def _settings(model: str, root: Path) -> dict[str, str]:
+    """The variables that a provider may read, from the environment and the project's `.env`."""
+    prefix = model.partition(":")[0].partition("-")[0].upper() + "_"
+    found = {
+        name: value
+        for name, value in environment(root).items()
+        if value and (name.startswith(prefix) or name.endswith(("_API_KEY", "_BASE_URL")))
+    }
+    return _DEFAULTS | found
+
+
+@contextmanager
+def _in_environment(settings: Mapping[str, str]) -> Iterator[None]:
+    """Providers read only `os.environ`, and do so when they are made."""
+    with _changing_environment:
+        added = {name: value for name, value in settings.items() if name not in os.environ}
+        os.environ.update(added)
+        try:
+            yield
+        finally:
+            for name in added:
+                del os.environ[name]
+
+
+def _message(response: messages.ModelResponse) -> Message:
+    """`native` is the turn as the provider gave it: some need their signatures and reasoning back unchanged."""
+    message: Message = {"role": "assistant", "content": response.text or ""}
+    if calls := response.tool_calls:
+        message["tool_calls"] = [{"id": c.tool_call_id, "name": c.tool_name, "arguments": c.args} for c in calls]
+    message["native"] = messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
+    return message
+
+
+def _history(conversation: Sequence[Message], mission: str | None) -> list[messages.ModelMessage]:
+    history: list[messages.ModelMessage] = []
+    for from_model, group in groupby(conversation, lambda message: message["role"] == "assistant"):
+        if from_model:
+            history += map(_response, group)
+        else:
+            history.append(messages.ModelRequest([_request_part(message) for message in group], instructions=mission))
+    return history
+
+
+def _response(message: Message) -> messages.ModelMessage:
+    if "native" in message:
+        return messages.ModelMessagesTypeAdapter.validate_python([message["native"]])[0]
+    calls = [messages.ToolCallPart(c["name"], c["arguments"], c["id"]) for c in message.get("tool_calls", ())]
+    return messages.ModelResponse([messages.TextPart(message["content"]), *calls] if message["content"] else calls)
+
+
+def _request_part(message: Message) -> messages.ModelRequestPart:
+    content: Any = message["content"]
+    if message["role"] == "user":
+        return messages.UserPromptPart(content)
+    if images := message.get("images"):
+        pictures = [messages.BinaryContent(base64.b64decode(i["base64"]), media_type=i["mime_type"]) for i in images]
+        content = [content, *pictures]
+    failed = bool(message.get("error"))
+    return messages.ToolReturnPart(message["name"], content, message["id"], outcome="failed" if failed else "success")

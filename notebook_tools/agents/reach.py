@@ -1,0 +1,92 @@
+"""The tools of an agent as a run sees them: which the model is shown, what is injected, and what is secret."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from notebook_tools.agents.secrets import make_secrets, secrets_of
+from notebook_tools.core.definition import Definition, JsonSchema
+from notebook_tools.core.errors import ToolError, did_you_mean
+from notebook_tools.core.schema import map_subschemas
+from notebook_tools.core.secrets import mask, mask_json
+from notebook_tools.tools.installed import InstalledTool, distinct
+from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import Toolset, no_such_tool
+
+Overrides = Mapping[str, Mapping[str, Any]]
+
+
+class Reach:
+    """Worked out once, and used until a tool or a filter changes.
+
+    Attributes:
+        tools: All of the agent's, by name.
+        permitted: Those that the filters allow.
+        fields: The `redact_fields` of them all, since a model can send one tool's field to another.
+    """
+
+    def __init__(self, tools: Sequence[Tool], permits: Callable[..., bool]) -> None:
+        self.tools = {tool.name: tool for tool in Toolset(distinct(tools))}
+        self.permitted = {name: tool for name, tool in self.tools.items() if permits(name, *aliases(tool))}
+        self.fields = frozenset(field.lower() for tool in tools for field in tool.definition.spec.redact_fields)
+        self._hiding = [tool for tool in self.tools.values() if tool.definition.spec.nonLlmKwargs]
+        self._at_first: list[str] | None = None
+        self._offered: tuple[frozenset[str], list[dict[str, Any]]] | None = None
+
+    def check(self, overrides: Overrides) -> None:
+        """Refuse `nonLlmToolKwargs` that would silently do nothing."""
+        if not isinstance(overrides, Mapping) or not all(isinstance(v, Mapping) for v in overrides.values()):
+            raise ToolError('nonLlmToolKwargs takes values for each tool: {"tool name": {"argument": value}}.')
+        problems = []
+        for name, values in overrides.items():
+            if name not in self.tools:
+                problems.append(no_such_tool(name, self.tools))
+            else:
+                problems += filter(None, (injection_problem(self.tools[name], argument) for argument in values))
+        if problems:
+            raise ToolError("nonLlmToolKwargs: " + "\n".join(problems))
+
+    def secrets(self, overrides: Overrides) -> list[str]:
+        """The secrets of all the tools, as they are now."""
+        if self._at_first is None:
+            found = [text for tool in self.tools.values() for text in secrets_of(tool, overrides.get(tool.name))]
+            for name, tool in self.permitted.items():
+                found += make_secrets(tool, overrides.get(name))
+            self._at_first = found
+        changing = (*self._hiding, *(self.tools[name] for name in overrides))
+        return self._at_first + [text for tool in changing for text in secrets_of(tool, overrides.get(tool.name))]
+
+    def offered(self, secrets: frozenset[str]) -> list[dict[str, Any]]:
+        """What the model is told of the permitted tools."""
+        if self._offered is None or self._offered[0] != secrets:
+            self._offered = (secrets, [_shown(tool.definition.offered(), secrets) for tool in self.permitted.values()])
+        return self._offered[1]
+
+
+def aliases(tool: Tool) -> list[str]:
+    """A filter can name an installed tool as it is granted, and a clash that renames it must not lift a denial."""
+    return [tool.qualified_name, tool.qualified_name.partition("/")[2]] if isinstance(tool, InstalledTool) else []
+
+
+def injection_problem(tool: Tool, argument: str) -> str | None:
+    """Why a value for `argument` cannot be injected into a tool, if it cannot."""
+    hidden = [hidden.name for hidden in tool.definition.spec.nonLlmKwargs]
+    if argument in hidden or (not isinstance(tool, PublishedTool) and argument in tool.call_path.supplier.withheld):
+        return None
+    if argument in tool.definition.parameters.get("properties", ()):
+        return f"The model supplies {argument!r} of {tool.name!r}. Hide it first, with updateNonLlmKwargs or --inject."
+    return (
+        f"{tool.name!r} has no hidden argument {argument!r}.{did_you_mean(str(argument), hidden)} "
+        f"Hidden are: {', '.join(hidden) or 'none'}."
+    )
+
+
+def _shown(definition: Definition, secrets: frozenset[str]) -> dict[str, Any]:
+    """One tool's secret can be in another's wording, or be the default of an argument that is not hidden."""
+
+    def masked(schema: JsonSchema) -> JsonSchema:
+        wording = {key: schema[key] for key in ("description", "default", "examples") if key in schema}
+        return map_subschemas(schema, masked) | {key: mask_json(value, secrets) for key, value in wording.items()}
+
+    parameters = masked(definition.parameters) if secrets else definition.parameters
+    return {"name": definition.name, "description": mask(definition.description, secrets), "parameters": parameters}

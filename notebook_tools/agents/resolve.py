@@ -1,0 +1,86 @@
+"""Finding a tool by its name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from notebook_tools.agents.plugins import Plugin, entry_point_plugins, project_plugins
+from notebook_tools.core.errors import ToolError, UnknownToolError
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.tools import catalogue
+from notebook_tools.tools.installed import find_installed
+from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import no_such_tool
+
+_published: dict[tuple[Path, str], PublishedTool] = {}
+
+
+def resolve(names: Iterable[str], root: Path) -> list[Tool]:
+    """The tools of these names. A place is opened only if those before it lack a name.
+
+    The places are this process's drafts, the project's registry, the stock tools, the project's plugins, entry points,
+    and installed packages.
+    """
+    places = _Places(root)
+    return [catalogue.find(name) or places.find(name) for name in names]
+
+
+class _Places:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def find(self, name: str) -> Tool:
+        places: tuple[Callable[[str], Tool | None], ...] = (
+            lambda name: PublishedTool(self._entries[name], self._root) if name in self._entries else None,
+            lambda name: _stock(Path.cwd()).get(name),
+            lambda name: _only(name, self._plugins),
+            lambda name: _only(name, self._entry_points),
+        )
+        for place in (find_installed,) if name.startswith("pkg:") else (*places, find_installed):
+            if (tool := place(name)) is not None:
+                return _kept(tool) if isinstance(tool, PublishedTool) else tool
+        raise self._unknown(name)
+
+    @cached_property
+    def _entries(self) -> Mapping[str, Entry]:
+        return RegistryFile.read(self._root).entries
+
+    @cached_property
+    def _plugins(self) -> list[Plugin]:
+        return project_plugins(self._root)
+
+    @cached_property
+    def _entry_points(self) -> list[Plugin]:
+        return entry_point_plugins()
+
+    def _unknown(self, name: str) -> UnknownToolError:
+        plugins = [*self._plugins, *self._entry_points]
+        known: dict[str, object] = {**catalogue.drafts(), **self._entries}
+        for tools in (*(plugin.tools for plugin in plugins), _stock(Path.cwd())):
+            known.update(tools)
+        return UnknownToolError("\n".join([no_such_tool(name, known), *(p.problem for p in plugins if p.problem)]))
+
+
+def _kept(tool: PublishedTool) -> PublishedTool:
+    """The same object while the entry is the same, so that its set-up, worker and rate limit carry over."""
+    earlier = _published.get((tool.root, tool.name))
+    if earlier is not None and earlier.entry == tool.entry and not earlier.edited:
+        return earlier
+    _published[tool.root, tool.name] = tool
+    return tool
+
+
+@lru_cache(maxsize=1)
+def _stock(_working_directory: Path) -> dict[str, Tool]:
+    from notebook_tools.builtin import stock_tools
+
+    return {tool.name: tool for tool in stock_tools()}
+
+
+def _only(name: str, plugins: list[Plugin]) -> Tool | None:
+    having = [plugin for plugin in plugins if name in plugin.tools]
+    if len({id(plugin.tools[name]) for plugin in having}) > 1:
+        raise ToolError(f"{' and '.join(plugin.label for plugin in having)} each have a tool {name!r}. Rename one.")
+    return having[0].tools[name] if having else None

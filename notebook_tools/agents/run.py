@@ -1,0 +1,51 @@
+"""What a run of an agent gives."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.store.traces import Event
+
+Message = dict[str, Any]
+Outcome = Literal["done", "step_limit", "model_failed", "truncated", "interrupted"]
+
+
+@dataclass(repr=False)
+class Run:
+    """One run. It holds no secret, and a notebook shows it as a timeline.
+
+    Attributes:
+        output: The model's answer.
+        messages: The whole conversation as JSON data. Pass it to the next run to continue.
+        trace: The events of this run, as they are stored.
+    """
+
+    output: str
+    messages: list[Message]
+    trace: list[Event]
+    outcome: Outcome
+
+    @property
+    def calls(self) -> list[tuple[str, Any]]:
+        """The calls that the model made in this run, as `(name, arguments)`, masked as the trace is."""
+        return [(event["tool"], event["arguments"]) for event in self.trace if event["event"] == "tool_call"]
+
+    def __repr__(self) -> str:
+        end = self.trace[-1]
+        return f"Run({self.outcome}, steps={end['steps']}, output={end['output'][:300]!r})"
+
+    def _repr_html_(self) -> str:
+        from notebook_tools.jupyter.timeline import show_finished
+
+        return show_finished(self.trace)
+
+
+class AgentError(ToolError):
+    """A run ended without an answer. `run` holds all that happened until then."""
+
+    def __init__(self, message: str, run: Run) -> None:
+        super().__init__(message, run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return str(self.args[0])

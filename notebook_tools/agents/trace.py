@@ -1,0 +1,80 @@
+"""Recording the events of a run."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from notebook_tools.agents.redaction import Redactor
+from notebook_tools.core.errors import ToolError
+from notebook_tools.store.traces import Event, TraceFile
+
+MAX_LINE = 100_000
+"""The bytes of an event beyond which its long values are cut in the file."""
+
+_WRITTEN = frozenset(("prompt", "text", "arguments", "result", "reason", "note", "output", "problem"))
+"""The keys whose values come from people, models and tools. The others are ours, and hold nothing to mask."""
+
+
+class Recorder:
+    """Collects events as they happen, and masks them when they are shown or stored.
+
+    A run is stored when it ends, since a later call can reveal that something in an earlier event is a secret.
+    """
+
+    def __init__(self, redactor: Redactor, tools: Collection[str]) -> None:
+        self.redactor, self._tools = redactor, tools
+        self.watcher: Callable[[Callable[[], list[Event]]], None] | None = None
+        self._run = os.urandom(8).hex()
+        self._start = time.perf_counter()
+        self._events: list[Event] = []
+
+    def record(self, event: str, **details: Any) -> None:
+        """`at` is in seconds from the start of the run."""
+        self._events.append({"run": self._run, "event": event, "at": time.perf_counter() - self._start, **details})
+
+    def show(self) -> None:
+        """Bring a live display up to date, before something that may take a while."""
+        if self.watcher is not None:
+            self.watcher(self.masked)
+
+    def masked(self) -> list[Event]:
+        if not self.redactor:
+            return self._events
+        return [self._masked(event) for event in self._events]
+
+    def _masked(self, event: Event) -> Event:
+        masked = {key: self.redactor(value) if value and key in _WRITTEN else value for key, value in event.items()}
+        if "tool" in event and event["tool"] not in self._tools:  # a name that the model made up
+            masked["tool"] = self.redactor(event["tool"])
+        return masked
+
+    def finish(self, file: TraceFile) -> list[Event]:
+        """Store the run, and give its events. A trace that cannot be stored does not cost the run its answer."""
+        events = self.masked()
+        try:
+            file.append(b"\n".join(map(_line, events)) + b"\n")
+        except (OSError, ToolError) as error:
+            warnings.warn(f"The trace could not be stored in {file.path.parent}: {error}", stacklevel=1)
+        if self.watcher is not None:
+            self.watcher(lambda: events)
+        return events
+
+
+def _line(event: Event) -> bytes:
+    try:
+        line = to_json(event, inf_nan_mode="null")
+        if len(line) <= MAX_LINE:
+            return line
+    except PydanticSerializationError:  # half of a surrogate pair
+        pass
+    return to_json({key: _shortened(value) if key in _WRITTEN else value for key, value in event.items()})
+
+
+def _shortened(value: object) -> str:
+    text = str(value).encode(errors="replace").decode()
+    kept = MAX_LINE // 8
+    return text if len(text) <= kept else f"{text[:kept]}… [cut after {kept} of {len(text)} characters]"

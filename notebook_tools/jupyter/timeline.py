@@ -1,0 +1,171 @@
+"""A run as a timeline: plain HTML, so that it shows the same live, in a saved notebook and in the gallery."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+from notebook_tools.agents.timing import duration
+from notebook_tools.core.context import current_caller
+from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell
+from notebook_tools.store.traces import Event
+
+_MOST_ROWS = 200
+_MOST_IN_A_CELL = 5
+_OUTCOMES = {"step_limit": "step limit", "model_failed": "model failed"}
+_DECIDERS = {
+    "gate": "by the gate",
+    "person": "by you",
+    "consent": "by a standing approval",
+    "nobody": "(nobody to ask)",
+}
+
+
+@dataclass
+class _Row:
+    kind: str
+    label: str
+    body: str
+    start: float = 0.0
+    seconds: float | None = None
+
+
+def timeline_html(events: Sequence[Event]) -> str:
+    """The timeline of a run's events, so far. All that they hold is escaped."""
+    if not events:
+        return "<p>This run is no longer kept.</p>"
+    rows, whole = _rows(events), events[-1]["at"] or 1.0
+    if len(rows) > _MOST_ROWS:
+        gap = _Row("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
+        rows = [*rows[: _MOST_ROWS // 2], gap, *rows[-_MOST_ROWS // 2 :]]
+    lines = "".join(_row_html(row, whole) for row in rows)
+    return f'<div class="nbt-report">{REPORT_STYLE}{_heading(events)}<div class="nbt-steps">{lines}</div></div>'
+
+
+def _heading(events: Sequence[Event]) -> str:
+    first, last = events[0], events[-1]
+    outcome: str = last.get("outcome", "running")
+    tone = {"done": "good", "running": "wait"}.get(outcome, "bad")
+    turns = [event for event in events if event["event"] == "model_turn"]
+    tokens = sum(sum((turn.get("usage") or {}).values()) for turn in turns)
+    facts = [first.get("model", ""), f"{len(turns)} step{'s' * (len(turns) != 1)}", duration(last["at"])]
+    facts += [f"{tokens:,} tokens"] if tokens else []
+    return (
+        f'<div class="nbt-head"><b>{escape(first.get("agent", ""))}</b>'
+        f'<span class="nbt-mark nbt-is-{tone}">{escape(_OUTCOMES.get(outcome, outcome))}</span>'
+        f'<span class="nbt-aside">{escape(" · ".join(facts))}</span></div>'
+    )
+
+
+def _rows(events: Sequence[Event]) -> list[_Row]:
+    rows: list[_Row] = []
+    running: dict[str, _Row] = {}
+    for event in events:
+        match event["event"]:
+            case "run_start" if event["prompt"]:
+                rows.append(_Row("", "Prompt", folded(event["prompt"])))
+            case "model_turn":
+                text = folded(event["text"]) if event["text"] else '<span class="nbt-aside">chose tools</span>'
+                rows.append(_Row("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
+            case "tool_call":
+                running[event["call"]] = _Row("wait", "Call", folded(_call_text(event), code=True))
+                rows.append(running[event["call"]])
+            case "approval":
+                waiting = (row for row in running.values() if "nbt-approval" not in row.body)
+                asking = next((row for row in waiting if f">{escape(event['tool'])}(" in row.body), rows[-1])
+                asking.body += _approval(event)
+            case "tool_result" if event["call"] in running:
+                _complete(running.pop(event["call"]), event)
+            case "run_end" if event["problem"]:
+                rows.append(_Row("bad", "Stopped", folded(event["problem"])))
+    if events[-1]["event"] != "run_end" and not running:
+        rows.append(_Row("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
+    return rows
+
+
+def _call_text(event: Event) -> str:
+    arguments = event["arguments"]
+    if isinstance(arguments, dict):
+        arguments = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return f"{event['tool']}({arguments})"
+
+
+def _approval(event: Event) -> str:
+    tone, verdict = ("good", "approved") if event["approved"] else ("bad", "denied")
+    detail = f"{_DECIDERS.get(event['by'], '')}{', always' * (event['note'] == 'always')}. {event['reason']}"
+    return (
+        f'<div class="nbt-approval"><span class="nbt-mark nbt-is-{tone}">{verdict}</span> '
+        f'<span class="nbt-aside">{escape(detail)}</span></div>'
+    )
+
+
+def _complete(row: _Row, event: Event) -> None:
+    row.kind = "bad" if event["error"] else "good"
+    row.start, row.seconds = event["at"] - event["seconds"], event["seconds"] or None
+    text = f"{event['error']}: {event['note']}" if event["note"] else event["result"]
+    row.body += f'<div class="nbt-returned">{folded(text, code=True)}</div>'
+
+
+def _row_html(row: _Row, whole: float) -> str:
+    timing = ""
+    if row.seconds is not None:
+        place = f"margin-left:{min(max(row.start / whole, 0), 0.97):.1%};width:{row.seconds / whole:.1%}"
+        timing = f'{duration(row.seconds)}<div class="nbt-track"><div style="{place}"></div></div>'
+    return (
+        f'<div class="nbt-step nbt-is-{row.kind or "plain"}"><div class="nbt-step-label">{row.label}</div>'
+        f'<div>{row.body}</div><div class="nbt-timing">{timing}</div></div>'
+    )
+
+
+@dataclass
+class _Cell:
+    """The timelines that the running cell shows, by run."""
+
+    number: int = -1
+    displays: dict[str, Any] = field(default_factory=dict)
+
+
+_cell = _Cell()
+
+
+def _displays() -> dict[str, Any] | None:
+    """Those of the cell that is running; None outside a notebook's own thread."""
+    if (number := running_cell()) is None:
+        return None
+    if _cell.number != number:
+        _cell.number, _cell.displays = number, {}
+    return _cell.displays
+
+
+def watcher() -> Callable[[Callable[[], list[Event]]], None] | None:
+    """What keeps a run's timeline up to date in the cell's output, if a person is looking at one."""
+    displays = _displays()
+    if displays is None or not current_caller().attended:
+        return None
+    from IPython.display import display
+
+    drawn = 0
+
+    def draw(get_events: Callable[[], list[Event]]) -> None:
+        nonlocal drawn
+        events = get_events()
+        if len(events) == drawn:
+            return
+        drawn, run = len(events), events[0]["run"]
+        bundle = {"text/html": timeline_html(events), "text/plain": f"<timeline of {events[0]['agent']}>"}
+        if run not in displays and len(displays) >= _MOST_IN_A_CELL:  # a loop of runs takes turns in the last place
+            displays[run] = displays.popitem()[1]
+        if run in displays:
+            displays[run].update(bundle, raw=True)
+        else:
+            displays[run] = display(bundle, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+    return draw
+
+
+def show_finished(events: Sequence[Event]) -> str:
+    """The timeline of a run that is being displayed. It takes the place of a live one in the same cell."""
+    if live := (_displays() or {}).pop(events[0]["run"], None):
+        live.update({"text/html": "", "text/plain": ""}, raw=True)
+    return timeline_html(events)

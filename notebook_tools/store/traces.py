@@ -1,0 +1,139 @@
+"""The traces of a project's agents: for each agent a file of JSON Lines, one event a line, a run's events together."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.store.atomic import locked
+from notebook_tools.store.project import STATE_NAME, state_dir
+
+Event = dict[str, Any]
+
+MAX_FILE = 2 * 2**20
+"""A file that has passed this many bytes takes the place of the agent's earlier one."""
+MAX_FILES = 100
+"""Beyond these, the files that were written longest ago are deleted."""
+
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """One stored run. `started` is in seconds since the epoch."""
+
+    id: str
+    agent: str
+    model: str
+    started: float
+    prompt: str
+    outcome: str
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "done"
+
+
+class TraceFile:
+    """Where one agent's runs are appended."""
+
+    def __init__(self, root: Path, agent: str) -> None:
+        self._root = root
+        # The checksum keeps apart names that differ only in case, or in what a file's name cannot hold.
+        stem = f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:40]}-{zlib.crc32(agent.encode(errors='replace')):08x}"
+        self.path = _folder(root) / f"{stem}.jsonl"
+
+    def append(self, lines: bytes) -> None:
+        """Add a run in one write, so that runs of other threads and processes do not cut into it."""
+        try:
+            descriptor = os.open(self.path, _APPEND)
+        except FileNotFoundError:
+            descriptor = self._create()
+        try:
+            written = os.write(descriptor, lines)
+            size = os.lseek(descriptor, 0, os.SEEK_CUR)
+        finally:
+            os.close(descriptor)
+        if written < len(lines):
+            raise OSError("the disk is full")
+        if size > MAX_FILE:
+            self._rotate()
+
+    def _create(self) -> int:
+        state_dir(self._root)
+        self.path.parent.mkdir(exist_ok=True)
+        for old in _files(self._root)[MAX_FILES - 1 :]:
+            old.unlink(missing_ok=True)
+        return os.open(self.path, _APPEND | os.O_CREAT, 0o600)
+
+    def _rotate(self) -> None:
+        with locked(self.path.parent), suppress(FileNotFoundError):
+            if self.path.stat().st_size > MAX_FILE:  # another writer may have done it
+                self.path.replace(self.path.with_suffix(".earlier.jsonl"))
+
+
+def recent_runs(root: Path, limit: int = 10) -> dict[str, list[RunSummary]]:
+    """The latest runs of each agent that has any, newest first."""
+    runs: dict[str, list[RunSummary]] = {}
+    for file in _files(root):
+        for run in _summaries(file):
+            if len(runs.setdefault(run.agent, [])) >= limit:
+                break
+            runs[run.agent].append(run)
+    return {agent: sorted(found, key=lambda run: -run.started) for agent, found in runs.items()}
+
+
+def read_run(root: Path, run: str) -> list[Event]:
+    """The events of a run; none if it is no longer kept."""
+    for file in _files(root):
+        if events := [event for event in _events(_lines(file), run) if event.get("run") == run]:
+            return events
+    return []
+
+
+def _summaries(file: Path) -> Iterator[RunSummary]:
+    end: Mapping[str, Any] = {}
+    for event in _events(_lines(file)[::-1], '"run_'):
+        if event.get("event") == "run_end":
+            end = event
+        elif event.get("event") == "run_start" and event.get("run") == end.get("run"):
+            with suppress(KeyError):
+                opening = (event[key] for key in ("run", "agent", "model", "started", "prompt"))
+                yield RunSummary(*opening, end["outcome"], end["at"])  # type: ignore[call-arg]
+
+
+def _events(lines: Sequence[bytes], holding: str) -> Iterator[Event]:
+    """The events on the lines that hold this text. A line that a full disk cut short is passed over."""
+    import json
+
+    wanted = holding.encode()
+    for line in lines:
+        if wanted in line:
+            with suppress(ValueError):
+                if isinstance(event := json.loads(line), dict):
+                    yield event
+
+
+def _lines(file: Path) -> list[bytes]:
+    try:
+        return file.read_bytes().splitlines()
+    except OSError:
+        return []
+
+
+def _folder(root: Path) -> Path:
+    return root / STATE_NAME / "traces"
+
+
+def _files(root: Path) -> list[Path]:
+    """The trace files, those written last first."""
+    written = {}
+    for file in _folder(root).glob("*.jsonl"):
+        with suppress(OSError):
+            written[file] = (file.stat().st_mtime_ns, -len(file.name))
+    return sorted(written, key=written.__getitem__, reverse=True)
