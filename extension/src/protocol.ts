@@ -113,6 +113,8 @@ export interface Outcome {
   text: string;
   /** For the author alone. */
   advice: string;
+  /** Names the call that a guard stopped for approval. Sent back under `approved`, it lets that call alone run. */
+  question: string | null;
   images: string[];
   printed: string;
   seconds: number;
@@ -149,7 +151,7 @@ export interface Requests {
   model_view: [OnTool & { target: string; strict: boolean }, ModelView];
   source: [OnTool, { source: string; diff: string }];
   cell: [OnTool & { purpose: "use" | "edit" }, string];
-  invoke: [OnTool & { arguments: string }, Outcome];
+  invoke: [OnTool & { arguments: string; approved: string[] }, Outcome];
   /** Both reply with the code that makes the edit last. */
   inject: [OnTool & { name: string; kind: SourceKind; text: string }, string];
   reveal: [OnTool & { name: string }, string];

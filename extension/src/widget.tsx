@@ -9,8 +9,10 @@ import { Root } from "./view/host";
 type State = { data: CardData | GalleryData };
 type Reply = { id: string; result: never; error?: string };
 
+const KERNEL_GONE = "The kernel that made this has stopped. Run the cell again.";
+
 /** Requests travel as custom messages, which a notebook never saves, so what is typed into a card stays out of it. */
-function asker(model: AnyModel<State>): Ask {
+function asker(model: AnyModel<State>, el: HTMLElement): Ask {
   const pending = new Map<string, (reply: Reply) => void>();
   model.on("msg:custom", (reply: Reply) => {
     pending.get(reply.id)?.(reply);
@@ -18,6 +20,7 @@ function asker(model: AnyModel<State>): Ask {
   });
   return (op, args) =>
     new Promise((resolve, reject) => {
+      if (el.classList.contains("jupyter-widgets-disconnected")) throw new Error(KERNEL_GONE);
       const id = Math.random().toString(36);
       pending.set(id, (reply) => (reply.error === undefined ? resolve(reply.result) : reject(new Error(reply.error))));
       model.send({ id, op, args });
@@ -26,8 +29,8 @@ function asker(model: AnyModel<State>): Ask {
 
 function render({ model, el }: RenderProps<State>) {
   const host = {
-    ask: asker(model),
-    waiting: "Waiting for the kernel. If it has restarted, run this cell again.",
+    ask: asker(model, el),
+    waiting: "Waiting for the kernel, which may be running a cell.",
     ...window.notebookToolsEditing,
   };
   // Other processes change the project unseen, so look again whenever someone turns to the widget.
@@ -35,7 +38,7 @@ function render({ model, el }: RenderProps<State>) {
   const refresh = () => {
     if (Date.now() - refreshed < 2000) return;
     refreshed = Date.now();
-    host.ask("refresh", {}).catch(console.warn);
+    host.ask("refresh", {}).catch(console.debug);
   };
   el.addEventListener("pointerenter", refresh);
   el.addEventListener("focusin", refresh);

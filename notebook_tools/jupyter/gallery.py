@@ -27,7 +27,8 @@ class Gallery:
     """
 
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
-        self._shared = _shared(project_root(root))
+        self.root = project_root(root)
+        self._shared = _shared(self.root)
 
     @property
     def rows(self) -> list[dict[str, Any]]:

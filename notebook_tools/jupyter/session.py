@@ -4,7 +4,6 @@ Changes are collected and handled together, at the end of a cell or as soon as t
 makes a thousand tools writes once.
 """
 
-import sys
 from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
@@ -13,8 +12,10 @@ from typing import Any
 from notebook_tools.core.errors import ToolError
 from notebook_tools.jupyter.view.sheets import compared, sheet_of
 from notebook_tools.jupyter.view.shelf import registry_of, status_of
+from notebook_tools.source import syntax
 from notebook_tools.store.drafts import Sheet, update_drafts
 from notebook_tools.store.entry import Entry
+from notebook_tools.store.notebooks import running_shell
 from notebook_tools.store.project import project_root
 from notebook_tools.store.staging import Stage
 from notebook_tools.tools import catalogue
@@ -38,15 +39,15 @@ class Session:
         self.watchers: list[Callable[[Collection[str]], None]] = []
         self._changed = set(catalogue.drafts())
         self._published: dict[str, Entry] = {}
+        self._users: dict[str, tuple[int, set[str]]] = {}  # by variable: its value's id, and the drafts that use it
         catalogue.subscribe(self._note)
 
     def sync(self, _cell_result: object = None) -> None:
-        """Handle the changes so far: this process's own, and those that others made to the registry."""
-        root, before = project_root(), self._published
-        self._published = published = published_in(root)
+        """Handle the changes so far: to tools, to the variables that they use, and to the registry."""
         names, self._changed = self._changed, set()
-        if published is not before:
-            names |= {name for name in before.keys() | published.keys() if before.get(name) != published.get(name)}
+        if names or self.sheets:
+            root = project_root()
+            names |= self._republished(root) | self._rebound()
         if names:
             self._store(names, root)
             self.revision += 1
@@ -54,11 +55,29 @@ class Session:
             watcher(names)
 
     def look_again(self, name: str) -> None:
-        """Notice what nobody announces: that a draft's variable, or a helper in another cell, is now different."""
+        """Notice what nobody announces: that data which a draft uses was changed in place."""
         tool = catalogue.find(name)
         if tool and name not in self._changed and describe(tool, project_root()) != self.sheets.get(name):
             self._changed.add(name)
         self.sync()
+
+    def _republished(self, root: Path) -> set[str]:
+        before, self._published = self._published, published_in(root)
+        if before is self._published:
+            return set()
+        return {name for name in {*before, *self._published} if before.get(name) != self._published.get(name)}
+
+    def _rebound(self) -> set[str]:
+        """The drafts that use a variable, or a helper, that now stands for something else."""
+        namespace = notebook_namespace()
+        stale = [name for name, (identity, _) in self._users.items() if id(namespace.get(name)) != identity]
+        return {tool for name in stale for tool in self._users.pop(name)[1]}
+
+    def _watch_variables(self, tool: Tool, sheet: Sheet) -> None:
+        gathered = syntax.parse((sheet.entry or {}).get("source", ""))
+        followed = [argument.name for argument in tool.nonLlmKwargs if argument.namespace is not None]
+        for name in {*followed, *syntax.bound_names(gathered.body if gathered else ())}:
+            self._users.setdefault(name, (id(notebook_namespace().get(name)), set()))[1].add(tool.name)
 
     def _store(self, names: Collection[str], root: Path) -> None:
         drafts = catalogue.drafts()
@@ -66,6 +85,7 @@ class Session:
         for name in names:
             if name in drafts:
                 self.sheets[name] = sheet = describe(drafts[name], root)
+                self._watch_variables(drafts[name], sheet)
                 changes[name] = None if status_of(sheet, self._published.get(name)) == "published" else sheet
             elif self.sheets.pop(name, None):
                 changes[name] = None
@@ -99,9 +119,14 @@ def published_in(root: Path) -> dict[str, Entry]:
 
 def kernel_shell() -> Any:
     """The shell of the kernel that this runs in; None in a terminal or a script, where nothing shows widgets."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython and ipython.get_ipython()
+    shell = running_shell()
     return shell if hasattr(shell, "kernel") else None
+
+
+def notebook_namespace() -> dict[str, Any]:
+    """The notebook's variables."""
+    shell = running_shell()
+    return shell.user_ns if shell else {}
 
 
 def schedule(function: Callable[..., object], *args: object) -> None:

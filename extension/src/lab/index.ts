@@ -43,7 +43,7 @@ function activate(
   notebooks.currentChanged.connect(() => sidebar.refresh());
   files?.model.pathChanged.connect(() => sidebar.refresh());
   NotebookActions.executed.connect(() => sidebar.refresh());
-  notebooks.widgetAdded.connect((_, panel) => addOutputRenderer(panel.content.rendermime));
+  notebooks.widgetAdded.connect((_, panel) => addOutputRenderer(panel));
 
   const commands = {
     "new-tool": { label: "New Tool Cell", execute: () => cells.newTool() },

@@ -43,7 +43,8 @@ function Signature({ card }: { card: CardData }) {
       <dd class="nbt-offered">
         {members.map(({ name, shape, required }) => (
           <span class="nbt-chip" title={shape.description}>
-            <b>{required ? name : `${name}?`}</b> {typeText(shape, card.schema)}
+            <b>{name}</b> {typeText(shape, card.schema)}
+            {!required && (shape.default === undefined ? ", optional" : ` = ${JSON.stringify(shape.default)}`)}
           </span>
         ))}
         {!members.length && <span class="nbt-muted">no parameters</span>}
@@ -121,7 +122,12 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
     setOpen(open === panel && !inGallery ? null : panel);
     if (panel === "Try it") setTried(true);
   };
-  const publish = (replace: boolean) => start(ask("publish", { key, replace }));
+  // A refusal is about the card as it then was, and goes when the tool changes.
+  const [attempted, setAttempted] = useState<CardData>();
+  const publish = (replace: boolean) => {
+    setAttempted(card);
+    start(ask("publish", { key, replace }));
+  };
   return (
     <section class={open ? "nbt-card nbt-open" : "nbt-card"} aria-label={`Tool ${name}`}>
       <div class="nbt-summary nbt-stack">
@@ -158,7 +164,8 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
             <Prose text={card.suggestion} />
           </p>
         )}
-        {publishing.error && (
+        {publishing.busy && <p class="nbt-muted nbt-slow">Waiting for the kernel to check it in a fresh process.</p>}
+        {publishing.error && JSON.stringify(attempted) === JSON.stringify(card) && (
           <Notice kind="error" text={publishing.error}>
             {publishing.error.includes("replace=True") && <Button onClick={() => publish(true)}>Replace it</Button>}
           </Notice>

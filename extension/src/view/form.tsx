@@ -42,7 +42,7 @@ export function Members({ shape, root, entry, errors, onChange, sensitive }: Val
 function Items({ name, shape, root, entry, errors, onChange }: FieldProps) {
   const items = Array.isArray(entry) ? entry : [];
   const item = shapeOf(shape.items, root);
-  const remove = (index: number) => onChange(items.length > 1 ? items.filter((_, at) => at !== index) : undefined);
+  const remove = (index: number) => onChange(items.filter((_, at) => at !== index));
   return (
     <>
       {items.map((value, index) => (
@@ -69,13 +69,13 @@ function Items({ name, shape, root, entry, errors, onChange }: FieldProps) {
 /** An optional object opens on request, which also keeps a recursive schema finite. */
 function Group(props: FieldProps) {
   const { name, shape, entry, required, onChange } = props;
-  if (shape.kind === "list") return <Items {...props} />;
   const optional = blank(shape, required) === undefined;
   const open = !optional || entry !== undefined;
+  const list = shape.kind === "list";
   return (
     <>
-      {open && <Members {...props} sensitive={[]} />}
-      {optional && (
+      {list ? <Items {...props} /> : open && <Members {...props} sensitive={[]} />}
+      {optional && (list ? Array.isArray(entry) && !entry.length : true) && (
         <Button kind="quiet" onClick={() => onChange(open ? undefined : new Map())}>
           {open ? `Leave out ${name}` : `+ Fill in ${name}`}
         </Button>
@@ -90,8 +90,9 @@ function Control({ id, shape, entry, errors, required, sensitive, onChange }: Fi
   const text = typeof entry === "string" ? entry : "";
   const fallback = shape.default === undefined || shape.default === null ? "" : valueText(shape.default);
   const common = { id, "aria-invalid": errors.length > 0, "aria-describedby": `${id}-help`, "aria-required": required };
-  const onInput = ({ currentTarget }: { currentTarget: { value: string } }) =>
-    onChange(currentTarget.value || undefined);
+  // Clearing a box leaves the argument out, except that required text may be empty.
+  const cleared = required && shape.kind === "string" && !shape.nullable ? "" : undefined;
+  const onInput = ({ currentTarget }: { currentTarget: { value: string } }) => onChange(currentTarget.value || cleared);
   const typed = { ...common, value: text, onInput };
 
   if (shape.kind === "boolean" && !shape.nullable && (required || shape.default !== undefined)) {
@@ -130,7 +131,8 @@ function Field(props: FieldProps) {
   const { name, shape, root, required, errors, onRemove } = props;
   const id = useUniqueId();
   const grouped = shape.kind === "object" || shape.kind === "list";
-  const help = [onRemove ? "" : typeText(shape, root), ...limitsOf(shape), shape.description].filter(Boolean);
+  const typeIsPlain = !["number", "json"].includes(shape.kind) && (!shape.format || shape.format in INPUT_TYPES);
+  const help = [shape.description, typeIsPlain ? "" : typeText(shape, root), ...limitsOf(shape)].filter(Boolean);
   const shown = grouped ? errors.filter(({ path }) => !path.length) : errors;
   return (
     <div class={onRemove ? "nbt-field nbt-item" : "nbt-field"}>

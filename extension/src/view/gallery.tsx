@@ -127,7 +127,7 @@ function Tools({ data, selection, onSelect }: ToolsProps) {
         <p class="nbt-count nbt-muted" role="status">
           {rows.length ? "" : "Nothing matches: "}
           {rows.length === data.rows.length ? "" : `${rows.length.toLocaleString()} of `}
-          {data.rows.length.toLocaleString()} tools
+          {data.rows.length.toLocaleString()} tools in {data.project}
         </p>
       </div>
       <div class="nbt-detail">

@@ -78,7 +78,7 @@ export function ToolList({ rows, selected, onSelect }: ListProps) {
               <StatusBadge status={row.status} />
             </div>
             <div>
-              <span class="nbt-muted">{row.summary || "No description"}</span>
+              <span class="nbt-muted">{row.summary.replaceAll("`", "") || "No description"}</span>
               <ActionBadge action={row.action} />
             </div>
           </div>

@@ -78,7 +78,7 @@ export function Code({ text, language, label }: { text: string; language: Langua
   const [copied, setCopied] = useState<string>();
   const copy = () => navigator.clipboard.writeText(text).then(() => setCopied(text));
   return (
-    <figure class={`nbt-code nbt-${language}`} aria-label={label}>
+    <figure class={`nbt-code nbt-code-${language}`} aria-label={label}>
       <pre>{highlight(text.trimEnd(), language)}</pre>
       {navigator.clipboard && (
         <Button kind="quiet" label={`Copy: ${label}`} onClick={copy}>

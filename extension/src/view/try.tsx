@@ -35,10 +35,16 @@ export function TryIt({ card }: { card: CardData }) {
   const [run, start] = useTask<Outcome>();
   const root = card.schema;
   const shape = shapeOf(root, root);
+  const [approved, setApproved] = useState<string[]>([]);
+  const invoke = (approved: string[]) => {
+    setApproved(approved);
+    start(ask("invoke", { key: card.key, arguments: toJson(entry, shape, true, root) ?? "{}", approved }));
+  };
   const submit = (event: Event) => {
     event.preventDefault();
-    if (!run.busy) start(ask("invoke", { key: card.key, arguments: toJson(entry, shape, true, root) ?? "{}" }));
+    if (!run.busy) invoke([]);
   };
+  const question = run.value?.question;
   // The browser's own validation is off: the point is to see what the tool tells a model that gets it wrong.
   return (
     <form class="nbt-stack" noValidate onSubmit={submit}>
@@ -68,6 +74,11 @@ export function TryIt({ card }: { card: CardData }) {
         {run.busy && <p class="nbt-muted nbt-slow">Still running, or waiting for the kernel to finish a cell.</p>}
         {run.value && <Result outcome={run.value} />}
       </div>
+      {question && (
+        <Notice kind="warning" text="This call needs your approval, for the reason above.">
+          <Button onClick={() => invoke([...approved, question])}>Approve and run</Button>
+        </Notice>
+      )}
     </form>
   );
 }

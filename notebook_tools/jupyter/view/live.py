@@ -1,10 +1,8 @@
 """The requests that only a kernel can answer: trying, editing and publishing live tools."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from pathlib import Path
-from typing import Any
 
-from IPython.core.getipython import get_ipython
 from IPython.utils.capture import capture_output
 
 from notebook_tools.core.errors import ToolError
@@ -15,6 +13,7 @@ from notebook_tools.jupyter.view.requests import Data, Requests
 from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
 from notebook_tools.jupyter.view.shelf import Item, Shelf, stock
 from notebook_tools.jupyter.view.trying import try_tool
+from notebook_tools.store.notebooks import running_shell
 from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.installed import InstalledTool, find_installed
@@ -37,7 +36,6 @@ class LiveRequests(Requests):
         return Shelf(self.root, self.session.sheets if self.root == project_root() else {})
 
     def live_tool(self, key: str) -> Tool | None:
-        """The tool of this kernel that a key stands for, which can be edited."""
         return catalogue.find(key) if key in self.shelf.live else None
 
     def tool(self, key: str) -> Tool:
@@ -57,7 +55,7 @@ class LiveRequests(Requests):
 
     def adopt(self, key: str) -> Tool:
         """As `tool`, but another kernel's draft is made here first, by running its stored cell."""
-        item, shell = self.item(key), get_ipython()  # type: ignore[no-untyped-call]
+        item, shell = self.item(key), running_shell()
         is_stored = item.status in ("draft", "changed") and not self.live_tool(key)
         if not (is_stored and shell and item.sheet.recipe) or item.sheet.masked:
             return self.tool(key)
@@ -75,9 +73,9 @@ class LiveRequests(Requests):
         return {**data, "problems": [*data["problems"], *filter(None, [self.session.problem])]}
 
     def card(self, key: str) -> Data:
-        card, live = super().card(key), self.live_tool(key) is not None
+        card = super().card(key)
         blocked = any(parameter["required"] for parameter in card["unoffered"])
-        return {**card, "live": live, "runnable": not blocked and (live or not card["discardable"])}
+        return {**card, "runnable": not blocked and (card["live"] or not card["discardable"])}
 
     def agents(self) -> Data:
         return agents.agents_of(self.root, agents.live_agents())
@@ -85,16 +83,16 @@ class LiveRequests(Requests):
     def refresh(self) -> None:
         self.session.sync()
 
-    def invoke(self, key: str, arguments: str) -> Data:
-        return try_tool(self.tool(key), arguments)
+    def invoke(self, key: str, arguments: str, approved: Collection[str] = ()) -> Data:
+        return try_tool(self.tool(key), arguments, approved)
 
     def inject(self, key: str, name: str, kind: str, text: str) -> str:
-        code = injecting.inject(self.tool(key), name, kind, text, _namespace())
+        code = injecting.inject(self.tool(key), name, kind, text, session.notebook_namespace())
         self.session.sync()
         return code
 
     def reveal(self, key: str, name: str) -> str:
-        code = injecting.reveal(self.tool(key), name, _namespace())
+        code = injecting.reveal(self.tool(key), name, session.notebook_namespace())
         self.session.sync()
         return code
 
@@ -130,14 +128,11 @@ class CardRequests(LiveRequests):
         return Item.of_draft(known or session.describe(tool, root), root, session.published_in(root).get(key))
 
     def live_tool(self, key: str) -> Tool | None:
-        return self.subject
+        as_stored = isinstance(self.subject, PublishedTool) and not self.subject.edited
+        return None if as_stored else self.subject
 
     def tool(self, key: str) -> Tool:
         return self.subject
 
     def refresh(self) -> None:
         self.session.look_again(self.subject.name)
-
-
-def _namespace() -> dict[str, Any]:
-    return get_ipython().user_ns  # type: ignore[no-untyped-call,no-any-return]

@@ -5,7 +5,6 @@ import hashlib
 import json
 import warnings
 from collections.abc import Hashable, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,18 +13,20 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.secrets import is_credential_name, mask_source
 from notebook_tools.interop import providers
 from notebook_tools.jupyter.view import agents, snippets
+from notebook_tools.jupyter.view.actions import action_review
 from notebook_tools.jupyter.view.hints import hints
 from notebook_tools.jupyter.view.shelf import Item, Shelf
-from notebook_tools.safety import review
 from notebook_tools.store.drafts import update_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import OUTSIDE
 from notebook_tools.store.traces import read_run
 from notebook_tools.tools.status import entry_diff
+from notebook_tools.tools.tool import Tool
 
 Data = dict[str, Any]
 
 _BYTES_A_TOKEN = 4
+_TYPED_SECRET = "A secret is typed into its source. It is masked here; move it out, and inject it with `--env ARG=VAR`."
 _AS_IT_IS = ("name", "description", "action", "schema", "examples", "order", "injected", "unoffered", "facts")
 
 
@@ -55,6 +56,10 @@ class Requests:
     def item(self, key: str) -> Item:
         return self.shelf.item(key)
 
+    def live_tool(self, key: str) -> Tool | None:
+        """The tool of this process that a key stands for, which can be edited."""
+        return None
+
     def version(self) -> Hashable:
         return self.shelf.version()
 
@@ -70,18 +75,18 @@ class Requests:
     def card(self, key: str) -> Data:
         item = self.item(key)
         sheet = item.sheet
-        code = "\n" * (sheet.first_line - 1) + sheet.source
-        cautions, suggestion = _reviewed(code, sheet.action) if item.status != "stock" else ((), "")
+        tool = self.live_tool(key)
+        cautions, suggestion = ([], "") if item.status == "stock" else action_review(sheet, tool)
         return {
             **{name: getattr(sheet, name) for name in _AS_IT_IS},
             "key": key,
             "status": item.status,
-            "live": False,
+            "live": tool is not None,
             "runnable": False,
             "editable": item.status == "published" or bool(sheet.recipe),
             "discardable": item.status in ("draft", "changed"),
             "sensitive": [name for name in sheet.schema.get("properties", ()) if is_credential_name(name)],
-            "warnings": [*sheet.problems, *cautions],
+            "warnings": [*sheet.problems, *cautions, *([_TYPED_SECRET] if sheet.masked else [])],
             "suggestion": suggestion,
             "notebook": None if (sheet.notebook or "").startswith(OUTSIDE) else sheet.notebook,
         }
@@ -126,15 +131,6 @@ class Requests:
         from notebook_tools.jupyter.timeline import timeline_html
 
         return timeline_html(read_run(self.root, run))
-
-
-@lru_cache(maxsize=256)
-def _reviewed(source: str, action: str | None) -> tuple[tuple[str, ...], str]:
-    """Warnings that the code does more than its action family says, and the family to declare if it has none."""
-    found = review(source, action)
-    if action or not (source and found.suggested):
-        return tuple(found.warnings), ""
-    return tuple(found.warnings), f"No action family. Suggested: `{found.suggested}`. {found.reason}"
 
 
 def _diff(item: Item) -> str:

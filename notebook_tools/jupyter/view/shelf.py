@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -139,9 +139,13 @@ def _installed() -> Iterator[tuple[str, Entry, Path]]:
             yield f"pkg:{package.name}/{entry.name}", entry, package.root
 
 
-@cache
 def stock() -> dict[str, Tool]:
-    """The stock tools by key."""
+    """The stock tools by key. They work in the folder that is current."""
+    return _stock_in(Path.cwd())
+
+
+@lru_cache(maxsize=1)
+def _stock_in(_folder: Path) -> dict[str, Tool]:
     from notebook_tools.builtin import stock_tools
 
     return {f"stock:{tool.name}": tool for tool in stock_tools()}

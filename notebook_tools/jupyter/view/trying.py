@@ -1,11 +1,14 @@
 """Running a tool from its card."""
 
+import json
 import re
 import time
+from collections.abc import Collection
 from typing import Any
 
 from IPython.utils.capture import capture_output
 
+from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.results import MAX_TEXT
 from notebook_tools.core.secrets import mask
 from notebook_tools.tools.tool import Tool
@@ -13,9 +16,19 @@ from notebook_tools.tools.tool import Tool
 _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
 
-def try_tool(tool: Tool, arguments: str) -> dict[str, Any]:
-    """Invoke the tool as a model would. What it prints is caught, or it would be saved under some other cell."""
-    with capture_output() as captured:  # type: ignore[no-untyped-call]
+def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str, Any]:
+    """Invoke the tool as a model would. What it prints is caught, or it would be saved under some other cell.
+
+    No cell is running that could prompt, so a guard's question goes back to the card. If the person approves, the
+    card calls again with it in `approved`.
+    """
+    questions = []
+
+    def gate(name: str, asked: dict[str, Any]) -> bool:
+        questions.append(json.dumps([name, asked], sort_keys=True))
+        return questions[-1] in approved
+
+    with calling_as(Caller(gate=gate, attended=False)), capture_output() as captured:  # type: ignore[no-untyped-call]
         started = time.perf_counter()
         result = tool.invoke(arguments)
         seconds = time.perf_counter() - started
@@ -24,6 +37,7 @@ def try_tool(tool: Tool, arguments: str) -> dict[str, Any]:
         "code": error and error.code,
         "text": result.text,
         "advice": error.advice if error else "",
+        "question": next((question for question in questions if question not in approved), None),
         "fields": [{"path": _steps(path), "message": text} for path, text in (error.fields if error else {}).items()],
         "images": [f"data:{image.mime_type};base64,{image.base64}" for image in result.images],
         "printed": printed and mask(printed, tool.call_path.supplier.secrets(None))[:MAX_TEXT],

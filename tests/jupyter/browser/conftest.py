@@ -5,7 +5,7 @@ import pytest
 from tests.jupyter.browser.lab import NO_BROWSER, find_browser, jupyter_server, open_lab
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with jupyter_server(tmp_path_factory.mktemp("jupyter")) as running:
         yield running

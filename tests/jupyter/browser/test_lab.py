@@ -54,7 +54,7 @@ def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
     lab.page.keyboard.press("Control+Enter")
     card = lab.notebook.get_by_role("region", name="Tool price")
     expect(card.locator(".nbt-offered b")).to_have_text(["item", "count", "rate"])
-    assert card.bounding_box()["height"] < 140
+    assert card.bounding_box()["height"] < 160
 
     button(card, "Injected arguments").click()
     button(card, "Hide rate").click()
@@ -103,7 +103,8 @@ class Line(BaseModel):
     count: Annotated[int, Field(ge=1, le=9)] = 1
     instead: "Line | None" = None
 
-def order(id: int, size: Literal["small", "large"], day: datetime.date, lines: list[Line], gift: bool = True, extra=None):
+def order(id: int, size: Literal["small", "large"], day: datetime.date, lines: list[Line], gift: bool = True,
+          extra=None):
     return f"{id} {size} {day:%d.%m.%Y} {[(x.sku, x.count, x.instead and x.instead.sku) for x in lines]} {gift} {extra}"
 """
 
@@ -270,6 +271,16 @@ def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab)
     assert lab.sources()[2:] == ["%%tool\ndef double(n: int):\n    return 2 * n"]
     lab.command("notebook:run-cell")
     expect(lab.sidebar.get_by_role("listbox").get_by_role("option").first).to_contain_text("double")
+
+
+def test_a_card_is_live_again_when_its_notebook_is_reopened(lab):
+    lab.run("%%tool\ndef patient():\n    return 'still here'").locator(".nbt").wait_for()
+    lab.on_notebook("async panel => { await panel.context.save(); panel.dispose(); }")
+    lab.open("shop/main.ipynb")
+    card = lab.notebook.get_by_role("region", name="Tool patient")
+    button(card, "Try it").click()
+    button(card, "Run").click()
+    expect(result(card)).to_have_text("still here")
 
 
 def test_with_no_kernel_the_sidebar_and_saved_cards_still_show(lab):
