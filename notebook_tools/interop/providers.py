@@ -3,9 +3,10 @@
 import json
 import re
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.errors import ToolError, did_you_mean
@@ -92,18 +93,16 @@ def export_definitions(definitions: Iterable[Definition], target: str, strict: b
     """The list that the target's API takes as tools. Raises one `ExportError` for all that it would refuse."""
     provider = _provider(target, strict)
     tools = [definition.offered() for definition in definitions]
-    schemas, problems = schemas_for(tools, provider.dialect if strict else None)
-    problems += [f"Tool {tool.name!r}: {problem}" for tool in tools for problem in _name_problems(tool, target)]
+    entries = [_entry(tool, target, strict) for tool in tools]
+    problems = [problem for entry in entries for problem in entry.problems]
     most = provider.most or (provider.most_strict if strict else None)
     if most is not None and len(tools) > most:
         problems.append(f"There are {len(tools)} tools, and one request takes {most}. Export a smaller Toolset.")
     if problems:
         raise ExportError.of(target, problems)
-    for caution in _cautions(tools, schemas, target, strict):
+    for caution in _cautions(tools, [entry.schema for entry in entries], target, strict):
         warnings.warn(caution, ExportWarning, stacklevel=4)
-    entries = [provider.entry(tool, schema, strict) for tool, schema in zip(tools, schemas, strict=True)]
-    # A copy, since callers and their SDKs change what they are given.
-    copied: list[Json] = json.loads(json.dumps(entries, check_circular=False))
+    copied: list[Json] = json.loads(f"[{','.join([entry.text for entry in entries])}]")
     return [{"function_declarations": copied}] if target == "gemini" and copied else copied
 
 
@@ -113,16 +112,37 @@ def strict_problems(definition: Definition, target: str = "openai") -> list[str]
     return strict_schema(definition.parameters, dialect)[1] if dialect else []
 
 
-def schemas_for(tools: Sequence[Definition], dialect: Dialect | None) -> tuple[list[JsonSchema], list[str]]:
-    """Each tool's schema, in strict form if a dialect is given, and the problems of them all."""
+def schema_for(tool: Definition, dialect: Dialect | None) -> tuple[JsonSchema, list[str]]:
+    """The tool's schema, in strict form if a dialect is given, and what keeps it from that."""
     if dialect is None:
-        return [tool.parameters for tool in tools], []
-    schemas, problems = [], []
-    for tool in tools:
-        schema, found = strict_schema(tool.parameters, dialect)
-        schemas.append(schema)
-        problems += [f"Tool {tool.name!r} does not fit strict mode: {p} Or export it without strict." for p in found]
-    return schemas, problems
+        return tool.parameters, []
+    schema, found = strict_schema(tool.parameters, dialect)
+    return schema, [f"Tool {tool.name!r} does not fit strict mode: {p} Or export it without strict." for p in found]
+
+
+class _Entry(NamedTuple):
+    """One tool for one target. It is kept as JSON text, since callers and their SDKs change what they are given."""
+
+    text: str
+    schema: JsonSchema
+    problems: list[str]
+
+
+_entries: dict[int, dict[tuple[str, bool], _Entry]] = {}
+
+
+def _entry(tool: Definition, target: str, strict: bool) -> _Entry:
+    """A loop exports on every turn, and a definition never changes, so each entry lasts as long as its definition."""
+    known = _entries.get(id(tool))
+    if known is None:
+        known = _entries[id(tool)] = {}
+        weakref.finalize(tool, _entries.pop, id(tool), None)
+    if (target, strict) not in known:
+        provider = _PROVIDERS[target]
+        schema, problems = schema_for(tool, provider.dialect if strict else None)
+        problems += [f"Tool {tool.name!r}: {problem}" for problem in _name_problems(tool, target)]
+        known[target, strict] = _Entry(json.dumps(provider.entry(tool, schema, strict)), schema, problems)
+    return known[target, strict]
 
 
 def _provider(target: str, strict: bool) -> _Provider:

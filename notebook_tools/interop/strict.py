@@ -185,6 +185,9 @@ def noted(description: str, keywords: JsonSchema) -> str:
 
 
 def _size_problems(schema: JsonSchema) -> list[str]:
+    text = str(schema)
+    if len(text) < 3000 and text.count("properties") <= 10:  # too short to pass any limit
+        return []
     parts = {f"parameter {name!r}": part for name, part in schema.get("properties", {}).items()}
     parts |= {f"type {name!r}": part for name, part in schema.get("$defs", {}).items()}
     problems = [

@@ -274,6 +274,13 @@ def test_an_export_is_a_copy_without_what_is_hidden(target):
     assert tools["price"].parameters["properties"]["item"] == {"type": "string"}
 
 
+def test_an_export_follows_an_edit():
+    made = taking(int)
+    for number in range(3):
+        made.description = f"Version {number}."
+        assert made.export("anthropic")[0]["description"] == f"Version {number}."
+
+
 def test_anthropic_gets_the_examples():
     made = taking(int)
     made.examples = [{"value": 2}]

@@ -1,6 +1,5 @@
 """Tools as the native objects of agent frameworks. None of them checks arguments, so each call goes through ours."""
 
-import json
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -9,7 +8,8 @@ from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.extras import require
 from notebook_tools.core.policy import Governor, PolicyHooks
 from notebook_tools.core.results import ToolResult
-from notebook_tools.interop.providers import ExportError, schemas_for
+from notebook_tools.core.schema import copy_json
+from notebook_tools.interop.providers import ExportError, schema_for
 from notebook_tools.interop.strict import OPENAI
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset, hidden_by
@@ -53,10 +53,10 @@ def adapt(
     library, package = _LIBRARIES[target]
     require(library, package=package)
     native = import_module(f"{__name__}.{target.replace('-', '_')}").native
-    schemas, problems = schemas_for([tool.definition.offered() for tool in tools], OPENAI if strict else None)
-    if problems:
+    schemas = [schema_for(tool.definition.offered(), OPENAI if strict else None) for tool in tools]
+    if problems := [problem for _, found in schemas for problem in found]:
         raise ExportError.of(target, problems)
     return [
-        native(Exported(tool, schema, strict, hidden_by(tool, injected), hooks))
-        for tool, schema in zip(tools, json.loads(json.dumps(schemas)), strict=True)
+        native(Exported(tool, copy_json(schema), strict, hidden_by(tool, injected), hooks))
+        for tool, (schema, _) in zip(tools, schemas, strict=True)
     ]

@@ -52,8 +52,9 @@ def output_schema(definition: Definition) -> tuple[JsonSchema | None, bool]:
 
 
 def _without_formats(schema: JsonSchema) -> JsonSchema:
-    """Some clients enforce formats, and would reject an ordinary datetime for having no time zone."""
+    """Clients differ over formats and patterns: some would reject an ordinary datetime for having no time zone."""
     schema = map_subschemas(schema, _without_formats)
+    schema.pop("pattern", None)
     if "format" in schema:
         schema["description"] = noted(schema.get("description", ""), {"format": schema.pop("format")})
     return schema

@@ -1,16 +1,16 @@
 """Serving over standard input and output, which nothing but the protocol may touch."""
 
 import asyncio
+import json
 import os
 import stat
 import sys
-from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Self
 
-from mcp import stdio_server
+from mcp import stdio_server, types
+from mcp.shared.message import SessionMessage
 
 from notebook_tools.core.arguments import MAX_SIZE
-from notebook_tools.interop.mcp.roster import logger
 from notebook_tools.interop.mcp.server import ToolServer
 
 _LAST_CALLS = 2.0
@@ -26,13 +26,17 @@ def shut_stdin() -> None:
 async def serve_stdio(server: ToolServer) -> None:
     """Serve one client, until it closes our standard input."""
     sys.stdout.flush()
-    # Elsewhere the SDK's own streams do the same, at the price of three thread hops for each request.
-    wire: Any = await _Wire.claim(server) if _on_pipes() else None
-    async with stdio_server(wire, wire) as (reading, writing):
+    options = server.create_initialization_options()
+    if _on_pipes():
+        wire = await _Wire.claim(server)
         sys.stdout = sys.stderr
-        await server.run(reading, writing, server.create_initialization_options())
-    if wire is not None:
+        await server.run(wire, wire, options)
         await wire.close()
+        return
+    # The SDK's own streams work anywhere, at the price of three thread hops for each request.
+    async with stdio_server() as (reading, writing):
+        sys.stdout = sys.stderr
+        await server.run(reading, writing, options)
 
 
 def _on_pipes() -> bool:
@@ -43,7 +47,7 @@ def _on_pipes() -> bool:
 
 
 class _Wire(asyncio.Protocol):
-    """The protocol's lines, on private copies of the two descriptors."""
+    """The SDK's read stream and write stream in one, on private copies of the two descriptors."""
 
     def __init__(self, server: ToolServer) -> None:
         self._server = server
@@ -63,32 +67,38 @@ class _Wire(asyncio.Protocol):
         wire._out, _ = await loop.connect_write_pipe(lambda: wire, writing)
         return wire
 
-    async def __aiter__(self) -> AsyncIterator[str]:
+    async def receive(self) -> SessionMessage:
+        """The next message. A line that is none gets its error here."""
         while not self._lines.at_eof():
+            line = b""
             try:
-                line = await self._lines.readline()
+                line = (await self._lines.readline()).removeprefix(b"\xef\xbb\xbf")
+                if line.strip():
+                    return SessionMessage(_parse(line))
             except ValueError:
-                logger.warning("Dropped a message of more than %d MB.", 2 * MAX_SIZE // 2**20)
-                continue
-            if line.strip():
-                yield line.decode("utf-8-sig", errors="replace")
+                if error := _error_for(line):
+                    await self.send(SessionMessage(error))
         await self._let_calls_finish()
+        raise StopAsyncIteration
+
+    __anext__ = receive
 
     async def _let_calls_finish(self) -> None:
         """A script may write its requests and close at once. It still wants the answers."""
-        for _ in range(int(_LAST_CALLS / 0.02)):
-            await asyncio.sleep(0.02)
-            if not self._server.calls.running:
-                return await asyncio.sleep(0.01)
+        quiet = 0
+        for _ in range(int(_LAST_CALLS / 0.01)):
+            await asyncio.sleep(0.01)
+            quiet = 0 if self._server.calls.running else quiet + 1
+            if quiet == 3:
+                return
 
-    async def write(self, text: str) -> None:
-        if not self._out.is_closing():
-            self._out.write(text.encode())
-
-    async def flush(self) -> None:
+    async def send(self, item: SessionMessage, /) -> None:
         await self._writable.wait()
+        if not self._out.is_closing():
+            self._out.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
     async def close(self) -> None:
+        """Wait until all that was sent is written."""
         self._out.close()
         await self._closed.wait()
 
@@ -101,3 +111,40 @@ class _Wire(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._writable.set()
         self._closed.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """The SDK closes each direction when it is done with it. Both stay open until `close`."""
+
+    aclose = __aexit__
+
+
+def _parse(line: bytes) -> types.JSONRPCMessage:
+    message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+    if isinstance(message, types.JSONRPCNotification) and not message.method.startswith("notifications/"):
+        return types.JSONRPCRequest.model_validate_json(line)  # its id is of no valid type, or it has none
+    return message
+
+
+def _error_for(line: bytes) -> types.JSONRPCError | None:
+    """The answer to a faulty request, so that its client does not wait for ever. Other faulty lines get none."""
+    if not line:
+        return _error(None, f"A message is larger than the limit of {2 * MAX_SIZE // 2**20} MB.")
+    try:
+        data = json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(data, dict) or not {"id", "method"} <= data.keys():
+        return None
+    usable = type(data["id"]) is int or (type(data["id"]) is str and data["id"].isprintable())
+    return _error(data["id"] if usable else None, "This is not a valid JSON-RPC request.")
+
+
+def _error(request_id: Any, message: str) -> types.JSONRPCError:
+    error = types.ErrorData(code=types.INVALID_REQUEST, message=message)
+    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
