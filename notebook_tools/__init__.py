@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from notebook_tools.tools.method import C3Method as C3Method
     from notebook_tools.tools.native import NativePy as NativePy
     from notebook_tools.tools.plain import project_path as project_path
+    from notebook_tools.tools.plain import restore as restore
     from notebook_tools.tools.registry import Registry as Registry
     from notebook_tools.tools.tool import Tool as Tool
     from notebook_tools.tools.toolset import Toolset as Toolset
@@ -52,6 +53,7 @@ _HOMES = {
     "c3": "tools.c3",
     "load_ipython_extension": "jupyter.magics",
     "project_path": "tools.plain",
+    "restore": "tools.plain",
     "tool": "tools.decorator",
 }
 

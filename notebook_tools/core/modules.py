@@ -29,8 +29,8 @@ def syntax_problem(error: SyntaxError, source: str, tool: str) -> DefinitionErro
     return DefinitionError.of(tool, [_at_line(f"{type(error).__name__}: {error.msg}", source, error.lineno)])
 
 
-def run_source(source: str, tool: str) -> ModuleType:
-    """Run `source` in a fresh module. Tracebacks and `inspect` find its lines."""
+def run_source(source: str, tool: str, names: dict[str, object] | None = None) -> ModuleType:
+    """Run `source` in a fresh module that starts with `names`. Tracebacks and `inspect` find its lines."""
     number = next(_numbers)
     filename = f"<tool {tool} #{number}>"
     try:
@@ -38,7 +38,7 @@ def run_source(source: str, tool: str) -> ModuleType:
     except SyntaxError as error:
         raise syntax_problem(error, source, tool) from None
     module = ModuleType(f"notebook_tools_source_{number}")
-    module.__file__ = filename
+    vars(module).update(names or {}, __file__=filename)
     # Dataclasses, pydantic and pickle all find a class's module by its name.
     sys.modules[module.__name__] = module
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in _lines(source)], filename)

@@ -1,0 +1,134 @@
+"""Names that came by import, and what the notebook has set in those modules since."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from notebook_tools.source.bodies import called_name, mutated_paths
+from notebook_tools.source.cells import Step
+from notebook_tools.source.errors import Unportable
+from notebook_tools.source.history import Event
+from notebook_tools.source.literals import one_line
+from notebook_tools.source.locate import RERUN
+from notebook_tools.source.modules import is_importable, resolve
+from notebook_tools.source.pieces import Import, Piece
+from notebook_tools.source.scope import Scope
+from notebook_tools.source.syntax import Use, access_path, dotted
+
+if TYPE_CHECKING:
+    from notebook_tools.source.gather import Gathering
+
+_SETTERS = frozenset(
+    ["field_size_limit", "register_dialect", "set_config", "set_option", "set_printoptions", "seterr", "setlocale", "setrecursionlimit"]
+)
+# The process's own business, which whoever runs the tool decides.
+_NOT_SETTINGS = ("os.", "sys.", "logging.", "warnings.", "notebook_tools.")
+
+
+def import_for(gathering: Gathering, scope: Scope, name: str, value: Any) -> Import | None:
+    """The import that gives the value under this name, if it came by one and another process can repeat that."""
+    target = scope.imported(name)
+    event = scope.binding(name)
+    if isinstance(value, ModuleType) and (target is None or resolve(target) is not value):
+        target, event = value.__name__, None
+    if target is None or (resolve(target) is not value and not _is_reloaded(target, value)):
+        return None
+    module, _, attribute = target.rpartition(".")
+    is_from = not isinstance(value, ModuleType) or (event is not None and isinstance(event.step.node, ast.ImportFrom))
+    if is_importable(module if is_from else target, gathering.root):
+        found = Import(module, attribute) if is_from else Import(target)
+        return found if name == found.item else found._replace(alias=name)
+    if isinstance(value, ModuleType):
+        raise Unportable(
+            f"is the module {target}, which is neither in the project nor installed",
+            "Move it into the project, install it, or import the names that the tool needs with `from`.",
+        )
+    return None
+
+
+def _is_reloaded(target: str, value: Any) -> bool:
+    return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}" == target
+
+
+def submodules(scope: Scope, use: Use) -> Iterator[Import]:
+    """`import a.b`, where the code says `a.b.c`: importing `a` alone may not load it."""
+    module = scope.namespace.get(use.name)
+    if not isinstance(module, ModuleType):
+        return
+    names = [".".join([module.__name__, *use.attributes[:count]]) for count in range(len(use.attributes), 0, -1)]
+    for name in (name for name in names if getattr(sys.modules.get(name), "__name__", "") == name):
+        statements = (event.step.node for event in scope.history.mentioning(name.rpartition(".")[2]))
+        is_named = any(isinstance(node, ast.Import | ast.ImportFrom) for node in statements)
+        if is_named or (use.name == module.__name__ and name.partition(".")[0] in sys.stdlib_module_names):
+            yield Import(name)
+        return
+
+
+def add_settings(gathering: Gathering, scope: Scope, name: str) -> None:
+    """Repeat what was set in an imported module or object: `config.RATE = 0.19`, `np.seterr(all="raise")`."""
+    target = scope.imported(name) or ""
+    if target.partition(".")[0] == "decimal":
+        _refuse_decimal_context(scope)
+    if f"{target}.".startswith(_NOT_SETTINGS) or not scope.is_live:
+        return
+    latest = {_subject(event): event for event in settings_of(scope, name) if not gathering.is_own(event)}
+    for event in sorted(latest.values(), key=lambda event: event.at):
+        if not event.ran or len(event.statement.steps) > 1 or scope.stale_reads(event, {name}):
+            raise Unportable(
+                f"was changed in line {event.step.node.lineno} of {event.cell.label}, in a way that cannot be repeated",
+                f"Make that change in `initFunction`. Or: {RERUN}",
+            )
+        gathering.provenance(None, None).add_events(scope, [event]).from_environment()
+        gathering.replay(scope, name, [event], "import", "imported, with the settings made in the notebook")
+
+
+def settings_of(scope: Scope, name: str) -> list[Event]:
+    """The steps that changed what was imported under a name."""
+    if isinstance(scope.namespace.get(name), ModuleType):
+        return [event for event in scope.history.mentioning(name) if _sets(event.step, name)]
+    return [event for event in scope.writes(name) if scope.imported(name, event.at) and name not in event.step.binds]
+
+
+def _sets(step: Step, name: str) -> bool:
+    node = step.node
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        path = dotted(node.value.func)
+        changes = any(found[0] == name and len(found) > 1 for found in mutated_paths(step))
+        return path[:1] == [name] and (called_name(node.value) in _SETTERS or changes)
+    targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node)]
+    return any(access_path(target)[:1] == [name] and not isinstance(target, ast.Name) for target in targets)
+
+
+def _subject(event: Event) -> object:
+    """Equal for steps of which only the last counts."""
+    node = event.step.node
+    return ast.dump(node.targets[0]) if isinstance(node, ast.Assign) else event
+
+
+def _refuse_decimal_context(scope: Scope) -> None:
+    decimal = sys.modules["decimal"]
+    settings = [(context.prec, context.rounding) for context in (decimal.getcontext(), decimal.DefaultContext)]
+    if scope.is_live and settings[0] != settings[1]:
+        raise Unportable(
+            "depends on the precision or rounding that was set with getcontext(), which holds for this thread alone",
+            "Set it inside the tool, with `with decimal.localcontext(prec=...)`, and restore the notebook's.",
+        )
+
+
+def add_dotenv(gathering: Gathering, scope: Scope) -> Piece | None:
+    """If the notebook loaded a `.env` before it read the environment, the tool does too."""
+    calls = [call for event in scope.history.mentioning("load_dotenv") for call in event.step.calls]
+    calls = [call for call in calls if called_name(call) == "load_dotenv"]
+    if not calls or "dotenv" not in sys.modules:
+        return None
+    given = calls[-1].args[0] if calls[-1].args else None
+    named = given.value if isinstance(given, ast.Constant) and isinstance(given.value, str) else None
+    file = named or sys.modules["dotenv"].find_dotenv(usecwd=True) or gathering.root / ".env"
+    writer = gathering.writer(scope)
+    options = {k.arg: k.value.value for k in calls[-1].keywords if k.arg and isinstance(k.value, ast.Constant)}
+    path = type(gathering.root)(options.pop("dotenv_path", None) or file).absolute()
+    return Piece(one_line(writer.call("dotenv", "load_dotenv", path, **options)))

@@ -1,0 +1,332 @@
+"""Globals that hold data. Each travels as its statement, as its current value, or as the steps that make it."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from notebook_tools.core.secrets import secrets_in
+from notebook_tools.source.bodies import Body, assigned_value, body_of, called_name, mutated_paths, shared_with
+from notebook_tools.source.errors import NotPlain, Unportable
+from notebook_tools.source.history import Event
+from notebook_tools.source.literals import CONSTRUCTORS, Text, kind_of, laid_out, one_line
+from notebook_tools.source.locate import inner_functions, locate_function
+from notebook_tools.source.modules import MISSING, is_library, lookup, resolve
+from notebook_tools.source.objects import Objects, Opaque, state_of
+from notebook_tools.source.pieces import Piece
+from notebook_tools.source.provenance import UNSEEN, Provenance, credential_fix
+from notebook_tools.source.scope import Scope
+from notebook_tools.source.syntax import Definition, Function, Use, dotted
+
+if TYPE_CHECKING:
+    from notebook_tools.source.gather import Gathering
+
+# Libraries whose objects are a recipe and no more: type aliases, templates, getters, caches.
+_DECLARATIVE = frozenset(
+    ["_operator", "_struct", "annotated_types", "argparse", "asyncio", "builtins", "cachetools", "collections", "contextvars", "csv", "datetime", "decimal", "difflib", "enum", "functools", "ipaddress", "itertools", "jinja2", "json", "operator", "pydantic", "pydantic_core", "pydantic_settings", "pytz", "dateutil", "queue", "random", "re", "string", "struct", "textwrap", "threading", "types", "typing", "typing_extensions", "urllib"]
+)
+_LITERAL = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Call, ast.keyword)
+
+
+@dataclass
+class Variable:
+    """One global, and the ways in which it can travel."""
+
+    gathering: Gathering
+    scope: Scope
+    name: str
+    value: Any
+
+    @cached_property
+    def chain(self) -> list[Event]:
+        return self.scope.recipe(self.name)
+
+    @cached_property
+    def writer(self) -> Objects:
+        namespace = self.scope.namespace
+        held = [path[0] for event in self.chain for path in shared_with(assigned_value(event.step))]
+        held = [name for name in held if name in namespace and name != self.name and self._is_fixed(name)]
+        return self.gathering.writer(self.scope, {id(namespace[name]): name for name in held})
+
+    def _is_fixed(self, name: str) -> bool:
+        """Not a loop's variable, which happens to hold the last item."""
+        event = self.scope.binding(name)
+        return event is not None and not event.step.guards and not isinstance(assigned_value(event.step), ast.Starred)
+
+    @cached_property
+    def written(self) -> Text | NotPlain | Unportable:
+        try:
+            return self.writer.write(self.value)
+        except (NotPlain, Unportable) as obstacle:
+            return obstacle
+
+    def provenance(self, events: list[Event]) -> Provenance:
+        self.written  # noqa: B018 - finds the functions that the value holds
+        return self.gathering.provenance(self.value, self.writer).add_events(self.scope, events)
+
+    def add(self) -> None:
+        if self.name in self.gathering.state.written:
+            self._add_state()
+        else:
+            self.add_current()
+
+    def add_current(self) -> None:
+        """The value as it is now."""
+        if isinstance(obstacle := self.written, Opaque) and not self._is_declarative(obstacle):
+            raise self.refusal(obstacle)
+        if self.is_as_written():
+            return self.gathering.replay(self.scope, self.name, self.chain, "constant", "copied as written")
+        reads_environment = self.provenance(self._suspects()).from_environment()
+        is_inner = isinstance(self.value, FunctionType | type) and "<locals>" in _code_name(self.value)
+        is_closure = is_inner and self.can_replay(self.chain) and self._reads_travel(self.chain)
+        if not (reads_environment or is_closure or isinstance(self.written, Exception)):
+            try:
+                return self.add_value()
+            except Unportable:
+                if not (self._is_instance and self.can_replay(self.settled)):
+                    raise
+        self._add_steps(self.settled if self._is_instance else self.chain, reads_environment)
+
+    @cached_property
+    def _is_instance(self) -> bool:
+        return not is_library(type(self.value).__module__)
+
+    @cached_property
+    def settled(self) -> list[Event]:
+        return self.gathering.state.settled(self.scope, self.name)
+
+    def add_value(self) -> None:
+        written = self.written
+        if isinstance(written, Exception):
+            raise self.refusal(written)
+        if self._unseen_changes().from_environment():
+            raise Unportable("was given a value from the environment by a function that has run")
+        text = laid_out(written, len(self.name) + 3)
+        is_secret = secrets_in(self.name, self.value) or any(secret in text for secret in _secret_variables())
+        if is_secret and self.gathering.request.stored:
+            raise Unportable("holds a credential" + _where(self.chain), credential_fix())
+        self.gathering.add(self.name, Piece(self._assignment(text)), self.scope, self._kind, "its current value")
+
+    @property
+    def _kind(self) -> str:
+        return "function" if callable(self.value) else "object" if self._is_instance else "constant"
+
+    def _assignment(self, text: str) -> str:
+        """`name = text`, with the comments and the annotation of the statement that began the value."""
+        statement = self.chain[0].statement if self.chain else None
+        match statement and statement.node:
+            case ast.Assign([ast.Name(self.name)], value) | ast.AnnAssign(ast.Name(self.name), _, ast.expr() as value):
+                assert statement is not None
+                return statement.listing.text_of(statement.node, [(value, text)])
+        return f"{self.name} = {text}"
+
+    def _add_steps(self, events: list[Event], reads_environment: bool) -> None:
+        if not self.can_replay(events):
+            if reads_environment:
+                raise Unportable(
+                    f"was made from the environment{_where(events)} by steps that cannot be repeated: {self._hitch(events)}"
+                )
+            raise self.refusal(self.written)
+        note = "stays a read of the environment" if reads_environment else "made again by its statements"
+        self.gathering.replay(self.scope, self.name, events, self._kind, note)
+
+    def refusal(self, obstacle: object) -> Unportable:
+        if isinstance(obstacle, Unportable):
+            return obstacle
+        if isinstance(obstacle, Opaque):
+            verb = "is" if obstacle.kind is type(self.value) else "holds"
+            return Unportable(f"{verb} {kind_of(obstacle.kind)}, which cannot travel as source")
+        return Unportable(f"cannot travel: {obstacle}")
+
+    def _is_declarative(self, obstacle: Opaque) -> bool:
+        kind = obstacle.kind
+        is_spent = issubclass(kind, Iterator) and kind.__module__ != "itertools"
+        is_known = kind.__module__.partition(".")[0] in _DECLARATIVE and not is_spent
+        wraps = callable(self.value) and any(map(self.gathering.is_authors, inner_functions(self.value)))
+        return is_known or wraps or not is_library(kind.__module__) or (self._is_instance and self._is_changed_by_calls)
+
+    @cached_property
+    def _is_changed_by_calls(self) -> bool:
+        return any(True for _ in self._late_attributes())
+
+    @cached_property
+    def literal(self) -> Any:
+        """What the only statement that wrote the name gives, if it is no more than literals; else `MISSING`."""
+        if len(self.chain) != 1 or self.chain[0].statement.node is not self.chain[0].step.node:
+            return MISSING
+        return literal_value(self.scope, self.chain[0], self.name)
+
+    def is_as_written(self) -> bool:
+        if self.literal is MISSING or isinstance(self.written, Exception):
+            return False
+        is_anchored = self.writer.is_anchored and "project_path" not in self.chain[0].statement.words
+        try:
+            return not is_anchored and self._same_as(self.literal)
+        except NotPlain:
+            return False
+
+    def _same_as(self, other: Any) -> bool:
+        assert not isinstance(self.written, Exception)
+        return one_line(self.gathering.writer(self.scope).write(other)) == one_line(self.written)
+
+    def _suspects(self) -> list[Event]:
+        """The steps that may have made the value. If a literal is not what it says, that is any that names it."""
+        if not self.chain:
+            raise Unportable(f"was set {UNSEEN}, so where its value came from is not known")
+        if self.literal is MISSING or isinstance(self.written, Exception) or self._same_as(self.literal):
+            return self.chain
+        others = [event for event in self.scope.history.mentioning(self.name) if event is not self.chain[0]]
+        others = [event for event in others if not isinstance(event.step.node, Definition)]
+        is_rebound = type(self.value).__hash__ is not None and not self._is_instance
+        if not self.scope.writers(self.name) and (is_rebound or not others):
+            if not any(event.step.binds & {self.name} for event in others) or self.chain[0].ran:
+                raise Unportable(f"was changed {UNSEEN}, so where its value came from is not known")
+        return self.chain + others
+
+    def _unseen_changes(self) -> Provenance:
+        """What functions and methods put into it. A widget, an agent or a trial call may have run them."""
+        provenance = self.gathering.provenance(self.value, self.writer).add_writers(self.scope, self.name)
+        for scope, body, steps, event in self._late_attributes():
+            provenance.add_steps(scope, body, steps, event)
+        return provenance
+
+    def _late_attributes(self) -> Iterator[tuple[Scope, Body, list[Any], Event]]:
+        """The steps of an instance's methods that write an attribute which now holds something."""
+        state = state_of(self.value) if self._is_instance else {}
+        filled = {name for name, item in state.items() if item is not None and not _is_empty(item)}
+        members = [m for kind in type(self.value).__mro__ if filled for n, m in vars(kind).items() if n != "__init__"]
+        for function in (f for member in members for f in inner_functions(member, 3) if self.gathering.is_authors(f)):
+            scope = self.gathering.scope(function.__globals__)
+            found = locate_function(scope, function)
+            if isinstance(found.node, Function):
+                body = body_of(found.node)
+                steps = [step for path, step in body.mutations if path[0] in body.parameters[:1] and filled & set(path)]
+                steps += body.results if function.__name__ in filled else []  # a cached property
+                if steps:
+                    yield scope, body, steps, found.event
+
+    def can_replay(self, events: list[Event]) -> bool:
+        return not self._hitch(events)
+
+    def _hitch(self, events: list[Event]) -> str:
+        """Why running the statements of these steps again might not give the same value."""
+        if not events or not self.scope.starts(events[0], self.name):
+            return "the statement that began it is not known"
+        if len({event.at[:2] for event in events}) > 1 and (unsure := [e for e in events[1:] if not e.ran]):
+            return f"{unsure[0].cell.label} failed part of the way"
+        chosen = {event.at[:2] for event in events}
+        steps = [e for cell in sorted({at[0] for at in chosen}) for e in self.scope.history.events(cell)]
+        steps = [event for event in steps if event.at[:2] in chosen]
+        own = {self.name, *(name for event in steps for name in event.step.binds)}
+        for event in steps:
+            if any(called_name(call) in ("get_ipython", "print", "display", "sleep") for call in event.step.calls):
+                if not isinstance(event.step.node, ast.Expr) or len(event.statement.steps) == 1:
+                    return f"{event.cell.label} does other things in the same statement"
+            others = {path[0] for path in mutated_paths(event.step)} - own
+            if others or any(
+                self.scope.starts(first, name) is False
+                for name in event.step.binds - {self.name}
+                for first in [next(e for e in steps if name in e.step.binds)]
+            ):
+                return f"{event.cell.label} changes other things in the same statement"
+            if stale := self.scope.stale_reads(event, own):
+                return f"`{stale[0]}` has changed since"
+            if any(isinstance(node, ast.Await) for part in event.step.evaluated for node in ast.walk(part)):
+                return f"{event.cell.label} awaits it"
+        return ""
+
+    def _add_state(self) -> None:
+        """A global that the tool itself writes starts as the notebook set it up, not as trial calls have left it."""
+        events = self.settled
+        if len(events) == 1 and literal_value(self.scope, events[0], self.name) is not MISSING:
+            if events[0].statement.node is events[0].step.node:
+                return self.gathering.replay(self.scope, self.name, events, "state", "starts as first written")
+        if not events or self.gathering.state.is_set_by_init(self.scope, self.name):
+            if not events and self.value is not MISSING and not self.gathering.state.is_assigned(self.scope, self.name):
+                raise Unportable(f"was set {UNSEEN}, so where its value came from is not known")
+            return self.gathering.report(self.name, "state", "set when the tool runs")
+        if self._add_registry(events):
+            return
+        if isinstance(obstacle := self.written, Opaque) and obstacle.kind is type(self.value):
+            if not self._is_declarative(obstacle):
+                raise self.refusal(obstacle)
+        reads_environment = self.provenance(events).from_environment()
+        is_direct = not any(self.scope.is_call_writing(event, self.name) for event in events)
+        if reads_environment or (is_direct and self.can_replay(events) and self._reads_travel(events)):
+            return self._add_steps(events, reads_environment)
+        if isinstance(self.written, Exception):
+            return self._add_steps(events, False)
+        self.add_value()
+
+    def _add_registry(self, events: list[Event]) -> bool:
+        """One that definitions enter themselves in, by a decorator or a base class, fills again as they load."""
+        entered = [e for e in events if isinstance(e.step.node, Definition) and self.name not in e.step.binds]
+        rest = [event for event in events if event not in entered]
+        if not entered or not self.can_replay(rest) or any(self.scope.is_call_writing(e, self.name) for e in rest):
+            return False
+        names = [name for event in entered for name in event.step.binds]
+        if len(set(names)) < len(names) and not isinstance(self.value, dict | set) and len(self.value) >= len(names):
+            raise Unportable(
+                "has entries from cells that ran twice", "Run its own cell again, then each of those once."
+            )
+        self._add_steps(rest, self.provenance(rest).from_environment())
+        self.gathering.state.registered += names
+        for name in names:
+            self.gathering.need(self.scope, Use(name))
+        return True
+
+    def _reads_travel(self, events: list[Event]) -> bool:
+        namespace = self.scope.namespace
+        names = {name for event in events for name in self.scope.reads(event) if name in namespace} - {self.name}
+        values = (Variable(self.gathering, self.scope, name, namespace[name]) for name in names)
+        return not any(isinstance(variable.written, Opaque) for variable in values)
+
+
+def literal_value(scope: Scope, event: Event, name: str) -> Any:
+    """The value of `name = <literals, arithmetic and the constructors of plain data>`, or `MISSING`."""
+    match event.step.node:
+        case ast.Assign([ast.Name(target)], node) | ast.AnnAssign(ast.Name(target), _, ast.expr() as node):
+            if target == name and event.ran | isinstance(node, ast.Constant | ast.Dict | ast.List):
+                try:
+                    if _is_literal(node, scope):
+                        return eval(compile(ast.Expression(node), "<literal>", "eval"), scope.namespace)
+                except (ArithmeticError, TypeError, ValueError, LookupError, RecursionError, re.error):
+                    pass
+    return MISSING
+
+
+def _is_literal(node: ast.AST, scope: Scope) -> bool:
+    if dotted(node):
+        value = lookup(node, scope.namespace)
+        allowed = [re.compile, Path, resolve("notebook_tools.project_path"), *map(resolve, _CONSTRUCTOR_NAMES)]
+        is_flag = isinstance(value, re.RegexFlag) or value is resolve("datetime.UTC")
+        is_imported = scope.imported(dotted(node)[0]) is not None or dotted(node)[0] not in scope.namespace
+        return value is not MISSING and is_imported and (is_flag or any(value is other for other in allowed))
+    children = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.keyword))
+    return isinstance(node, _LITERAL) and all(_is_literal(part, scope) for part in children)
+
+
+_CONSTRUCTOR_NAMES = [f"{module}.{name}" for name, module in CONSTRUCTORS.items()]
+
+
+def _code_name(value: FunctionType | type) -> str:
+    return value.__code__.co_qualname if isinstance(value, FunctionType) else value.__qualname__
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, dict | list | set | tuple | str) and not value
+
+
+def _where(events: list[Event]) -> str:
+    return f" (line {events[0].step.node.lineno} of {events[0].cell.label})" if events else ""
+
+
+def _secret_variables() -> list[str]:
+    return [secret for name, value in os.environ.items() for secret in secrets_in(name, value) if len(secret) >= 8]
