@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import takes_no_arguments
+
+if TYPE_CHECKING:
+    from notebook_tools.tools.portable import Portable
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -21,6 +24,7 @@ class Origin:
         owner: The class or object of a method.
         init: The function that `initFunction` stands for.
         input_schema: The schema that an executor was given, hidden arguments included.
+        portable: The stored code of a published tool that is loaded in its runtime alone.
     """
 
     style: Literal["source", "cell", "decorator", "subclass", "executor", "method"]
@@ -31,6 +35,7 @@ class Origin:
     owner: Any = None
     init: Callable[[], Any] | None = None
     input_schema: dict[str, Any] | None = None
+    portable: "Portable | None" = None
 
 
 def find_init(tool: str, spec: Spec, lookup: Callable[[str], Any]) -> Callable[[], Any] | None:
