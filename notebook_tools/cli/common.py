@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import argparse
+import atexit
 import io
 import json
 import os
@@ -56,3 +57,4 @@ def stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+        atexit.register(os.dup2, 2, 1)  # for the block's own exit handlers, and what C has buffered until then

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from notebook_tools.core.errors import UnknownToolError
 from notebook_tools.core.extras import require
 from notebook_tools.jupyter import tool_code
-from notebook_tools.jupyter.shared_names import Namespace
 from notebook_tools.jupyter.renaming import source_lines
+from notebook_tools.jupyter.shared_names import Namespace
 from notebook_tools.jupyter.tool_code import Imports
 from notebook_tools.source.literals import quoted
 from notebook_tools.store.entry import Entry

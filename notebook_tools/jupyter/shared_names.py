@@ -45,7 +45,7 @@ class Namespace:
         return [name for name, meaning in own.items() if self._meanings.get(name, meaning) != meaning]
 
     def admit(self, entry: Entry) -> Entry:
-        """Take in an entry, with those names numbered. That changes the code that uses them, which may clash in turn."""
+        """Take in an entry with those names numbered. The code that uses them changes, and may clash in turn."""
         while clashes := self.clashes(entry):
             numbered = (f"{clashes[0]}_{number}" for number in itertools.count(2))
             free = next(name for name in numbered if name not in self._meanings and name not in (entry.source or ""))

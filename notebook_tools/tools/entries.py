@@ -12,9 +12,11 @@ from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.store.checksums import checksum, schema_may_differ
 from notebook_tools.store.entry import Entry, RegistryError, to_json
-from notebook_tools.tools.stored_values import StoredValue, held_secrets, restore, store_values
+from notebook_tools.store.toml_text import line_at
+from notebook_tools.tools.stored_values import StoredValue, held_secrets, position_of, restore, store_values
 
 if TYPE_CHECKING:
+    from notebook_tools.tools.rebuild import Modules
     from notebook_tools.tools.tool import Tool
 
 _WORDING = frozenset({"default", "description", "examples", "pattern", "title"})
@@ -102,9 +104,9 @@ def _without_local_defaults(schema: Any, root: Path) -> Any:
 def _check_text(entry: Entry, secrets: Sequence[str]) -> None:
     for key in ("source", "description", "parameters", "output_schema", "input_schema", "examples"):
         text = getattr(entry, key) or ""
-        found = [secret for secret in secrets if secret in text] or ([] if key == "source" else secrets_in("", text))
-        if found:
-            line = f", on line {text.count(chr(10), 0, text.find(found[0])) + 1}" if key == "source" else ""
+        position = position_of(secrets if key == "source" else [*secrets, *secrets_in("", text)], text)
+        if position is not None:
+            line = f", on line {line_at(text, position)}" if key == "source" else ""
             problem = f"its {key} holds a secret{line}. Take it out, and inject it with `--env ARG=VAR`."
             raise DefinitionError.of(entry.name, [problem])
     try:
@@ -191,7 +193,7 @@ class _Named:
         raise ToolError(f"The factory {self.__name__} is part of a published tool. Take it from tool.load().")
 
 
-def rebuild_entry(entry: Entry, root: Path) -> "Tool":
+def rebuild_entry(entry: Entry, root: Path, modules: "Modules | None" = None) -> "Tool":
     """Run a stored tool's code in this process, whatever runtime it names and whatever schema was stored."""
     from notebook_tools.tools.portable import Portable
     from notebook_tools.tools.rebuild import rebuild
@@ -206,12 +208,12 @@ def rebuild_entry(entry: Entry, root: Path) -> "Tool":
         input_schema=entry.json("input_schema"),
         requirements=entry.requirements,
     )
-    return rebuild(portable, entry.name, _spec(entry, root, inert=False), root)
+    return rebuild(portable, entry.name, _spec(entry, root, inert=False), root, modules)
 
 
-def load_entry(entry: Entry, root: Path) -> "Tool":
+def load_entry(entry: Entry, root: Path, modules: "Modules | None" = None) -> "Tool":
     """As `rebuild_entry`, but refuse code whose schema is not the stored one."""
-    tool = rebuild_entry(entry, root)
+    tool = rebuild_entry(entry, root, modules)
     stored = entry.json("parameters")
     actual = _without_local_defaults(tool.definition.parameters, root)
     # Releases of pydantic word a schema differently, which is no reason to refuse code that nobody touched.

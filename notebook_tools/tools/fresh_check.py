@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.secrets import mask
@@ -33,6 +34,17 @@ def check_in_fresh_process(entries: Sequence[Entry], root: Path, secrets: Sequen
 
 def loaded_afresh(entries: Sequence[Entry], root: Path, secrets: Sequence[str] = ()) -> list[Entry]:
     """The entries with the schemas that their code gives in a fresh process. Raises if any fails to load."""
+    loaded = {e.name: e for e in _loaded_by_this_python([e for e in entries if not e.runtime], root, secrets)}
+    return [_loaded_in_runtime(entry, root) if entry.runtime else loaded[entry.name] for entry in entries]
+
+
+def _loaded_in_runtime(entry: Entry, root: Path) -> Entry:
+    from notebook_tools.tools.remote import loaded_in_runtime
+
+    return with_schemas(entry, loaded_in_runtime(entry, root).offered(), root)
+
+
+def _loaded_by_this_python(entries: Sequence[Entry], root: Path, secrets: Sequence[str]) -> list[Entry]:
     if not entries:
         return []
     with tempfile.TemporaryDirectory() as folder:
@@ -67,11 +79,12 @@ def _run_process(entries: Sequence[Entry], root: Path, answers: Path) -> str:
 
 def _answer(root: Path, answers: Path) -> None:
     """Write a line for each entry on stdin: the entry as loaded, or the reason why it cannot be."""
+    modules: dict[str, ModuleType] = {}
     with answers.open("w") as file:
         for entry in map(Entry.from_table, json.load(sys.stdin)):
             answer: object
             try:
-                answer = with_schemas(entry, rebuild_entry(entry, root).definition.offered(), root).to_table()
+                answer = with_schemas(entry, rebuild_entry(entry, root, modules).definition.offered(), root).to_table()
             except ToolError as error:
                 answer = str(error)
             except Exception as error:

@@ -82,14 +82,16 @@ def _injected(outcome: Outcome, variables: Mapping[str, str]) -> Iterator[tuple[
     for injection, value in zip(outcome.entry.inject, outcome.prepared.values, strict=True):
         text = injection.describe()
         text = text if len(text) <= _WIDEST or injection.env else text[:_WIDEST] + "..."
-        remark = value.remark or _about_variable(injection, variables)
+        remark = value.remark or _about_variable(injection, value.text, variables)
         secret = "a secret, not stored: " if value.made_up else ""
         yield injection.name, secret + text + (f"; {remark}" if remark else ""), bool(remark)
 
 
-def _about_variable(injection: Injection, variables: Mapping[str, str]) -> str:
-    if injection.env is None or variables.get(injection.env):
+def _about_variable(injection: Injection, wanted: str | None, variables: Mapping[str, str]) -> str:
+    if injection.env is None:
         return ""
+    if held := variables.get(injection.env):
+        return "" if wanted in (None, held) else "it is set, but to another value than the tool has now"
     as_json = injection.env_type in ("dict", "list", "tuple", "set", "frozenset")
     return f"set it{', as JSON,' if as_json else ''} in the environment or in the project's .env"
 

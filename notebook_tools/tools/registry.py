@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from notebook_tools.core.definition import Definition
@@ -23,6 +24,19 @@ if TYPE_CHECKING:
     from notebook_tools.tools.origin import Origin
 
 
+class SharedCode:
+    """The code that a registry's tools have loaded, so that methods of one object share its state as they did live."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, ModuleType] = {}
+        self._locks: dict[str | None, threading.RLock] = {}
+
+    def load(self, entry: Entry, root: Path) -> Tool:
+        """Only tools with the same code wait for each other."""
+        with self._locks.setdefault(entry.module or entry.source, threading.RLock()):
+            return load_entry(entry, root, self._modules)
+
+
 class PublishedTool(Tool):
     """A tool of a registry.
 
@@ -34,14 +48,17 @@ class PublishedTool(Tool):
 
     is_draft = False
 
-    def __init__(self, entry: Entry, root: Path) -> None:
-        vars(self).update(entry=entry, root=root, name=entry.name, _loading=threading.RLock())
+    def __init__(self, entry: Entry, root: Path, code: SharedCode | None = None) -> None:
+        vars(self).update(
+            entry=entry, root=root, name=entry.name, _code=code or SharedCode(), _loading=threading.RLock()
+        )
 
     entry: Entry
     root: Path
     edited = False
     _loaded: Tool | None = None
     _loading: threading.RLock
+    _code: SharedCode
 
     def load(self) -> Tool:
         """The tool with its code, which is run once. A load that failed is tried again."""
@@ -53,7 +70,11 @@ class PublishedTool(Tool):
 
     def _make(self) -> Tool:
         """Make the tool that does the work."""
-        return load_entry(self.entry, self.root)
+        if self.entry.runtime:
+            from notebook_tools.tools.remote import remote_tool
+
+            return remote_tool(self.entry, self.root)
+        return self._code.load(self.entry, self.root)
 
     @cached_property
     def _stored(self) -> Definition:
@@ -84,15 +105,19 @@ class PublishedTool(Tool):
         try:
             tool = self._loaded or self.load()
         except ToolError as error:
-            return _not_loaded(error)
+            return not_loaded(error)
         return tool.invoke(arguments, injected)
 
     async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
-        """As `invoke`."""
+        """As `invoke`. Loading, which may build an environment, leaves the event loop free."""
+        if self._loaded is not None:
+            return await self._loaded.ainvoke(arguments, injected)
+        from notebook_tools.core.threads import in_thread
+
         try:
-            tool = self._loaded or self.load()
+            tool = await in_thread(self.load) if self.entry.runtime else self.load()
         except ToolError as error:
-            return _not_loaded(error)
+            return not_loaded(error)
         return await tool.ainvoke(arguments, injected)
 
     def updateNonLlmKwargs(self, nonLlmKwargs: Iterable[InjectedArg]) -> Self:
@@ -120,7 +145,7 @@ class PublishedTool(Tool):
         return True
 
 
-def _not_loaded(error: ToolError) -> "ToolResult":
+def not_loaded(error: ToolError) -> "ToolResult":
     """The reason may quote source or name hidden arguments, so the model reads only its first line."""
     from notebook_tools.core.results import ToolResult
 
@@ -136,8 +161,8 @@ class Registry(Toolset):
     """
 
     def __init__(self, file: RegistryFile) -> None:
-        root = file.root
-        super().__init__(PublishedTool(entry, root) for entry in file.entries.values())
+        root, code = file.root, SharedCode()
+        super().__init__(PublishedTool(entry, root, code) for entry in file.entries.values())
         self.file = file
 
     @classmethod

@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,11 +28,13 @@ class StoredValue:
     Attributes:
         made_up: Whether its variable's name is ours, and so may be changed to keep it apart from another tool's.
         remark: What the author should know or do about it.
+        text: The secret that its variable should hold, where that is plain text. It is compared, and never shown.
     """
 
     injection: Injection
     made_up: bool = False
     remark: str = ""
+    text: str | None = field(default=None, repr=False)
 
 
 def held_secrets(tool: "Tool") -> list[str]:
@@ -79,7 +82,7 @@ def _store(
         text = encode(value, root)
     except NotPlain as error:
         return StoredValue(bare, remark=f"{error}; give it a factory to have the tool make its own")
-    if argument.secret is None and any(secret in text for secret in known):
+    if argument.secret is None and position_of(known, text) is not None:
         return _store_secret(tool, argument, value)
     return StoredValue(replace(bare, value=text))
 
@@ -88,7 +91,7 @@ def _store_secret(tool: "Tool", argument: InjectedArg, value: object) -> StoredV
     kind, parameter = type(value).__name__, _parameter(tool, argument)
     variable = Injection(argument.name, env=variable_name(tool.name, argument.name))
     if value is None or isinstance(value, str):
-        return StoredValue(variable, made_up=True)
+        return StoredValue(variable, made_up=True, text=value)
     if kind in ENV_TYPES and _survives_as_text(value):
         return StoredValue(replace(variable, env_type=kind), made_up=True)
     if parameter.schema is not None and _says_it_all(parameter.annotation):
@@ -119,15 +122,19 @@ def _parameter(tool: "Tool", argument: InjectedArg) -> Any:
 
 
 def credentials_in_environment(root: Path) -> list[str]:
-    """The values of variables that are named like credentials. They stay secrets under a harmless name."""
+    """The values of variables that are named like credentials. They stay secrets under a harmless name.
+
+    One that names a file or a folder, as `PWD` does, is no credential.
+    """
     variables = environment(root).items()
-    return [
-        text
-        for name, value in variables
-        if is_credential_name(name)
-        for text in secrets_in(name, value)
-        if len(text) >= _DISTINCTIVE
-    ]
+    named = [(name, value) for name, value in variables if is_credential_name(name) and not os.path.exists(value)]
+    return [text for name, value in named for text in secrets_in(name, value) if len(text) >= _DISTINCTIVE]
+
+
+def position_of(secrets: Iterable[str], text: str) -> int | None:
+    """Where one of the secrets stands in `text`, other than as part of a longer word; None if none does."""
+    found = (re.search(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", text) for secret in secrets if secret in text)
+    return next((match.start() for match in found if match), None)
 
 
 def variable_name(tool: str, argument: str) -> str:
