@@ -1,7 +1,8 @@
 """The `notebook-tools` command.
 
 Each command is a module of this package with `configure(parser)` and `run(args) -> int`. Only the one that is asked
-for is imported, so that a command starts as quickly as its own job allows.
+for is imported, so that a command starts as quickly as its own job allows. Once imported, the module `list`
+hides the built-in of that name in this file.
 """
 
 import argparse
@@ -36,7 +37,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0 for success, 1 for a failure and 2 for a usage mistake."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    arguments = sys.argv[1:] if argv is None else argv
     if not arguments or arguments[0] not in COMMANDS:
         return _overview(arguments)
     try:
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(name: str, arguments: list[str]) -> int:
+def _run(name: str, arguments: Sequence[str]) -> int:
     command = importlib.import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(prog=f"{PROGRAM} {name}", description=f"{COMMANDS[name]}.", allow_abbrev=False)
     command.configure(parser)
