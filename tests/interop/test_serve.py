@@ -1,6 +1,7 @@
 """`notebook-tools serve`, through the official client: both transports, and both protocol generations."""
 
 import asyncio
+import inspect
 import json
 import os
 import shutil
@@ -13,8 +14,9 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 
-from notebook_tools import InjectedArg, NativePy
+from notebook_tools import InjectedArg, NativePy, Toolset
 from notebook_tools.cli import main
+from notebook_tools.core.modules import run_source
 from notebook_tools.interop.mcp.published import Published, Selection
 from tests.interop.servers import SERVE, RawClient, eventually, over_http, store
 
@@ -314,6 +316,27 @@ def test_mistakes_are_refused(project, monkeypatch, capsys, options, advice):
 )
 def test_narrowing(project, selection, names):
     assert [tool.name for tool in Published(project / "tools.toml", selection).tools()] == names
+
+
+class Basket:
+    def __init__(self):
+        self.items = []
+
+    def put(self, item: str):
+        self.items.append(item)
+
+    def count(self) -> int:
+        return len(self.items)
+
+
+def test_methods_of_one_object_share_it_after_a_reload(tmp_path):
+    namespace = vars(run_source(inspect.getsource(Basket) + "basket = Basket()", "basket"))
+    tools, source = Toolset.from_object(namespace["basket"]), Published(tmp_path / "tools.toml", Selection())
+    store(tmp_path, [tools["put"]])
+    source.tools()[0].load()
+    store(tmp_path, [tools["count"]])
+    served = Toolset(source.tools())
+    assert served.invoke("put", {"item": "tea"}).ok and served.invoke("count").value == 1
 
 
 def test_the_printed_config_starts_the_same_server_from_anywhere(project, monkeypatch, capsys, tmp_path):

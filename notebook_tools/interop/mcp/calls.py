@@ -43,6 +43,8 @@ class _Served:
             self.is_async = self.tool.call_path.is_async
         except ToolError as error:
             return not_loaded(error)
+        except BaseException as error:  # the tool's own, since this is not the server's thread
+            return not_loaded(ToolError(f"Its code raised {type(error).__name__}."))
         return None
 
     def answer(self, arguments: Any) -> Answer:

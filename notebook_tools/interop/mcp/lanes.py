@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from notebook_tools.core.threads import Job
+from notebook_tools.interop.mcp.published import code_key
 from notebook_tools.tools.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 
@@ -82,15 +83,15 @@ def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
                 return
 
 
-def sqlite_home(tool: Tool) -> str | None:
-    """For a published tool whose code may keep a connection, a key that it shares with the tools of its module."""
+def sqlite_home(tool: Tool) -> object:
+    """For a published tool whose code may keep a connection, a key that it shares with the tools of that code."""
     if not isinstance(tool, PublishedTool) or tool.entry.runtime:
         return None
     code, module = tool.entry.source or "", tool.entry.module
     if module:
         with suppress(OSError):
             code = (tool.root / module).read_text(encoding="utf-8", errors="replace")
-    return f"{tool.root}:{module or tool.name}" if "sqlite3" in code else None
+    return code_key(tool) if "sqlite3" in code else None
 
 
 def holds_sqlite(tool: Tool, injected: Any) -> bool:

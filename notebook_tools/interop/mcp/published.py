@@ -73,9 +73,16 @@ class Published:
             self._selection.check(found)
         settings = [registry.file.tables.get(table) for table in ("runtimes", "pip")]
         known = self._known if self._known and settings == self._settings else {}
-        found = [known[tool.name] if _is_unchanged(known.get(tool.name), tool) else tool for tool in found]
+        # Tools with the same code share an object, so they are renewed together or not at all.
+        renewed = {code_key(tool) for tool in found if not _is_unchanged(known.get(tool.name), tool)}
+        found = [tool if code_key(tool) in renewed else known[tool.name] for tool in found]
         self._known, self._settings = {tool.name: tool for tool in found}, settings
         return [tool for tool in found if self._selection.takes(tool)]
+
+
+def code_key(tool: Tool) -> object:
+    """What tools have in common if their code is loaded once for all of them."""
+    return (tool.root, tool.entry.module or tool.entry.source) if isinstance(tool, PublishedTool) else tool.name
 
 
 def _is_unchanged(old: Tool | None, new: Tool) -> bool:
