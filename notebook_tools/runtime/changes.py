@@ -54,12 +54,14 @@ class _Digester(pickle.Pickler):
         if not self._by_address:
             large = isinstance(value, pandas.DataFrame | pandas.Series) and value.size >= _LARGE_FRAME
             if large and int(pandas.__version__.partition(".")[0]) >= 3:
-                addresses = _Digester(self._kept, by_address=True).digest(value)
-                return self._standing_for(value.copy(deep=False), addresses)
+                copy = value.copy(deep=False)
+                return self._standing_for(copy, _Digester(self._kept, by_address=True).digest(copy))
         elif isinstance(value, sys.modules["numpy"].ndarray):
             return self._standing_for(value, value.__array_interface__)
         elif isinstance(value, pandas.arrays.ArrowExtensionArray):
             return self._standing_for(chunks := value.__arrow_array__(), id(chunks))
+        if isinstance(value, pandas.api.extensions.ExtensionDtype) and not hasattr(value, "categories"):
+            return self._standing_for(value, value)  # its pickle holds caches, which change when it is merely read
         return NotImplemented
 
     def _standing_for(self, kept: Any, identity: object) -> Any:

@@ -19,7 +19,6 @@ from notebook_tools.core.call import CallPath
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import CallError, Refusal
-from notebook_tools.core.implementation import define
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.loops import collect, finish, run_sync
 from notebook_tools.core.once import Once
@@ -74,7 +73,9 @@ class Hosted:
             self._crossing = Crossing(home.get("__name__"), home, home.__getitem__, same_python)
         if (init := tool.implementation.init) is not None:
             tool.implementation.init = self._set_up(init.function)
-        self._factories = {each.name: self._set_up(each.factory) for each in tool.nonLlmKwargs if each.factory}
+        arguments = tool.definition.spec.nonLlmKwargs
+        self._factories = {each.name: self._set_up(each.factory) for each in arguments if each.factory}
+        tool.examples, tool.timeout, tool.rate_limit = (), None, None
         return Outline.of(tool.implementation, home)
 
     def _set_up(self, function: Callable[[], Any]) -> Once:
@@ -86,9 +87,9 @@ class Hosted:
 
     def configure(self, hidden: Sequence[Hidden], redact_fields: Sequence[str]) -> None:
         """Follow the host's options. What set-up has made is kept."""
-        spec = Spec(nonLlmKwargs=[self._argument(each) for each in hidden], redact_fields=redact_fields)
-        implementation = self._tool.implementation
-        self._path = CallPath(define(self._tool.name, implementation, spec), implementation, os.environ.get)
+        tool = self._tool
+        tool.nonLlmKwargs, tool.redact_fields = [self._argument(each) for each in hidden], redact_fields
+        self._path = tool.call_path
 
     def _argument(self, hidden: Hidden) -> InjectedArg:
         return InjectedArg(
@@ -139,7 +140,7 @@ class Hosted:
         for name in held:
             values[name] = self._held[name]
         injected = {name: values[name] for name in given} if given else None
-        with calling_as(Caller(*caller, attended=False, relay=self._ask_host)):
+        with calling_as(Caller(*caller, attended=False)):
             if way == "invoke":
                 return self._path.invoke(arguments, injected)
             return self._for_author(way, *(arguments or self._held.pop("")), injected)
