@@ -70,8 +70,11 @@ def secrets_in(
 
 def secrets_in_code(name: str, value: object, widest: int = sys.maxsize) -> list[str]:
     """As `secrets_in`, for a constant or a default of the author's code, where `token = "the"` is only a word."""
-    is_word = name.lower() == "token" and isinstance(value, str) and len(value) < 12 and value.isalpha()
-    return [] if is_word else secrets_in(name, value, widest=widest)
+    if isinstance(value, str) and "token" in name.lower():
+        is_word = name.lower() == "token" and len(value) < 12 and value.isalpha()
+        if is_word or re.search(r"\\[wWdsSb]|\(\?", value):  # or a tokenizer's pattern
+            return credentials_by_shape(value)
+    return secrets_in(name, value, widest=widest)
 
 
 def _members(name: str, value: object, widest: int) -> Iterable[tuple[str, object]]:

@@ -149,7 +149,7 @@ def test_credentials_typed_into_source_are_not_shown():
     "line",
     [
         "API_KEY: str = 'plain'",
-        "self.token = 'plain'",
+        "self.token = 'plain-1'",
         "os.environ['DB_PASSWORD'] = 'plain'",
         "key = os.getenv('API_KEY', 'plain')",
         "connect(user='app', password='plain')",
@@ -174,6 +174,7 @@ def test_credentials_in_source_are_found_by_line(line):
         "connect(user=user, password=password)",
         "connect(\n    password=password\n)",
         "token=tokens[0]",
+        r"word_token = r'[^\W\d]\w*'",
         "rows.sort(key='name'); token = row.get('token', '')",
         "labels = {'password': 'Type your password here'}",
         "Client(api_key=api_key, token_type='access')",
