@@ -5,7 +5,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from keyword import iskeyword
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -18,9 +18,11 @@ from notebook_tools.core.modules import parse_source, syntax_problem
 from notebook_tools.jupyter.options import CellOptions, UsageError, parse_options
 from notebook_tools.runtime import is_elsewhere
 from notebook_tools.runtime.definitions import define_what_can_be
+from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.native import NativePy, function_named
 from notebook_tools.tools.origin import Origin
+from notebook_tools.tools.plain import NotPlain, decode
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -150,7 +152,7 @@ def _hidden(options: CellOptions, namespace: dict[str, Any]) -> list[InjectedArg
             source = {"factory": _evaluate(option, name, text, namespace)}
         elif read := _READS_VARIABLE.fullmatch(text):
             source = {"env": read[1]}
-        elif option:
+        elif option == "--inject":
             source = {"defaultValue": _evaluate(option, name, text, namespace)} if text else {"namespace": namespace}
         hidden.append(InjectedArg(name, secret=options.secret.get(name), **source))
     return hidden
@@ -160,6 +162,9 @@ def _evaluate(option: str, name: str, expression: str, namespace: dict[str, Any]
     try:
         return eval(expression, namespace)
     except Exception as error:
+        if "(" in expression:  # as the registry writes values, and `%tool_load` puts them back: without imports
+            with suppress(NotPlain):
+                return decode(expression, project_root())
         reason = error.msg if isinstance(error, SyntaxError) else error
         raise DefinitionError(
             f"%%tool {option} {name}=... raised {type(error).__name__}: {reason}. "

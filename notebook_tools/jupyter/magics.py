@@ -29,6 +29,7 @@ class ToolMagics(Magics):
         --env ARG=VAR        hide ARG; read it from an environment variable
         --factory ARG=FUNC   hide ARG; FUNC() makes it when it is first needed
         --supplied ARG       hide ARG; the caller supplies it
+        --hide ARG           hide ARG; it keeps the function's default
         --secret ARG, --not-secret ARG
         --init FUNC          run FUNC() once, before the first call
         --action FAMILY      read, read_personal, write_or_delete, send_external or execute_code

@@ -1,5 +1,6 @@
 """The options on the first line of a `%%tool` cell."""
 
+import ast
 import json
 import math
 import re
@@ -15,6 +16,7 @@ USAGE = {
     "--env": "ARG=VAR",
     "--factory": "ARG=FUNC",
     "--supplied": "ARG",
+    "--hide": "ARG",
     "--secret": "ARG",
     "--not-secret": "ARG",
     "--init": "FUNC",
@@ -36,6 +38,7 @@ _SPEC_TEXT = {
 }
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_PYTHON_TEXT = re.compile(rf"\((?:{_QUOTED.pattern})\)")
 _SHELL_QUOTED = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|[^\s'"])+""")
 
 
@@ -85,12 +88,17 @@ def parse_options(line: str) -> CellOptions:
 
 
 def _apply(options: CellOptions, option: str, value: str) -> None:
-    if option in ("--inject", "--env", "--factory", "--supplied"):
+    if option in ("--inject", "--env", "--factory", "--supplied", "--hide"):
         _hide(options, option, value)
     elif option in ("--secret", "--not-secret"):
         options.secret[value] = option == "--secret"
     elif option == "--function":
         options.function = value
+    elif option == "--description" and _PYTHON_TEXT.fullmatch(value):
+        try:
+            options.spec["description"] = ast.literal_eval(value)
+        except (SyntaxError, ValueError):
+            raise _misused(option) from None
     elif option in _SPEC_TEXT:
         options.spec[_SPEC_TEXT[option]] = value
     elif option == "--redact":
@@ -112,7 +120,9 @@ def _apply(options: CellOptions, option: str, value: str) -> None:
 
 def _hide(options: CellOptions, option: str, value: str) -> None:
     name, equals, rest = (part.strip() for part in value.partition("="))
-    fits = {"--inject": bool(rest) == bool(equals), "--supplied": not equals}.get(option, bool(rest))
+    fits = {"--inject": bool(rest) == bool(equals), "--supplied": not equals, "--hide": not equals}.get(
+        option, bool(rest)
+    )
     if not name.replace("-", "_").isidentifier() or not fits:
         raise _misused(option)
     if name in options.hidden:
