@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from notebook_tools.agents import Agent as Agent
+    from notebook_tools.agents import AgentError as AgentError
     from notebook_tools.agents import Evaluator as Evaluator
     from notebook_tools.agents import ScriptedModel as ScriptedModel
     from notebook_tools.core.context import Ctx as Ctx
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Agent": "agents",
+    "AgentError": "agents",
     "ApprovalGate": "core.policy",
     "C3Method": "tools.method",
     "Ctx": "core.context",

@@ -25,6 +25,7 @@ def isolated_user(tmp_path_factory):
         patch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
         patch.setenv("UV_PYTHON_DOWNLOADS", "never")
         patch.setenv("MPLBACKEND", "agg")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every subprocess compiles its imports again
         patch.delenv("NOTEBOOK_TOOLS_MODEL", raising=False)
         yield home
 

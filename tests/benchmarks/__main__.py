@@ -26,6 +26,7 @@ def main(topics):
     for topic in topics or TOPICS:  # each in a new process and an empty project, so that none warms another
         with tempfile.TemporaryDirectory() as folder:
             settings = {
+                "PYTHONDONTWRITEBYTECODE": "",  # time starts as users have them, with bytecode cached
                 "PYTHONPATH": str(HERE.parents[1]),
                 "NOTEBOOK_TOOLS_HOME": f"{folder}/.home",
                 "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
