@@ -243,7 +243,9 @@ def _requirement_problem(text: str) -> str | None:
     try:
         Requirement(text)
     except InvalidRequirement as error:  # the text itself is not quoted: an address in it may hold a password
-        return f'must be one requirement, such as "pypdf==4.3.1" ({str(error).splitlines()[0]})'
+        odd = next((character for character in text if not character.isascii()), None)
+        reason = f"it holds the character {odd!a}" if odd else str(error).splitlines()[0]
+        return f'must be one requirement, such as "pypdf==4.3.1" ({reason})'
     return None
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from notebook_tools.core.errors import ToolError, UnknownToolError
@@ -32,8 +33,8 @@ class InstalledTool(PublishedTool):
     package: Contents
     qualified_name: str
 
-    def __init__(self, package: Contents, name: str, *, prefixed: bool = False) -> None:
-        """`prefixed` puts the package's name into the name that the model sees."""
+    def __init__(self, package: Contents, name: str, *, prefixed: bool = False, project: Path | None = None) -> None:
+        """`prefixed` puts the package into the name that the model sees. The tool reads the `.env` of `project`."""
         if name not in package.entries:
             raise UnknownToolError(f"In the package {package.name!r}: {no_such_tool(name, package.entries)}")
         entry = package.entries[name]
@@ -41,6 +42,7 @@ class InstalledTool(PublishedTool):
             entry = replace(entry, name=prefixed_name(package.name, name), target=entry.attribute)
         super().__init__(entry, package.root)
         vars(self).update(package=package, qualified_name=str(Grant(name, "pkg", package.name)), _own_name=name)
+        self._project = project or Path.cwd()
 
     _own_name: str
 
@@ -49,15 +51,16 @@ class InstalledTool(PublishedTool):
 
         if not self.package.file.path.exists():
             raise ToolError(f"The package {self.package.name!r} was upgraded or removed. Look the tool up again.")
-        return remote_tool(self.entry, self.root, environment=environment_of(self.package, self.entry))
+        environment = environment_of(self.package, self.entry)
+        return remote_tool(self.entry, self.root, environment, folder=self._project)
 
 
 def environment_of(package: Contents, entry: Entry | None = None) -> "Environment":
     """The environment in which one of a package's tools runs: the package's own, unless the tool names a runtime."""
     from notebook_tools.runtime.environments import Environment
-    from notebook_tools.runtime.names import environment_for
+    from notebook_tools.runtime.names import environment_in
 
-    named = environment_for(entry.runtime, package.root, entry.requirements) if entry and entry.runtime else None
+    named = environment_in(package.manifest, entry.runtime, entry.requirements) if entry and entry.runtime else None
     shared = Environment(package.package.python, package.manifest.pip, inferred=package.inferred_requirements)
     installed = package.root.parent.parent == packages_dir().resolve()
     return replace(named or shared, owner=owner_label(package.name, package.root.name) if installed else "")
@@ -98,7 +101,7 @@ def distinct(tools: Iterable[AnyTool]) -> list[AnyTool | InstalledTool]:
     once = {tool.qualified_name if isinstance(tool, InstalledTool) else id(tool): tool for tool in tools}
     uses = Counter(tool.name for tool in once.values())
     return [
-        InstalledTool(tool.package, tool._own_name, prefixed=True)
+        InstalledTool(tool.package, tool._own_name, prefixed=True, project=tool._project)
         if isinstance(tool, InstalledTool) and uses[tool.name] > 1 and not tool.edited
         else tool
         for tool in once.values()

@@ -105,7 +105,7 @@ def test_an_oversized_file_is_refused_unread():
 
 
 def test_other_things_are_named_for_what_they_are(tmp_path):
-    with pytest.raises(ArchiveError, match="is a folder.*notebook-tools build"):
+    with pytest.raises(ArchiveError, match=r"is a folder.*notebook-tools build"):
         unpack(tmp_path)
     with pytest.raises(ArchiveError, match="not there"):
         unpack(tmp_path / "nothing")

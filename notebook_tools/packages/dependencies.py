@@ -1,0 +1,104 @@
+"""Whether what a package declares covers what its code needs."""
+
+import json
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.packages.code import Project
+from notebook_tools.packages.selection import Selection
+from notebook_tools.runtime.environments import WORKER_NEEDS
+from notebook_tools.runtime.interpreters import OLDEST, THIS_PYTHON, version_numbers
+from notebook_tools.runtime.names import ISOLATED, environment_in
+from notebook_tools.source.modules import requirements
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.manifest import Manifest
+from notebook_tools.store.registry_file import RegistryFile
+
+_ALWAYS_THERE = (*WORKER_NEEDS, "pydantic-core", "typing-extensions", "annotated-types")
+
+# Runs in the package's environment. Finding a top-level module, like compiling source, executes none of it.
+_PROBE = """
+import importlib.util, json, sys
+for label, text, libraries in json.load(sys.stdin):
+    try:
+        compile(text, label, "exec")
+    except SyntaxError as error:
+        print(json.dumps(f"{label}, line {error.lineno}: {error.msg}."))
+    for name in libraries:
+        if importlib.util.find_spec(name) is None:
+            print(json.dumps(f"{label} imports {name}, which the package's dependencies do not bring."))
+"""
+
+
+def problems(file: RegistryFile, manifest: Manifest) -> Iterator[str]:
+    """Why the package's environments could not be built anywhere."""
+    if manifest.package and manifest.package.python and version_numbers(manifest.package.python) < OLDEST:
+        yield "`package.python` must be {}.{} or later.".format(*OLDEST)
+    for runtime, name in {entry.runtime: entry.name for entry in file.entries.values() if entry.runtime}.items():
+        try:
+            environment_in(manifest, runtime)
+        except ToolError as error:
+            yield f"the tool {name!r} cannot run. {error}"
+    pins: dict[str, dict[str, str]] = {}
+    for entry in file.entries.values():
+        for requirement in _parsed(entry.requirements if entry.runtime in (None, ISOLATED) else ()):
+            if requirement.specifier:
+                pins.setdefault(canonicalize_name(requirement.name), {})[str(requirement)] = entry.name
+    for name in sorted(pins.keys() - _names(manifest.pip)):
+        if len(pins[name]) > 1:
+            wishes = " and ".join(f"{tool!r} with {pin}" for pin, tool in pins[name].items())
+            yield f"its tools share one environment, but were published {wishes}. Choose a version under [pip]."
+
+
+def notes(file: RegistryFile, manifest: Manifest, selection: Selection) -> Iterator[str]:
+    """What may be missing for others. A library's name need not be its module's, so none of this is certain."""
+    declared = [*manifest.pip, *(text for runtime in manifest.runtimes.values() for text in runtime.requirements)]
+    inferred = _parsed(text for entry in file.entries.values() for text in entry.requirements)
+    names = _names([*declared, *_ALWAYS_THERE, *(str(found) for found in inferred if found.specifier or found.url)])
+    for code in selection.codes:
+        for found in _parsed(requirements(code.text, file.root, file.root / code.folder)):
+            library = canonicalize_name(found.name)
+            if not any(library in name for name in names) and not selection.project.has(code, found.name):
+                names.add(library)
+                yield f"{code.label} imports {library}. Unless a dependency brings it, add it under [pip]."
+    for requirement in _parsed(declared):
+        if requirement.url and not re.match(r"(git\+)?(https?|ssh)://", requirement.url):
+            yield f"The dependency {requirement.name} is a file on this machine, which others may not have."
+
+
+def needs_newer_python(file: RegistryFile, manifest: Manifest) -> bool:
+    """Whether some of the package's code is for a later Python than this one."""
+    versions = [manifest.package.python if manifest.package else None]
+    for name in {entry.runtime for entry in file.entries.values() if entry.runtime}:
+        with suppress(ToolError):
+            environment = environment_in(manifest, name)
+            versions.append(environment.python if environment else None)
+    return any(version_numbers(version)[:2] > version_numbers(THIS_PYTHON) for version in versions if version)
+
+
+def load_problems(entries: Iterable[Entry], project: Project, interpreter: Path) -> list[str]:
+    """Why these tools are certain not to load under `interpreter`. None of their code runs."""
+    codes = project.reached_from(map(project.code_of, entries), certain=True)
+    questions = [(code.label, code.text, project.libraries_of(code)) for code in codes]
+    command = [str(interpreter), "-I", "-W", "ignore", "-c", _PROBE]
+    done = subprocess.run(command, input=json.dumps(questions), capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        return [f"its Python does not work: {done.stderr.strip()[-500:]}"]
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('"')]
+
+
+def _names(texts: Iterable[str]) -> set[str]:
+    return {canonicalize_name(requirement.name) for requirement in _parsed(texts)}
+
+
+def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:
+    for text in texts:
+        with suppress(InvalidRequirement):
+            yield Requirement(text)

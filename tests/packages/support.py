@@ -1,0 +1,133 @@
+"""Packages, wheels, a model server and a terminal for the tests. Nothing here needs a network or a key."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import textwrap
+import threading
+import zipfile
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+COMMAND = [sys.executable, "-m", "notebook_tools"]
+
+
+def write(folder, files):
+    folder = Path(folder)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+    return folder
+
+
+def edit(path, old, new):
+    text = Path(path).read_text(encoding="utf-8")
+    assert old in text
+    Path(path).write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def header(name, version="1.0"):
+    return f'format = 1\n\n[package]\nname = "{name}"\nversion = "{version}"\n'
+
+
+def wheel(folder, name, version):
+    """A library whose one module says which version it is."""
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(Path(folder, f"{name}-{version}-py3-none-any.whl"), "w") as file:
+        file.writestr(f"{name}.py", f"VERSION = {version!r}\n")
+        file.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        file.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        file.writestr(f"{info}/RECORD", "")
+    return f"{name} @ {Path(file.filename).absolute().as_uri()}"
+
+
+def pdf(pages):
+    """A valid PDF of blank pages."""
+    kids = " ".join(f"{number + 3} 0 R" for number in range(pages))
+    objects = ["<< /Type /Catalog /Pages 2 0 R >>", f"<< /Type /Pages /Kids [{kids}] /Count {pages} >>"]
+    objects += ["<< /Type /Page /Parent 2 0 R /MediaBox [0 0 595 842] >>"] * pages
+    text, table = "%PDF-1.4\n", "0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += f"{len(text):010} 00000 n \n"
+        text += f"{number} 0 obj\n{body}\nendobj\n"
+    size = len(objects) + 1
+    trailer = f"trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{len(text)}\n%%EOF\n"
+    return f"{text}xref\n0 {size}\n{table}{trailer}".encode()
+
+
+def shell(*arguments, cwd=None):
+    """The real command, with nobody at a terminal."""
+    return subprocess.run([*COMMAND, *arguments], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+def at_a_terminal(*arguments, answer):
+    """The real command on a pty, where each question gets `answer`. Gives its status and all that was shown."""
+    import pty
+
+    ours, theirs = pty.openpty()
+    shown, answered = b"", 0
+    with subprocess.Popen([*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        while True:
+            if select.select([ours], [], [], 0.2)[0]:
+                try:
+                    chunk = os.read(ours, 65536)
+                except OSError:  # how Linux says that the other end has closed
+                    chunk = b""
+                if not chunk:
+                    break
+                shown += chunk
+            elif process.poll() is not None:
+                break
+            if shown.count(b"refuse: ") > answered:
+                answered += 1
+                os.write(ours, answer.encode() + b"\n")
+    os.close(ours)
+    return process.returncode, shown.decode().replace("\r", "")
+
+
+class _ChatHandler(BaseHTTPRequestHandler):
+    """Makes the scripted calls, then answers with what the tools returned."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
+        message = {"role": "assistant", "content": f"The tools said: {' | '.join(results)}"}
+        if self.server.calls and (not results or self.server.forever):
+            calls = [
+                {
+                    "id": f"c{len(results) + n}",
+                    "type": "function",
+                    "function": {"name": name, "arguments": json.dumps(args)},
+                }
+                for n, (name, args) in enumerate(self.server.calls)
+            ]
+            message = {"role": "assistant", "content": None, "tool_calls": calls}
+        choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
+        reply = {"id": "r", "object": "chat.completion", "created": 1, "model": request["model"], "choices": [choice]}
+        body = json.dumps(reply).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def chat_server():
+    """An OpenAI-compatible endpoint on loopback. Set its `calls`; read its `requests`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _ChatHandler) as server:
+        server.calls, server.requests, server.forever = [], [], False
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
