@@ -1,8 +1,10 @@
 """What the name of a runtime stands for."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import unquote
 
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.runtime.environments import Environment
@@ -21,12 +23,21 @@ def environment_for(name: str, root: Path, own: Iterable[str] = ()) -> Environme
 
     `own` are the tool's own requirements. A declared runtime has only what it declares.
     """
-    return _resolve(name, Manifest.of(RegistryFile.read(root), only=("pip", "runtimes")), tuple(own))[0]
+    return environment_in(_manifest(root), name, own)
+
+
+def environment_in(manifest: Manifest, name: str, own: Iterable[str] = ()) -> Environment | None:
+    """As `environment_for`, in a manifest that need not be on disk."""
+    return _resolve(name, manifest, tuple(own))[0]
 
 
 def where_to_add(name: str, root: Path) -> str:
     """The words, to follow "add its package", that say how a runtime gets another package."""
-    return _resolve(name, Manifest.of(RegistryFile.read(root), only=("pip", "runtimes")), ())[1]
+    return _resolve(name, _manifest(root), ())[1]
+
+
+def _manifest(root: Path) -> Manifest:
+    return Manifest.of(RegistryFile.read(root), only=("pip", "runtimes"))
 
 
 def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Environment | None, str]:
@@ -36,7 +47,7 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
     elif name == ISOLATED:
         return None, "to the current environment"
     elif versioned := _versioned(name):
-        environment = Environment(f"3.{versioned[1]}", manifest.pip, inferred=own)
+        environment = Environment(f"3.{versioned[1]}", manifest.pip, inferred=tuple(filter(_is_from_an_index, own)))
         place = IN_PIP
     else:
         known = [*manifest.runtimes, ISOLATED]
@@ -49,3 +60,16 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
             f"The runtime {name!r} is Python {environment.version}, but tools need {OLDEST[0]}.{OLDEST[1]} or later."
         )
     return environment, place
+
+
+def _is_from_an_index(requirement: str) -> bool:
+    """Not if it is installed here from a folder or a repository: on an index, its name may be a stranger's."""
+    from importlib.metadata import distributions
+
+    name, pinned, _ = requirement.partition("==")
+    for found in distributions(name=name) if pinned else ():
+        origin = json.loads(found.read_text("direct_url.json") or "{}")
+        # conda records the folder of its own build, which is not here.
+        if "vcs_info" in origin or (origin and Path(unquote(origin["url"].removeprefix("file://"))).exists()):
+            return False
+    return True

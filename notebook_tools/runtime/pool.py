@@ -1,11 +1,13 @@
-"""The warm workers of one tool. Each call has one to itself, so no call can hold up, cross or kill another."""
+"""The warm workers of a tool. Each call has one to itself, so no call can hold up, cross or kill another."""
 
 import os
 import threading
 import time
 import weakref
+from bisect import insort
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 
 from notebook_tools.runtime.worker import PAUSE, Worker, stop_if_cancelled
 
@@ -20,6 +22,7 @@ MOST_IDLE = 32
 MOST_UNUSED = 4
 """The most workers that are kept for tools which have not been called yet."""
 
+_age = attrgetter("started")
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 _changed = threading.Condition(threading.RLock())
 
@@ -33,18 +36,21 @@ class Pool:
 
     def __init__(self) -> None:
         self.used = self._closed = False
-        self._idle: list[tuple[float, Worker]] = []
+        self._idle: list[Worker] = []
         self._out = self._starting = 0
-        weakref.finalize(self, _retire, self._idle, slice(None)).atexit = False
+        weakref.finalize(self, _retire, self._idle, self._idle).atexit = False
         with _changed:
             _pools.add(self)
 
     def take(self, start: Callable[[], Worker]) -> Worker:
-        """The worker that was used last, or else a new one from `start`. Give it back, dead or alive."""
+        """The oldest idle worker, or else a new one from `start`. Give it back, dead or alive.
+
+        So calls that come one after another meet the same state, whatever came between them.
+        """
         with _changed:
             while True:
                 if self._idle:
-                    worker = self._idle.pop()[1]
+                    worker = self._idle.pop(0)
                     if worker.is_alive:
                         self._out += 1
                         return worker
@@ -67,34 +73,36 @@ class Pool:
                 _changed.notify_all()
 
     def give_back(self, worker: Worker) -> None:
-        now = time.monotonic()
+        now = worker.idle_since = time.monotonic()
         with _changed:
             self._out -= 1
-            self._idle.append((now, worker))
-            if self._closed or now - self._idle[0][0] > SURPLUS_LIFE:
-                _retire(self._idle, slice(1))
+            insort(self._idle, worker, key=_age)
+            if self._closed:
+                _retire(self._idle, self._idle)
+            elif len(self._idle) > 1:
+                _retire(self._idle, [extra for extra in self._idle[1:] if now - extra.idle_since > SURPLUS_LIFE])
             _changed.notify_all()
 
     def close(self) -> None:
         """End the idle workers now, and the others when they are given back."""
         with _changed:
             self._closed = True
-            _retire(self._idle, slice(None))
+            _retire(self._idle, self._idle)
 
 
 def _make_room() -> None:
     """Retire idle workers, so that a process with many tools does not keep one for each."""
     for pools, most in (([pool for pool in _pools if not pool.used], MOST_UNUSED), (list(_pools), MOST_IDLE)):
-        waiting = sorted(((since, pool) for pool in pools for since, _ in pool._idle), key=lambda pair: -pair[0])
-        for _, pool in waiting[most - 1 :]:
-            _retire(pool._idle, slice(1))
+        waiting = [(worker, pool) for pool in pools for worker in pool._idle]
+        for worker, pool in sorted(waiting, key=lambda pair: -pair[0].idle_since)[most - 1 :]:
+            _retire(pool._idle, [worker])
 
 
-def _retire(idle: list[tuple[float, Worker]], which: slice) -> None:
-    for _, worker in idle[which]:
+def _retire(idle: list[Worker], leaving: list[Worker]) -> None:
+    for worker in tuple(leaving):
+        idle.remove(worker)
         with suppress(RuntimeError):  # no thread starts once the interpreter is exiting, and then all workers end
             threading.Thread(target=worker.dismiss(), name="notebook-tools", daemon=True).start()
-    del idle[which]
 
 
 def _start_afresh() -> None:

@@ -26,6 +26,8 @@ SET_UP_LIMIT = 300.0
 """The seconds that set-up may take, in a call that has a shorter timeout."""
 GRACE = 1.0
 """The seconds that a worker gets to stop what it is doing, before it is killed."""
+MOST_SPILLED = 8 * 2**20
+"""The most bytes that are shown of what one call wrote below Python."""
 PAUSE = 0.1
 """The longest that a wait goes on without looking whether it should end."""
 
@@ -60,12 +62,14 @@ class Worker:
 
     Attributes:
         notes: For its user to record what the process has been told.
+        idle_since: For its pool to record when it last had work.
     """
 
     def __init__(self, python: Path | None, handler: str) -> None:
         if os.name != "posix":
             raise ToolError("Runtimes need Linux, macOS or WSL. Run the tool there, or remove its runtime.")
-        self.notes: dict[str, Any] = {}
+        self.notes: dict[int, Any] = {}
+        self.started = self.idle_since = time.monotonic()
         self._spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `kill`
         (requests, outgoing), (incoming, replies), (lifeline, held) = os.pipe(), os.pipe(), os.pipe()
         self._descriptors, theirs = [outgoing, incoming, held], (requests, replies, lifeline)
@@ -163,9 +167,9 @@ class Worker:
     def _show_spilled(self, listener: Listener) -> None:
         """Show what C code and child processes wrote. The worker shares our position in these files."""
         for number, file in enumerate(self._spills, 1):
-            if not file.closed and file.tell():
-                file.seek(0)
-                data = file.read()
+            if not file.closed and (size := file.tell()):
+                skipped = file.seek(max(size - MOST_SPILLED, 0))
+                data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
                 file.seek(0)
                 file.truncate()
                 _show(number, data, listener.secrets())

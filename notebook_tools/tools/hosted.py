@@ -1,15 +1,14 @@
-"""A tool inside its worker. Each public method of `Hosted` is a request of the host.
+"""Tools inside their worker. Each public method of `Hosted` is a request of the host.
 
 Calls take the same `CallPath` here as in any process. Only the limits are left to the host, which can enforce them.
 """
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
@@ -20,6 +19,7 @@ from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import collect, finish, run_sync
 from notebook_tools.core.once import Once
 from notebook_tools.core.repair import Problems
@@ -27,56 +27,78 @@ from notebook_tools.core.results import MAX_ITEMS, within_limit
 from notebook_tools.core.secrets import mask_exception
 from notebook_tools.runtime import CURRENT_RUNTIME
 from notebook_tools.runtime.crossing import Crossing, Raised, stays_in_runtime
-from notebook_tools.tools.outline import Hidden, Outline, home_of
+from notebook_tools.store.entry import Entry
+from notebook_tools.tools.outline import Hidden, Loading, Outline, Variables, home_of
+from notebook_tools.tools.rebuild import rebuild
 from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request
     from notebook_tools.runtime.service import Host
-    from notebook_tools.store.entry import Entry
-    from notebook_tools.tools.portable import Portable
-
-Variables = Mapping[str, str | None]
 
 
 class Hosted:
-    """Holds one tool, its injected values, and what its set-up has made."""
-
-    _tool: Tool
-    _path: CallPath
-    _crossing: Crossing
+    """The tools of one worker: one, or several that share a module or an object."""
 
     def __init__(self, host: "Host") -> None:
         self._host = host
-        self._held: dict[str, Any] = {}
-        self._values: dict[str, Any] = {}
+        self._tools: dict[int, HostedTool] = {}
+        self._modules: dict[str, ModuleType] = {}
         self._variables: Variables = {}
-        self._factories: dict[str, Once] = {}
 
-    def enter(self, runtime: str, folders: Sequence[str], variables: Variables, cwd: str) -> None:
-        """Take on the surroundings in which the tool's code is to be loaded."""
+    def enter(self, runtime: str, folders: Sequence[str]) -> None:
+        """Take on the runtime's name, and the project's folders to import from."""
         os.environ[CURRENT_RUNTIME] = runtime
         sys.path[:0] = [folder for folder in folders if folder not in sys.path]
-        self._follow(variables, cwd)
 
-    def load(
-        self, code: "Entry | Portable", name: str, hidden: Sequence[str], root: Path, same_python: bool, compare: bool
-    ) -> Outline | Raised:
-        """Run the tool's code, and describe it. With `compare`, an entry must have the schema that it states."""
-        self._crossing = Crossing(None, (), _unknown, same_python)
+    def load(self, number: int, loading: Loading, variables: Variables, cwd: str) -> Outline | Raised:
+        """Run a tool's code, and describe it."""
+        self._follow(variables, cwd)
         try:
-            self._tool = tool = _loaded(code, name, hidden, root, compare)
+            tool = _loaded(loading, self._modules)
         except Exception as error:
-            return Raised.of(error, self._crossing, [text for text in self._variables.values() if text])
+            crossing = Crossing(None, (), _unknown, loading.same_python)
+            return Raised.of(error, crossing, [text for text in variables.values() if text])
+        self._tools[number] = HostedTool(self._host, tool, loading)
+        return Outline.of(tool.implementation, home_of(tool.origin))
+
+    def tell(self, number: int, request: str, *arguments: Any) -> Any:
+        """Pass a request on to one of the tools."""
+        return getattr(self._tools[number], request)(*arguments)
+
+    def run(self, number: int, variables: Variables, cwd: str, *arguments: Any) -> Any:
+        """Call one of the tools, with its own variables in the environment and no other's."""
+        self._follow(variables, cwd)
+        return self._tools[number].run(*arguments)
+
+    def _follow(self, variables: Variables, cwd: str) -> None:
+        os.chdir(cwd)
+        if variables != self._variables:
+            for name in self._variables:
+                os.environ.pop(name, None)
+            os.environ.update({name: text for name, text in variables.items() if text is not None})
+            self._variables = variables
+
+
+class HostedTool:
+    """Holds one tool, its injected values, and what its set-up has made."""
+
+    _path: CallPath
+
+    def __init__(self, host: "Host", tool: Tool, loading: Loading) -> None:
+        self._host, self._tool = host, tool
+        self._held: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}
         home = home_of(tool.origin)
-        if code.module is None or code.module.endswith(".py"):  # an installed module has one name everywhere
-            self._crossing = Crossing(home.get("__name__"), home, home.__getitem__, same_python)
+        installed = not (loading.code.module or ".py").endswith(".py")  # such a module has one name everywhere
+        self._crossing = Crossing(
+            home.get("__name__"), () if installed else home, home.__getitem__, loading.same_python
+        )
         if (init := tool.implementation.init) is not None:
             tool.implementation.init = self._set_up(init.function)
         arguments = tool.definition.spec.nonLlmKwargs
         self._factories = {each.name: self._set_up(each.factory) for each in arguments if each.factory}
         tool.examples, tool.timeout, tool.rate_limit = (), None, None
-        return Outline.of(tool.implementation, home)
 
     def _set_up(self, function: Callable[[], Any]) -> Once:
         def off_the_clock() -> Any:
@@ -102,7 +124,7 @@ class Hosted:
             namespace=self._values if hidden.sent else None,
         )
 
-    def problems(self, schema: JsonSchema, data: dict[str, Any]) -> Problems:
+    def problems(self, schema: JsonSchema, data: Kwargs) -> Problems:
         """What the tool's own types find wrong with arguments."""
         try:
             self._tool.implementation.inputs.validators(schema).from_json(data)
@@ -122,18 +144,9 @@ class Hosted:
         return None
 
     def run(
-        self,
-        way: str,
-        arguments: Any,
-        small: dict[str, Any],
-        held: Sequence[str],
-        given: Sequence[str],
-        variables: Variables,
-        caller: tuple[str, bool],
-        cwd: str,
+        self, way: str, arguments: Any, small: Kwargs, held: Sequence[str], given: Sequence[str], *caller: Any
     ) -> Any:
         """Call the tool. `small` and `held` are the injected values, of which the caller gave those named `given`."""
-        self._follow(variables, cwd)
         values = self._values
         values.clear()
         values.update(small)
@@ -145,19 +158,11 @@ class Hosted:
                 return self._path.invoke(arguments, injected)
             return self._for_author(way, *(arguments or self._held.pop("")), injected)
 
-    def _follow(self, variables: Variables, cwd: str) -> None:
-        os.chdir(cwd)
-        if variables != self._variables:
-            for name in self._variables:
-                os.environ.pop(name, None)
-            os.environ.update({name: text for name, text in variables.items() if text is not None})
-            self._variables = variables
-
     def _ask_host(self, request: "Request") -> None:
         if refusal := self._host.ask(replace(request, consent=None)):
             raise Refusal(*refusal)
 
-    def _for_author(self, way: str, args: tuple[Any, ...], kwargs: dict[str, Any], injected: Any) -> Any:
+    def _for_author(self, way: str, args: tuple[Any, ...], kwargs: Kwargs, injected: Any) -> Any:
         """The kind of value and its pickle, or else the exception."""
         path, kwargs = self._path, kwargs | (injected or {})
         try:
@@ -182,16 +187,14 @@ def _unknown(name: str) -> Any:
     raise NameError(name)
 
 
-def _loaded(code: "Entry | Portable", name: str, hidden: Sequence[str], root: Path, compare: bool) -> Tool:
-    from notebook_tools.store.entry import Entry
-
+def _loaded(loading: Loading, modules: dict[str, ModuleType]) -> Tool:
+    code, root = loading.code, loading.root
     if isinstance(code, Entry):
         from notebook_tools.tools.entries import load_entry, rebuild_entry
 
-        return (load_entry if compare else rebuild_entry)(code, root)
-    from notebook_tools.tools.rebuild import rebuild
-
-    return rebuild(code, name, Spec(nonLlmKwargs=[InjectedArg(each, noDefaults=True) for each in hidden]), root)
+        return (load_entry if loading.compare else rebuild_entry)(code, root, modules)
+    hidden = [InjectedArg(name, noDefaults=True) for name in loading.hidden]
+    return rebuild(code, loading.name, Spec(nonLlmKwargs=hidden), root, modules)
 
 
 def _unrolled(value: Any) -> tuple[str, Any]:

@@ -5,8 +5,9 @@ import sys
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from notebook_tools.core.annotations import resolve_annotation
 from notebook_tools.core.arguments import Invalid
@@ -17,10 +18,26 @@ from notebook_tools.core.inputs import Inputs, Kwargs, Parameter, Validators
 from notebook_tools.core.repair import Problems
 from notebook_tools.tools.origin import Origin
 
+if TYPE_CHECKING:
+    from notebook_tools.store.entry import Entry
+    from notebook_tools.tools.portable import Portable
+
 SMALL = frozenset({type(None), bool, int, float, str})
 """The types whose values any process reads, and that nobody can change in place."""
 
 Check = Callable[[JsonSchema, Kwargs], Problems]
+Variables = Mapping[str, str | None]
+
+
+class Loading(NamedTuple):
+    """What a worker is to load. With `compare`, an entry's code must have the schema that the entry states."""
+
+    code: "Entry | Portable"
+    name: str
+    hidden: list[str]
+    root: Path
+    compare: bool
+    same_python: bool
 
 
 class Hidden(NamedTuple):

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.arguments import Arguments, parse
@@ -21,11 +21,12 @@ from notebook_tools.core.supply import UNAVAILABLE, Environment
 from notebook_tools.runtime.changes import Snapshot
 from notebook_tools.runtime.crossing import Raised, stays_in_runtime
 from notebook_tools.runtime.worker import Worker, cancellation, stop_if_cancelled
-from notebook_tools.tools.outline import SMALL, Hidden, is_coroutine
+from notebook_tools.tools.outline import SMALL, Hidden, Variables, is_coroutine
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request
-    from notebook_tools.tools.runner import Runner, Version
+    from notebook_tools.tools.runner import Runner
+    from notebook_tools.tools.version import Told, Version
 
 _LONG_TEXT = 4096  # characters; a longer text is sent once, like any large value
 
@@ -63,8 +64,10 @@ class RemotePath(CallPath):
             return self._failure(error, injected)
 
     def _failure(self, error: BaseException, injected: Given) -> ToolResult:
-        if isinstance(error, ToolError):  # it may quote source or name hidden arguments
-            error = Refusal("EXECUTION_FAILED", "The tool could not be started in its runtime.", str(error))
+        if isinstance(error, ToolError):
+            from notebook_tools.tools.registry import not_loaded
+
+            return not_loaded(error)
         return failure(error, self.supplier.secrets(injected))
 
     def call(self, kwargs: Kwargs) -> Any:
@@ -97,7 +100,7 @@ class RemotePath(CallPath):
         values = {argument.name: value for argument in self._sent if (value := argument.current()) is not UNSET}
         return values | dict(given) if given else values
 
-    def variables(self) -> Mapping[str, str | None]:
+    def variables(self) -> Variables:
         """The tool's own environment variables, as they are now."""
         return {name: self._environment(name) for name in self._variables}
 
@@ -169,28 +172,28 @@ class _Call:
         __tracebackhide__ = True
         path, version = self._path, self._version
         variables = path.variables()
-        worker = version.take(path.definition.spec, variables, self)
+        worker = version.take(variables, self)
         version.pool.used = True
         try:
-            if worker.notes.get("options") is not path.options:
-                worker.notes["options"] = None
-                worker.ask("configure", path.options, self)
-                worker.notes["options"] = path.options
-            small, held = self._send_values(worker)
+            told: Told = worker.notes[version.number]
+            if told.options is not path.options:
+                told.options = None
+                worker.ask("tell", (version.number, "configure", *path.options), self)
+                told.options = path.options
+            small, held = self._send_values(worker, told.values)
             arguments, caller = self._send_arguments(worker), current_caller()
             stop_if_cancelled()
-            surroundings = (variables, (caller.name, caller.is_super), os.getcwd())
-            request = (self._way, arguments, small, held, tuple(self._given or ()), *surroundings)
-            return worker.ask("run", request, self, timeout)
+            call = (self._way, arguments, small, held, tuple(self._given or ()), caller.name, caller.is_super)
+            return worker.ask("run", (version.number, variables, os.getcwd(), *call), self, timeout)
         except _NeedsMore:
             self._version = path.runner.version(path.definition.spec)
         finally:
             version.pool.give_back(worker)
         return self._reply(timeout)
 
-    def _send_values(self, worker: Worker) -> tuple[Kwargs, list[str]]:
+    def _send_values(self, worker: Worker, snapshots: dict[str, Snapshot]) -> tuple[Kwargs, list[str]]:
         """Have the worker hold each value that it does not have as it is now. The small ones go with the call."""
-        small, held, snapshots = {}, [], worker.notes.setdefault("held", {})
+        small, held = {}, []
         for name, value in self._path.values(self._given).items():
             if _is_small(value):
                 small[name] = value
@@ -225,7 +228,7 @@ class _Call:
             data = self._version.crossing.dumps(value)
         except Exception as error:
             return mask(f"{error}. Give plain data.", self.secrets())
-        raised: Raised | None = worker.ask("hold", (name, data), self)
+        raised: Raised | None = worker.ask("tell", (self._version.number, "hold", name, data), self)
         if raised is None:
             return None
         if raised.missing and runner.add_package_of(raised.missing, self._version):

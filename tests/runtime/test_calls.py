@@ -6,8 +6,10 @@ import json
 import logging
 import os
 import sqlite3
+import sys
 import traceback
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -335,3 +337,30 @@ def test_an_agent_asks_first_and_injects():
     assert agent.run_sync("Pay.").output == "Done."
     assert asked == [{"amount": 5}]
     assert "5 from petty cash" in str(model.requests[-1]) and "INVALID_ARGUMENTS" in str(model.requests[-1])
+
+
+NOTES = """
+import os
+from notebook_tools import InjectedArg, tool
+
+notes = []
+
+@tool(actionRequirement="isolated", nonLlmKwargs=[InjectedArg("key", env="NOTES_KEY")])
+def add(text: str, key: str):
+    notes.append(text)
+
+@tool(actionRequirement="isolated")
+def listed():
+    return notes, "NOTES_KEY" in os.environ
+"""
+
+
+def test_tools_of_one_module_share_their_state_but_not_their_credentials(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", KEY)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("shared_notes.py").write_text(NOTES)
+    module = import_module("shared_notes")
+    module.add("milk")
+    listed = module.listed()
+    del sys.modules["shared_notes"]
+    assert listed == (["milk"], False) and module.notes == []

@@ -1,0 +1,134 @@
+"""One state of a tool's code and environment, with the workers that run it."""
+
+import os
+import sys
+import weakref
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.modules import parse_source
+from notebook_tools.runtime.changes import Snapshot
+from notebook_tools.runtime.crossing import Crossing, Raised
+from notebook_tools.runtime.definitions import define_what_can_be
+from notebook_tools.runtime.environments import Environment, build
+from notebook_tools.runtime.interpreters import THIS_PYTHON
+from notebook_tools.runtime.pool import Pool
+from notebook_tools.runtime.worker import Listener, Worker
+from notebook_tools.store.entry import Entry
+from notebook_tools.tools import catalogue
+from notebook_tools.tools.outline import Loading, Outline, Variables
+
+if TYPE_CHECKING:
+    from notebook_tools.tools.portable import Portable
+    from notebook_tools.tools.runner import Runner
+
+_numbers = count(1)
+_shared: "weakref.WeakValueDictionary[Hashable, Pool]" = weakref.WeakValueDictionary()
+
+
+class Version:
+    """Tools of one module, and methods of one object, share their workers, and so their state, as they do at home.
+
+    Attributes:
+        number: What a worker knows it by.
+        outline: What a worker has said of the tool, once one has loaded it.
+    """
+
+    def __init__(self, runner: "Runner", code: "Entry | Portable", environment: Environment | None) -> None:
+        self._runner, self.code, self.environment = runner, code, environment
+        self.number = next(_numbers)
+        self.outline: Outline | None = None
+        self._text = code.source if code.module is None else _module_text(runner.root / code.module)
+        self._is_shared = runner.compare and (code.module is not None or code.style == "method")
+        key = (code.module, self._text, id(runner.origin.owner), environment, runner.runtime, runner.root)
+        self.pool = _shared.setdefault(key, Pool()) if self._is_shared else Pool()
+        self._module = runner.home.get("__name__") or f"notebook_tools_outline_{self.number}"
+        same_python = environment is None or f"{environment.version}.".startswith(f"{THIS_PYTHON}.")
+        self.crossing = Crossing(self._module, (), lambda name: self._definitions[name], same_python)
+
+    def close(self) -> None:
+        """End its workers, once the calls that are under way have ended. Shared ones end with their last tool."""
+        if not self._is_shared:
+            self.pool.close()
+
+    @cached_property
+    def _definitions(self) -> Mapping[str, Any]:
+        """The tool's classes in this process. Where its code has not run here, they are defined when first needed."""
+        runner = self._runner
+        if runner.home:
+            return runner.home
+        module = sys.modules[self._module] = ModuleType(self._module)
+        with catalogue.paused():
+            define_what_can_be(parse_source(self._text or "", runner.name).body, f"<tool {runner.name}>", vars(module))
+        return vars(module)
+
+    def take(self, variables: Variables, listener: Listener) -> Worker:
+        """A worker that has the code loaded. Give it back to the pool."""
+        worker = self.pool.take(lambda: self._start(variables, listener))
+        if self.number not in worker.notes:
+            try:
+                self._load(worker, variables, listener)
+            except BaseException:
+                self.pool.give_back(worker)
+                raise
+        return worker
+
+    def _start(self, variables: Variables, listener: Listener) -> Worker:
+        worker = Worker(self.environment and build(self.environment), "notebook_tools.tools.hosted:Hosted")
+        try:
+            worker.ask("enter", (self._runner.runtime, _project_folders(self._runner.root)), listener)
+            self._load(worker, variables, listener)
+        except BaseException:
+            worker.kill()
+            raise
+        return worker
+
+    def _load(self, worker: Worker, variables: Variables, listener: Listener) -> None:
+        runner = self._runner
+        hidden = [argument.name for argument in runner.spec.nonLlmKwargs]
+        loading = Loading(self.code, runner.name, hidden, runner.root, runner.compare, self.crossing.same_python)
+        loaded = worker.ask("load", (self.number, loading, variables, os.getcwd()), listener)
+        if isinstance(loaded, Raised):
+            raise self._not_loaded(loaded)
+        worker.notes[self.number] = Told()
+        self.outline, self.crossing = loaded, replace(self.crossing, names=loaded.names)
+
+    def _not_loaded(self, raised: Raised) -> DefinitionError:
+        runner = self._runner
+        ours = raised.message.startswith(f"Tool {runner.name!r}")
+        message = raised.message if ours else f"Tool {runner.name!r}: loading it raised {raised.name}: {raised.message}"
+        return DefinitionError(f"{message}\n{runner.advice(raised.missing)}" if raised.missing else message)
+
+
+class Told:
+    """What one worker has been told of a version, beside its code."""
+
+    def __init__(self) -> None:
+        self.options: object = None
+        self.values: dict[str, Snapshot] = {}
+
+
+def _module_text(file: Path) -> str | None:
+    """None for an installed module."""
+    return file.read_text("utf-8-sig", "replace") if file.suffix == ".py" and file.is_file() else None
+
+
+def _project_folders(root: Path) -> list[str]:
+    """The folders of the project that this process imports from. An environment inside the project is not one."""
+    folders = [Path(entry).resolve() for entry in sys.path]
+    installed = {"site-packages", "dist-packages"}
+    return [
+        os.fspath(folder)
+        for folder in folders
+        if folder.is_relative_to(root) and installed.isdisjoint(folder.parts) and not _is_pythons_own(folder)
+    ]
+
+
+def _is_pythons_own(folder: Path) -> bool:
+    return any(folder.is_relative_to(Path(prefix, "lib").resolve()) for prefix in (sys.prefix, sys.base_prefix))
