@@ -60,7 +60,8 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog=f"{PROGRAM} {name}", description=f"{COMMANDS[name]}.", allow_abbrev=False)
     command.configure(parser)
     if getattr(command, "PASSES_ARGUMENTS_ON", False):
-        args, args.passed_on = parser.parse_known_args(arguments)
+        args, passed_on = parser.parse_known_args(arguments)
+        args.passed_on = passed_on
     else:
         args = parser.parse_args(arguments)
     return int(command.run(args))

@@ -54,4 +54,4 @@ def _as_code(args: argparse.Namespace) -> str:
         raise ToolError(f"--strict is for a provider's format, not for {args.to}.")
     file = registry_file(args.registry)
     entries = [stored_entry(name, file) for name in dict.fromkeys(args.names or file.entries)]
-    return (notebook_for if args.to == "notebook" else module_for)(entries).rstrip("\n")
+    return (notebook_for(entries) if args.to == "notebook" else module_for(entries, file.root)).rstrip("\n")

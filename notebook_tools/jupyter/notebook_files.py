@@ -7,7 +7,7 @@ from notebook_tools.core.errors import UnknownToolError
 from notebook_tools.core.extras import require
 from notebook_tools.jupyter import tool_code
 from notebook_tools.jupyter.renaming import source_lines
-from notebook_tools.jupyter.shared_names import Namespace
+from notebook_tools.jupyter.shared_names import Namespace, joined
 from notebook_tools.jupyter.tool_code import Imports
 from notebook_tools.source.literals import quoted
 from notebook_tools.store.entry import Entry
@@ -31,20 +31,23 @@ def stored_entry(name: str, file: RegistryFile) -> Entry:
     return file.entries[name]
 
 
-def cell_of(entry: Entry, variable: str | None = None) -> str:
-    """An entry as a cell: its source, under a `%%tool` line or above the statements that make it a tool."""
-    variable = variable or tool_code.variable_for(entry.name)
+def cell_of(entry: Entry, variable: str | None = None, shown: str | None = None) -> str:
+    """An entry as a cell: its source, under a `%%tool` line or above the statements that make it a tool.
+
+    `shown` is the part of the source to put in the cell, where earlier cells have the rest.
+    """
+    variable = variable or tool_code.variable_for(entry)
     if entry.source is None:
         return (
             f"# {entry.name} is stored by reference. To change it, edit {entry.module!r}.\n"
             f"from notebook_tools import Registry\n\n{variable} = Registry.open()[{quoted(entry.name)}]"
         )
-    imports = Imports(entry.source)
+    source = entry.source if shown is None else shown
     if tool_code.fits_a_magic(entry) and variable in (entry.name, entry.attribute):
-        line = tool_code.magic_line(entry, imports)
-        return f"{line}\n{_with_imports(entry.source, imports.lines)}"
+        return f"{tool_code.magic_line(entry)}\n{source}"
+    imports = Imports(entry.source)
     statements = tool_code.construction(entry, variable, imports)
-    return f"{_with_imports(entry.source, imports.lines).rstrip()}\n\n\n{statements}"
+    return f"{_with_imports(source, imports.lines).strip()}\n\n\n{statements}".lstrip()
 
 
 def _with_imports(source: str, added: Sequence[str]) -> str:
@@ -65,7 +68,7 @@ def notebook_for(entries: Sequence[Entry]) -> str:
     nbformat = require("nbformat", "notebook")
     code, markdown = nbformat.v4.new_code_cell, nbformat.v4.new_markdown_cell
     cells = [markdown("# Tools"), code("%load_ext notebook_tools")]
-    namespace = Namespace(entries, shares_classes=False)
+    namespace = Namespace(entries)
     for entry in entries:
         cells += [markdown(f"## `{entry.name}`"), code(_cell_among_others(entry, namespace))]
     names = namespace.variables.values()
@@ -81,9 +84,11 @@ def _cell_among_others(entry: Entry, namespace: Namespace) -> str:
     variable = namespace.variables[entry.name]
     if entry.source is None:
         return cell_of(entry, variable)
-    if namespace.clashes(entry) and tool_code.fits_own_module(entry):
+    if (namespace.clashes(entry) or namespace.repeats_a_class(entry)) and tool_code.fits_own_module(entry):
         imports = Imports("", namespace.defined)
         statement = tool_code.in_own_module(entry, variable, imports)
         remark = "# In a module of its own, since other tools here use some of the same names."
         return "\n".join([*imports.lines, "", remark, statement])
-    return cell_of(namespace.admit(entry), variable)
+    repeats = namespace.repeats_a_class(entry)
+    entry, new = namespace.admit(entry)
+    return cell_of(entry, variable, joined(text for _, text in new) if repeats else None)

@@ -22,7 +22,7 @@ class Imports:
 
     def __init__(self, source: str, taken: Iterable[str] = ()) -> None:
         body = statements_of(source)
-        self.lines: list[str] = []
+        self._added: dict[str, set[str]] = {}
         self._bound = syntax.bound_names(body) | set(taken)
         self._present = {line for statement in body for line in single_imports(statement)}
 
@@ -33,10 +33,13 @@ class Imports:
             return name
         while alias in self._bound:
             alias += "_"
-        line += "" if alias == name else f" as {alias}"
-        if line not in self.lines:
-            self.lines.append(line)
+        self._added.setdefault(module, set()).add(name if alias == name else f"{name} as {alias}")
         return alias
+
+    @property
+    def lines(self) -> list[str]:
+        """The statements to add."""
+        return [f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(self._added.items())]
 
     def ours(self, name: str) -> str:
         """As `name`, for one of this package's."""
@@ -67,19 +70,20 @@ def single_imports(statement: ast.stmt) -> list[str]:
     return []
 
 
-def variable_for(name: str) -> str:
-    """The Python name that a tool is bound to."""
-    variable = name.replace("-", "_")
+def variable_for(entry: Entry) -> str:
+    """The Python name that a tool is bound to: its own if that is one, and else its function's, as under `%%tool`."""
+    variable = entry.attribute if fits_a_magic(entry) and not entry.name.isidentifier() else entry.name
+    variable = variable.replace("-", "_")
     return f"tool_{variable}" if variable[0].isdigit() or keyword.iskeyword(variable) else variable
 
 
-def magic_line(entry: Entry, imports: Imports) -> str:
+def magic_line(entry: Entry) -> str:
     """The `%%tool` line that gives a function all of an entry's options."""
     words = ["%%tool", entry.name]
     if entry.attribute != entry.name.replace("-", "_"):
         words += ["--function", entry.attribute]
     for injection in entry.inject:
-        words += _hiding_options(injection, imports)
+        words += _hiding_options(injection)
     options: list[tuple[str, object]] = [
         ("--init", entry.init),
         ("--action", entry.action),
@@ -89,33 +93,32 @@ def magic_line(entry: Entry, imports: Imports) -> str:
         *(("--permission", permission) for permission in entry.permissions),
         *(("--redact", name) for name in entry.redact_fields),
         *(("--example", json.dumps(example)) for example in entry.json("examples") or ()),
-        ("--description", own_description(entry)),
     ]
     for option, value in options:
         if value is not None:
             words += [option, value if isinstance(value, str) and value.isidentifier() else shlex.quote(str(value))]
+    if (description := own_description(entry)) is not None:
+        plain = description.isprintable() and "'" not in description and not description.startswith(("-", "("))
+        words += ["--description", f"'{description}'" if plain else f"({quoted(description)})"]
     return " ".join(words)
 
 
-def _hiding_options(injection: Injection, imports: Imports) -> list[str]:
+def _hiding_options(injection: Injection) -> list[str]:
     name = injection.name
     if injection.env:
         words = ["--env", f"{name}={injection.env}" + (f":{injection.env_type}" if injection.env_type else "")]
     elif injection.factory:
         words = ["--factory", f"{name}={injection.factory}"]
     elif injection.value is not None:
-        words = ["--inject", f"{name}={imports.value(injection.value)}"]
+        words = ["--inject", f"{name}={injection.value}"]
     else:
-        words = [] if injection.default else ["--supplied", name]
+        words = ["--hide" if injection.default else "--supplied", name]
     return words if injection.secret is None else [*words, "--secret" if injection.secret else "--not-secret", name]
 
 
 def fits_a_magic(entry: Entry) -> bool:
     """Whether one `%%tool` line can say all that the entry does."""
-    description = own_description(entry) or ""
-    defaulted = any(injection.default and injection.secret is None for injection in entry.inject)
-    one_line = description.isprintable() and not description.startswith("--")
-    return entry.style == "function" and "." not in entry.attribute and one_line and not defaulted
+    return entry.style == "function" and "." not in entry.attribute
 
 
 def own_description(entry: Entry) -> str | None:

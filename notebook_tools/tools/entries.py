@@ -7,13 +7,20 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from notebook_tools.core.definition import Definition, Spec, ToolPermission
+from notebook_tools.core.definition import Definition, JsonSchema, Spec, ToolPermission
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.store.checksums import checksum, schema_may_differ
 from notebook_tools.store.entry import Entry, RegistryError, to_json
 from notebook_tools.store.toml_text import line_at
-from notebook_tools.tools.stored_values import StoredValue, held_secrets, position_of, restore, store_values
+from notebook_tools.tools.stored_values import (
+    StoredValue,
+    held_secrets,
+    position_of,
+    restore,
+    store_values,
+    with_own_variables,
+)
 
 if TYPE_CHECKING:
     from notebook_tools.tools.rebuild import Modules
@@ -34,6 +41,22 @@ class Prepared:
     def made_up(self) -> set[str]:
         """The arguments whose variables we named."""
         return {value.injection.name for value in self.values if value.made_up}
+
+    def succeeding(self, earlier: Entry | None, taken: set[str]) -> Entry:
+        """The entry as it follows the `earlier` one, in a registry where these variables are `taken`."""
+        entry = with_own_variables(self.entry, self.made_up, earlier, taken)
+        if earlier and _as_in_a_cell(entry.source) == _as_in_a_cell(earlier.source) != "":
+            kept = replace(entry, source=earlier.source, checksum=earlier.checksum)
+            if kept.same_tool(earlier) and not schema_may_differ(
+                kept.source or "", kept.attribute, kept.checksum or ""
+            ):
+                return kept
+        return entry
+
+
+def _as_in_a_cell(source: str | None) -> str:
+    """A cell does not keep line ends, or blank lines at its edges, so they alone make no new version."""
+    return (source or "").replace("\r\n", "\n").strip()
 
 
 def entry_for(tool: "Tool", root: Path) -> Entry:
@@ -217,7 +240,7 @@ def load_entry(entry: Entry, root: Path, modules: "Modules | None" = None) -> "T
     stored = entry.json("parameters")
     actual = _without_local_defaults(tool.definition.parameters, root)
     # Releases of pydantic word a schema differently, which is no reason to refuse code that nobody touched.
-    if stored is not None and stored != actual and (staleness(entry, root) or _shape(stored) != _shape(actual)):
+    if isinstance(stored, dict) and stored != actual and (staleness(entry, root) or _shape(stored) != _shape(actual)):
         problem = f"its code no longer matches its stored schema{difference(stored, actual)}. {_how_to_refresh(entry)}"
         raise DefinitionError.of(entry.name, [problem])
     return tool
@@ -232,8 +255,8 @@ def _shape(schema: Any, are_names: bool = False) -> Any:
     return {key: _shape(value, not are_names and key in ("properties", "$defs")) for key, value in kept.items()}
 
 
-def difference(one: Any, other: Any) -> str:
+def difference(one: JsonSchema, other: JsonSchema) -> str:
     """Words, to go after "schema", that name the parameters in which two schemas differ."""
-    ones, others = (schema.get("properties", {}) if isinstance(schema, dict) else {} for schema in (one, other))
+    ones, others = [schema.get("properties", {}) for schema in (one, other)]
     names = [name for name in {**ones, **others} if ones.get(name) != others.get(name)]
     return f" (in {', '.join(names)})" if names else ""

@@ -14,7 +14,7 @@ from notebook_tools.tools.entries import Prepared, prepare
 from notebook_tools.tools.fresh_check import check_in_fresh_process, loaded_afresh
 from notebook_tools.tools.publish_report import Outcome, show_report
 from notebook_tools.tools.registry import PublishedTool
-from notebook_tools.tools.stored_values import held_secrets, variables_of, with_own_variables
+from notebook_tools.tools.stored_values import held_secrets, variables_of
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
@@ -79,7 +79,7 @@ def _put_all(prepared: Sequence[Prepared], file: RegistryFile, replace: bool) ->
     outcomes = []
     for item in prepared:
         earlier = file.entries.get(item.entry.name)
-        entry = with_own_variables(item.entry, item.made_up, earlier, taken)
+        entry = item.succeeding(earlier, taken)
         notebook = here if earlier is None else _notebook_after(entry, earlier, here, file, replace)
         outcomes.append(Outcome(file.put(dataclasses.replace(entry, notebook=notebook)), earlier, item))
     return outcomes

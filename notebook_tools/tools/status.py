@@ -10,7 +10,7 @@ from notebook_tools.store.entry import BOOKKEEPING, Entry
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.store.toml_text import spell
 from notebook_tools.tools.entries import prepare
-from notebook_tools.tools.stored_values import variables_of, with_own_variables
+from notebook_tools.tools.stored_values import variables_of
 from notebook_tools.tools.tool import Tool
 
 
@@ -52,7 +52,7 @@ def entry_as_published(tool: Tool, file: RegistryFile) -> Entry:
     """The entry that publishing to this registry would give a tool, but for its bookkeeping."""
     prepared = prepare(tool, file.root)
     taken = variables_of(file.entries.values()) if prepared.made_up else set()
-    return with_own_variables(prepared.entry, prepared.made_up, file.entries.get(tool.name), taken)
+    return prepared.succeeding(file.entries.get(tool.name), taken)
 
 
 def entry_diff(old: Entry | None, new: Entry | None) -> str:
