@@ -11,6 +11,7 @@ from notebook_tools.agents.models import model_for, name_of
 from notebook_tools.agents.reach import Overrides, Reach
 from notebook_tools.agents.resolve import resolve
 from notebook_tools.agents.run import Message, Run
+from notebook_tools.agents.trace import Watcher
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import at_once
 from notebook_tools.core.policy import Governor, PolicyHooks, ToolFilter, expect
@@ -68,17 +69,17 @@ class Agent:
         self.reach()
         live.register(self)
 
-    async def run(self, prompt: str | None = None, messages: Earlier = None, *, live: bool = True) -> Run:
+    async def run(self, prompt: str | None = None, messages: Earlier = None, *, live: bool | Watcher = True) -> Run:
         """Run until the model answers, or raise an `AgentError` that holds the run so far.
 
         Args:
             prompt: The request. Leave it out to take up `messages` where they stopped.
             messages: An earlier run, or its `messages`, to continue from.
-            live: In a notebook, show the timeline as it grows.
+            live: In a notebook, show the timeline as it grows. A `Watcher` is told of the events instead.
         """
         return await Loop(self, model_for(self.model, self.root), messages, live, blocking=False).run(prompt)
 
-    def run_sync(self, prompt: str | None = None, messages: Earlier = None, *, live: bool = True) -> Run:
+    def run_sync(self, prompt: str | None = None, messages: Earlier = None, *, live: bool | Watcher = True) -> Run:
         """As `run`. It works under a running event loop too."""
         return at_once(Loop(self, model_for(self.model, self.root), messages, live, blocking=True).run(prompt))
 

@@ -17,7 +17,7 @@ from notebook_tools.agents.reach import aliases
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
 from notebook_tools.agents.secrets import secrets_after_call
-from notebook_tools.agents.trace import Recorder
+from notebook_tools.agents.trace import Recorder, Watcher
 from notebook_tools.core.approval import Decision, Request
 from notebook_tools.core.arguments import parse
 from notebook_tools.core.credentials import credentials_by_shape
@@ -49,7 +49,9 @@ class _Stop(Exception):
 class Loop:
     """The state of one run."""
 
-    def __init__(self, agent: "Agent", model: Model, earlier: "Earlier", live: bool, *, blocking: bool) -> None:
+    def __init__(
+        self, agent: "Agent", model: Model, earlier: "Earlier", live: bool | Watcher, *, blocking: bool
+    ) -> None:
         self._agent, self._model, self._blocking, self._steps = agent, model, blocking, 0
         self._reach = reach = agent.reach()
         self._known = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
@@ -70,7 +72,9 @@ class Loop:
         reach.offered(self._secrets)  # a tool that cannot be offered is the author's error, and not a failed run
         if earlier is not None:
             self._redactor.learn(self._conversation.messages)
-        if live and "ipykernel" in sys.modules:
+        if callable(live):
+            self._recorder.watcher = live
+        elif live and "ipykernel" in sys.modules:
             from notebook_tools.jupyter.timeline import watcher
 
             self._recorder.watcher = watcher()

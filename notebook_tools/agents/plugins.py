@@ -102,4 +102,9 @@ def import_file(file: Path, root: Path) -> ModuleType:
     if str(root) not in sys.path:
         sys.path.append(str(root))
     importlib.invalidate_caches()
-    return importlib.import_module(f"{package.__name__}.{file.stem}")
+    # Cached bytecode is dated to the second, so it would hide a quick edit.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return importlib.import_module(f"{package.__name__}.{file.stem}")
+    finally:
+        sys.dont_write_bytecode = before

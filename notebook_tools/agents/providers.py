@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from notebook_tools.agents.models import Model, Reply, Request, name_of
 from notebook_tools.agents.run import Message
@@ -26,10 +27,11 @@ _CUT_OFF = {
     "error": "it failed",
 }
 _changing_environment = threading.Lock()
+_left_open: WeakValueDictionary[int, models.Model] = WeakValueDictionary()
 
 
 class ProviderModel(Model):
-    """A pydantic-ai model, or the name of one. Each run has its own, since connections belong to one event loop."""
+    """A pydantic-ai model. One that is given by name is made for each run, and closed after it."""
 
     def __init__(self, given: object, root: Path) -> None:
         if not isinstance(given, str | models.Model):
@@ -37,7 +39,7 @@ class ProviderModel(Model):
                 f'model takes a name such as "anthropic:NAME", a pydantic-ai model or a ScriptedModel, '
                 f"not a {type(given).__name__}."
             )
-        self.name = name_of(given, root)
+        self.name, self._is_ours = name_of(given, root), isinstance(given, str)
         settings = _settings(self.name, root)
         self.secrets = [value for name, value in settings.items() if name.endswith("_KEY") and len(value) >= 8]
         try:
@@ -53,7 +55,15 @@ class ProviderModel(Model):
         await self.model.__aenter__()
 
     async def close(self) -> None:
-        await self.model.__aexit__(None, None, None)
+        """Drop the connections, which belong to this run's event loop.
+
+        The author's own model is then entered again, which gives it a fresh client, and is left so until its next run.
+        """
+        for _ in range(1 if _left_open.pop(id(self.model), None) is None else 2):
+            await self.model.__aexit__(None, None, None)
+        if not self._is_ours:
+            await self.model.__aenter__()
+            _left_open[id(self.model)] = self.model
 
     async def reply(self, request: Request) -> Reply:
         offered = [

@@ -53,6 +53,8 @@ class Reach:
             for name, tool in self.permitted.items():
                 found += make_secrets(tool, overrides.get(name))
             self._at_first = found
+        if not (self._hiding or overrides):
+            return self._at_first
         changing = (*self._hiding, *(self.tools[name] for name in overrides))
         return self._at_first + [text for tool in changing for text in secrets_of(tool, overrides.get(tool.name))]
 

@@ -58,7 +58,7 @@ class Redactor:
 
 def _unpacked(value: Any) -> Any:
     """`value`, with the JSON text in it read as far as it goes."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         with suppress(ValueError, TypeError):
             return [value, _unpacked(from_json(value, allow_partial="trailing-strings"))]
     if isinstance(value, dict):

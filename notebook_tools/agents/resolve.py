@@ -1,19 +1,19 @@
 """Finding a tool by its name."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from notebook_tools.agents.plugins import Plugin, entry_point_plugins, project_plugins
 from notebook_tools.core.errors import ToolError, UnknownToolError
-from notebook_tools.store.entry import Entry
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.installed import find_installed
-from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.tools.registry import PublishedTool, Registry
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
+_registries: dict[Path, Registry] = {}
 _published: dict[tuple[Path, str], PublishedTool] = {}
 
 
@@ -33,7 +33,7 @@ class _Places:
 
     def find(self, name: str) -> Tool:
         places: tuple[Callable[[str], Tool | None], ...] = (
-            lambda name: PublishedTool(self._entries[name], self._root) if name in self._entries else None,
+            lambda name: self._registry[name] if name in self._registry else None,
             lambda name: _stock(Path.cwd()).get(name),
             lambda name: _only(name, self._plugins),
             lambda name: _only(name, self._entry_points),
@@ -44,8 +44,11 @@ class _Places:
         raise self._unknown(name)
 
     @cached_property
-    def _entries(self) -> Mapping[str, Entry]:
-        return RegistryFile.read(self._root).entries
+    def _registry(self) -> Registry:
+        file, earlier = RegistryFile.read(self._root), _registries.get(self._root)
+        if earlier is None or earlier.file.entries != file.entries:
+            _registries[self._root] = Registry(file)
+        return _registries[self._root]
 
     @cached_property
     def _plugins(self) -> list[Plugin]:
@@ -57,7 +60,7 @@ class _Places:
 
     def _unknown(self, name: str) -> UnknownToolError:
         plugins = [*self._plugins, *self._entry_points]
-        known: dict[str, object] = {**catalogue.drafts(), **self._entries}
+        known: dict[str, object] = {**catalogue.drafts(), **self._registry.file.entries}
         for tools in (*(plugin.tools for plugin in plugins), _stock(Path.cwd())):
             known.update(tools)
         return UnknownToolError("\n".join([no_such_tool(name, known), *(p.problem for p in plugins if p.problem)]))
@@ -66,7 +69,7 @@ class _Places:
 def _kept(tool: PublishedTool) -> PublishedTool:
     """The same object while the entry is the same, so that its set-up, worker and rate limit carry over."""
     earlier = _published.get((tool.root, tool.name))
-    if earlier is not None and earlier.entry == tool.entry and not earlier.edited:
+    if earlier is not None and earlier.entry == tool.entry:
         return earlier
     _published[tool.root, tool.name] = tool
     return tool

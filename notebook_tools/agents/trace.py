@@ -12,6 +12,9 @@ from notebook_tools.agents.redaction import Redactor
 from notebook_tools.core.errors import ToolError
 from notebook_tools.store.traces import Event, TraceFile
 
+Watcher = Callable[[Callable[[], list[Event]]], None]
+"""Is called as a run goes on, with a function that gives the masked events so far."""
+
 MAX_LINE = 100_000
 """The bytes of an event beyond which its long values are cut in the file."""
 
@@ -27,7 +30,7 @@ class Recorder:
 
     def __init__(self, redactor: Redactor, tools: Collection[str]) -> None:
         self.redactor, self._tools = redactor, tools
-        self.watcher: Callable[[Callable[[], list[Event]]], None] | None = None
+        self.watcher: Watcher | None = None
         self._run = os.urandom(8).hex()
         self._start = time.perf_counter()
         self._events: list[Event] = []
@@ -56,12 +59,22 @@ class Recorder:
         """Store the run, and give its events. A trace that cannot be stored does not cost the run its answer."""
         events = self.masked()
         try:
-            file.append(b"\n".join(map(_line, events)) + b"\n")
+            file.append(self._lines(events))
         except (OSError, ToolError) as error:
             warnings.warn(f"The trace could not be stored in {file.path.parent}: {error}", stacklevel=1)
         if self.watcher is not None:
             self.watcher(lambda: events)
         return events
+
+    def _lines(self, events: list[Event]) -> bytes:
+        """A short run is encoded in one go, and split where an event starts: only events begin with the run's id."""
+        start = f'{{"run":"{self._run}"'.encode()
+        try:
+            if len(whole := to_json(events, inf_nan_mode="null")) <= MAX_LINE:
+                return whole[1:-1].replace(b"," + start, b"\n" + start) + b"\n"
+        except PydanticSerializationError:
+            pass
+        return b"".join(_line(event) + b"\n" for event in events)
 
 
 def _line(event: Event) -> bytes:

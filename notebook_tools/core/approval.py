@@ -59,6 +59,8 @@ class Decision:
 
 async def seek_approval(request: Request, caller: Caller, *, blocking: bool) -> None:
     """Return if the call is approved, and otherwise raise the refusal."""
+    if caller.relay is not None:
+        return caller.relay(request)
     if caller.gate is not None:
         decision = await _ask_gate(caller.gate, request, blocking)
     elif request.consent is not None and request.consent.is_given():

@@ -24,6 +24,7 @@ class Caller:
         secrets: What must not be shown to whoever is asked.
         witness: Is told of each request for approval, and of the decision.
         approved: The call path, and the concern of its guard, that have just been approved.
+        relay: In a worker, passes each request to the process that can ask, and raises its refusal.
     """
 
     name: str = ""
@@ -33,6 +34,7 @@ class Caller:
     secrets: Collection[str] = field(default=(), repr=False)
     witness: "Callable[[Request, Decision], None] | None" = None
     approved: tuple[object, str | None] | None = None
+    relay: "Callable[[Request], None] | None" = None
 
 
 _DIRECT = Caller()

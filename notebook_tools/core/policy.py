@@ -164,8 +164,9 @@ class Governor:
         self._filters = [given for given in (tool_filter, hooks and hooks.tool_filter) if given]
         self._permissions = gate.require_approval_for_permissions if gate else ()
         self._consent, self._approved = consent, approved
-        callback = gate.approval_callback if gate and gate.approval_callback is not None else outer.gate
-        self._caller = Caller(agent, is_super, callback, outer.attended, secrets, witness)
+        own = gate.approval_callback if gate else None
+        callback, relay = (outer.gate, outer.relay) if own is None else (own, None)
+        self._caller = Caller(agent, is_super, callback, outer.attended, secrets, witness, None, relay)
 
     def permits(self, *names: str) -> bool:
         """Whether a tool that goes by these names may be shown and called."""

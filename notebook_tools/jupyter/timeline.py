@@ -7,6 +7,7 @@ from html import escape
 from typing import Any
 
 from notebook_tools.agents.timing import duration
+from notebook_tools.agents.trace import Watcher
 from notebook_tools.core.context import current_caller
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell
 from notebook_tools.store.traces import Event
@@ -138,7 +139,7 @@ def _displays() -> dict[str, Any] | None:
     return _cell.displays
 
 
-def watcher() -> Callable[[Callable[[], list[Event]]], None] | None:
+def watcher() -> Watcher | None:
     """What keeps a run's timeline up to date in the cell's output, if a person is looking at one."""
     displays = _displays()
     if displays is None or not current_caller().attended:

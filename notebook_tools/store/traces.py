@@ -1,5 +1,6 @@
 """The traces of a project's agents: for each agent a file of JSON Lines, one event a line, a run's events together."""
 
+import json
 import os
 import re
 import zlib
@@ -47,11 +48,12 @@ class TraceFile:
         # The checksum keeps apart names that differ only in case, or in what a file's name cannot hold.
         stem = f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:40]}-{zlib.crc32(agent.encode(errors='replace')):08x}"
         self.path = _folder(root) / f"{stem}.jsonl"
+        self._name = os.fsencode(self.path)
 
     def append(self, lines: bytes) -> None:
         """Add a run in one write, so that runs of other threads and processes do not cut into it."""
         try:
-            descriptor = os.open(self.path, _APPEND)
+            descriptor = os.open(self._name, _APPEND)
         except FileNotFoundError:
             descriptor = self._create()
         try:
@@ -108,15 +110,17 @@ def _summaries(file: Path) -> Iterator[RunSummary]:
 
 
 def _events(lines: Sequence[bytes], holding: str) -> Iterator[Event]:
-    """The events on the lines that hold this text. A line that a full disk cut short is passed over."""
-    import json
-
+    """The events on the lines with this text. Of a line that a full disk cut short, the next run's start is kept."""
     wanted = holding.encode()
     for line in lines:
         if wanted in line:
-            with suppress(ValueError):
-                if isinstance(event := json.loads(line), dict):
-                    yield event
+            try:
+                event = json.loads(line)
+            except ValueError:
+                start = line.rfind(b'{"run":')
+                yield from _events([line[start:]], holding) if start > 0 else ()
+            else:
+                yield from [event] if isinstance(event, dict) else ()
 
 
 def _lines(file: Path) -> list[bytes]:

@@ -1,0 +1,102 @@
+"""Names, and plugins."""
+
+import os
+
+import pytest
+
+from notebook_tools import NativePy, ToolError
+from notebook_tools.agents.resolve import resolve
+from notebook_tools.tools import catalogue
+
+PLUGIN = """
+from pydantic import BaseModel
+from notebook_tools import Tool, Toolset, tool as decorate
+from .words import GREETING
+
+def shout(input: str) -> str:
+    return input.upper()
+
+tool = Tool(name="first", description="d", input_schema={"input": {"type": "string"}}, executor=shout)
+tool = Tool(name="second", description="d", executor=shout)
+
+@decorate
+def greet() -> str:
+    return GREETING
+
+class Nothing(BaseModel):
+    pass
+
+class Ping(Tool):
+    name = "ping"
+    def run(self, input: Nothing):
+        return "pong"
+"""
+
+
+def plugin(root, name, source, **others):
+    folder = root / "plugins" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    for stem, text in {"tools": source, **others}.items():
+        (folder / f"{stem}.py").write_text(text)
+    return folder
+
+
+def returning(name, value):
+    return f"from notebook_tools import tool\n@tool\ndef {name}(): return {value!r}\n"
+
+
+def test_a_plugin_gives_tools_of_every_style_and_no_drafts(tmp_path):
+    plugin(tmp_path, "my-plugin", PLUGIN, words="GREETING = 'hello'")
+    first, second, greet, ping = resolve(["first", "second", "greet", "ping"], tmp_path)
+    assert [first.call(input="a"), second.call(input="b"), greet.call(), ping.call()] == ["A", "B", "hello", "pong"]
+    assert catalogue.drafts() == {} and resolve(["greet"], tmp_path) == [greet]
+
+
+def test_an_edited_plugin_is_loaded_again_even_within_the_second(tmp_path):
+    file = plugin(tmp_path, "p", returning("answer", 1)) / "tools.py"
+    os.utime(file, (1_800_000_000.1, 1_800_000_000.1))
+    assert resolve(["answer"], tmp_path)[0].call() == 1
+    file.write_text(returning("answer", 2))
+    os.utime(file, (1_800_000_000.6, 1_800_000_000.6))
+    assert resolve(["answer"], tmp_path)[0].call() == 2
+
+
+def test_a_broken_plugin_spoils_no_other_and_is_named_when_a_tool_is_missing(tmp_path):
+    plugin(tmp_path, "bad", "import not_installed")
+    plugin(tmp_path, "good", returning("answer", 1))
+    assert resolve(["answer"], tmp_path)[0].call() == 1
+    with pytest.raises(ToolError, match=r"(?s)Did you mean 'answer'.*plugins/bad/tools.py.*not_installed"):
+        resolve(["answers"], tmp_path)
+
+
+def test_a_name_in_two_plugins_is_an_error(tmp_path):
+    for name in "ab":
+        plugin(tmp_path, name, returning("answer", name))
+    with pytest.raises(ToolError, match=r"plugins/a/tools\.py and plugins/b/tools\.py"):
+        resolve(["answer"], tmp_path)
+
+
+def test_drafts_come_first_then_the_registry_then_stock_tools_and_no_plugin_runs_for_those(tmp_path):
+    plugin(tmp_path, "p", "open('ran', 'w').close()\n" + returning("echo", "plugin"))
+    assert type(resolve(["echo"], tmp_path)[0]).__name__ == "EchoTool"
+    NativePy.createFromPySrc("def echo(): return 'published'", "echo").publish()
+    NativePy.createFromPySrc("def echo(): return 'draft'", "echo")
+    assert resolve(["echo"], tmp_path)[0].call() == "draft"
+    catalogue.discard("echo")
+    [published] = resolve(["echo"], tmp_path)
+    assert published.call() == "published" and resolve(["echo"], tmp_path)[0] is published
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_installed_distribution_gives_tools_by_its_entry_points(tmp_path, monkeypatch):
+    site = tmp_path / "site"
+    (record := site / "weather_tools-1.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: weather-tools\nVersion: 1.0\n")
+    points = "module = weather_a\nmaker = weather_b:make\none = weather_b:wind\nbroken = weather_gone\n"
+    (record / "entry_points.txt").write_text(f"[notebook_tools]\n{points}")
+    (site / "weather_a.py").write_text(returning("rain", 1))
+    (site / "weather_b.py").write_text(returning("wind", 2) + returning("snow", 3) + "def make(): return [snow]")
+    monkeypatch.syspath_prepend(site)
+    assert [found.call() for found in resolve(["rain", "wind", "snow"], tmp_path)] == [1, 2, 3]
+    with pytest.raises(ToolError, match="weather_gone"):
+        resolve(["hail"], tmp_path)
