@@ -16,14 +16,18 @@ from notebook_tools.source.syntax import (
     parameters,
     uses,
     walk_scope,
+    words,
 )
 
-MUTATORS = frozenset(
-    ["add", "append", "appendleft", "clear", "difference_update", "discard", "extend", "extendleft", "fill", "insert", "intersection_update", "move_to_end", "pop", "popitem", "popleft", "put", "remove", "reverse", "rotate", "setdefault", "sort", "subtract", "symmetric_difference_update", "update", "__delitem__", "__setattr__", "__setitem__"]
-)
-_MUTATE_FIRST_ARGUMENT = frozenset(
-    ["delattr", "heapify", "heappop", "heappush", "heappushpop", "heapreplace", "insort", "insort_left", "insort_right", "next", "setattr", "setitem", "shuffle", "__setattr__"]
-)
+MUTATORS = words("""
+    add append appendleft clear difference_update discard extend extendleft fill insert intersection_update
+    move_to_end pop popitem popleft put remove reverse rotate setdefault sort subtract symmetric_difference_update
+    update __delitem__ __setattr__ __setitem__
+""")
+_MUTATE_FIRST_ARGUMENT = words("""
+    delattr heapify heappop heappush heappushpop heapreplace insort insort_left insort_right next setattr setitem
+    shuffle __setattr__
+""")
 _VIEWS = frozenset({"get", "setdefault", "values", "items"})
 _PASS_THROUGH = frozenset({"enumerate", "zip", "sorted", "reversed", "list", "tuple", "vars", "getattr"})
 

@@ -6,6 +6,8 @@ import ast
 import re
 import sys
 
+from notebook_tools.source.syntax import words
+
 ENVIRONMENT = "the environment"
 FILE = "a file"
 NETWORK = "the network"
@@ -29,8 +31,9 @@ _BY_NAME = _table(
         "sys.executable sys.platform sys.prefix pydantic_settings decouple environs",
         FILE: "builtins.open io.open io.FileIO codecs.open os.listdir os.scandir os.walk os.stat os.read os.open "
         "os.fdopen os.path.exists os.path.isfile os.path.isdir os.path.getsize os.path.getmtime os.path.getctime glob "
-        "fileinput linecache shelve dbm mmap netrc tarfile zipfile tempfile gzip.open gzip.GzipFile bz2.open lzma.open "
-        "configparser importlib.resources pkgutil.get_data dotenv keyring pandas.ExcelFile pandas.HDFStore numpy.memmap",
+        "fileinput linecache shelve dbm mmap netrc tarfile zipfile tempfile gzip.open gzip.GzipFile bz2.open "
+        "lzma.open configparser importlib.resources pkgutil.get_data dotenv keyring pandas.ExcelFile pandas.HDFStore "
+        "numpy.memmap",
         NETWORK: "urllib.request http.client socket ssl ftplib smtplib imaplib poplib xmlrpc asyncio.open_connection "
         "requests httpx aiohttp urllib3",
         DATABASE: "sqlite3 sqlalchemy duckdb psycopg psycopg2 pymongo redis",
@@ -38,7 +41,8 @@ _BY_NAME = _table(
         CHANCE: "random secrets uuid.uuid1 uuid.uuid4 os.urandom numpy.random",
         INPUT: "builtins.input getpass.getpass sys.stdin sys.argv argparse ipywidgets",
         PROCESS: "subprocess os.system os.popen os.getpid builtins.get_ipython",
-        DYNAMIC: "builtins.eval builtins.exec builtins.globals builtins.locals builtins.__import__ importlib.import_module",
+        DYNAMIC: "builtins.eval builtins.exec builtins.globals builtins.locals builtins.__import__ "
+        "importlib.import_module",
         "": "time.sleep time.strptime time.mktime requests.codes requests.exceptions httpx.codes",
     }
 )
@@ -53,9 +57,11 @@ _BY_ATTRIBUTE = _table(
 )
 _READERS = re.compile(r"(read|scan|fetch|load|download)(_\w+)?|\w*(?<!safe_)load\w*(?<!loads)(?<!loader)")
 # Libraries that compute from their arguments, except in the calls above. Of others we cannot tell.
-_COMPUTING = frozenset(
-    ["annotated_types", "attr", "attrs", "backoff", "cachetools", "dateutil", "jinja2", "matplotlib", "more_itertools", "networkx", "notebook_tools", "numpy", "packaging", "pandas", "polars", "pydantic", "pydantic_core", "pytz", "regex", "scipy", "sklearn", "sympy", "tenacity", "toolz", "tqdm", "typing_extensions", "yaml"]
-)
+_COMPUTING = words("""
+    annotated_types attr attrs backoff cachetools dateutil jinja2 matplotlib more_itertools networkx notebook_tools
+    numpy packaging pandas polars pydantic pydantic_core pytz regex scipy sklearn sympy tenacity toolz tqdm
+    typing_extensions yaml
+""")
 _SEEDABLE = frozenset({"Random", "RandomState", "default_rng"})
 
 

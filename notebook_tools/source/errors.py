@@ -34,7 +34,7 @@ class Unportable(ToolError):
 class GatherError(ToolError):
     """A tool cannot be published as it is. `names` are all the globals that stand in the way."""
 
-    def __init__(self, tool: str, refusals: Mapping[str, Unportable]) -> None:
+    def __init__(self, tool: str, refusals: Mapping[str, Unportable], stored: bool = True) -> None:
         lines = "".join(f"\n- {refusal.explain(name)}" for name, refusal in refusals.items())
-        super().__init__(f"Tool '{tool}' cannot be published:{lines}")
+        super().__init__(f"Tool '{tool}' cannot be {'published' if stored else 'sent to its runtime'}:{lines}")
         self.names = tuple(refusals)

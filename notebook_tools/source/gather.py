@@ -78,22 +78,21 @@ class Request:
 def gather(request: Request, start: Callable[[Gathering], T]) -> tuple[str, tuple[Gathered, ...], T]:
     """The module that has all that `start` asks for, the report, and what `start` returned."""
     scopes: dict[int, Scope] = {}
-    written: set[str] = set()
+    earlier = None
     try:
         while True:  # which globals the code writes is known only once it is gathered, and decides how they travel
-            gathering = Gathering(request, scopes, written)
+            gathering = Gathering(request, scopes, earlier)
             result = start(gathering)
             gathering.complete()
-            if (found := gathering.state.find_written()) <= written:
+            if not (earlier := gathering.state).learn():
                 break
-            written = written | found
         text = write_module(gathering)
     except RecursionError:
         raise GatherError(
             request.tool, {request.tool: Unportable("uses code or data that is nested too deeply")}
         ) from None
     if gathering.refusals:
-        raise GatherError(request.tool, gathering.refusals)
+        raise GatherError(request.tool, gathering.refusals, request.stored)
     return text, tuple(gathering.reported.values()), result
 
 
@@ -107,11 +106,11 @@ class Gathering:
         current: The name that is being worked on.
     """
 
-    def __init__(self, request: Request, scopes: dict[int, Scope], written: set[str]) -> None:
+    def __init__(self, request: Request, scopes: dict[int, Scope], earlier: State | None) -> None:
         self.request, self.root, self.host = request, request.root, request.host
         self._scopes = scopes
         self.home = self.scope(request.namespace, request.source)
-        self.state = State(self, written)
+        self.state = State(self, earlier)
         self.names = Names(self)
         self.values: dict[str, Any] = {}
         self.homes: dict[str, Scope] = {}
@@ -270,6 +269,8 @@ class Gathering:
 
     def _resolve(self, scope: Scope, use: Use, user: str) -> None:
         name, value = use.name, scope.namespace.get(use.name, MISSING)
+        if name in ("open", "exit", "quit") and scope.binding(name) is None:  # IPython has versions of its own
+            return
         if self.own is not None and scope is self.home and self.own.gives(name):
             if self.claim(scope, name, value):
                 self.own.provide(name)
@@ -311,7 +312,9 @@ class Gathering:
             self.add_import(name, Import(*home))
         elif value is MISSING and not (use.optional or name.startswith("__") or name in self.values):
             self.homes.setdefault(name, scope)
-            raise Unportable(f"is used by `{user}`, but is not defined", "Run the cell that defines it.")
+            raise Unportable(
+                f"is used by `{user or self.request.tool}`, but is not defined", "Run the cell that defines it."
+            )
 
     def _add_global(self, scope: Scope, name: str, value: Any) -> None:
         if (found := imports.import_for(self, scope, name, value)) is not None:

@@ -17,14 +17,14 @@ from notebook_tools.source.locate import RERUN
 from notebook_tools.source.modules import is_importable, resolve
 from notebook_tools.source.pieces import Import, Piece
 from notebook_tools.source.scope import Scope
-from notebook_tools.source.syntax import Use, access_path, dotted
+from notebook_tools.source.syntax import Use, access_path, dotted, words
 
 if TYPE_CHECKING:
     from notebook_tools.source.gather import Gathering
 
-_SETTERS = frozenset(
-    ["field_size_limit", "register_dialect", "set_config", "set_option", "set_printoptions", "seterr", "setlocale", "setrecursionlimit"]
-)
+_SETTERS = words("""
+    field_size_limit register_dialect set_config set_option set_printoptions seterr setlocale setrecursionlimit
+""")
 # The process's own business, which whoever runs the tool decides.
 _NOT_SETTINGS = ("os.", "sys.", "logging.", "warnings.", "notebook_tools.")
 

@@ -129,8 +129,8 @@ class Objects(Writer):
         owner = one_line(self.write(kind))
         if hasattr(kind, "model_fields"):
             return self._model(value, owner)
-        if self._only_stores(kind, state):
-            return self.applied(owner, (), state)
+        if (arguments := self._arguments(kind, state)) is not None:
+            return self.applied(owner, (), arguments)
         return self.call("notebook_tools", "restore", kind, **state)
 
     def _model(self, value: Any, owner: str) -> Text:
@@ -145,24 +145,29 @@ class Objects(Writer):
         }
         return self.applied(f"{owner}.model_construct", (), given)
 
-    def _only_stores(self, kind: type, state: Mapping[str, Any]) -> bool:
+    def _arguments(self, kind: type, state: dict[str, Any]) -> dict[str, Any] | None:
+        """The arguments from which the class surely makes this state, if it is simple enough to tell."""
         written = _written_members(kind)
-        if written & {"__new__", "__setattr__", "__post_init__"} or any(
-            hasattr(getattr(kind, k, 0), "fset") for k in state
-        ):
-            return False
+        if written & {"__new__", "__setattr__", "__post_init__"}:
+            return None
+        if any(hasattr(type(getattr(kind, name, None)), "fset") for name in state):
+            return None
         if "__init__" not in written:
-            if not dataclasses.is_dataclass(kind):
-                return not state
-            return list(state) == list(inspect.signature(kind).parameters)
+            takes = list(inspect.signature(kind).parameters) if dataclasses.is_dataclass(kind) else []
+            return state if list(state) == takes else None
         init = inspect.getattr_static(kind, "__init__")
-        if not isinstance(init, FunctionType) or init.__code__.co_posonlyargcount:
-            return False
+        if not isinstance(init, FunctionType) or init.__code__.co_posonlyargcount or init.__code__.co_flags & _VARIADIC:
+            return None
         node = locate_function(self.gathering.scope(init.__globals__), init).node
         assert not isinstance(node, ast.Lambda)
-        this, *names = inspect.signature(init).parameters
-        stored = [_stored_parameter(statement, this) for statement in node.body[bool(ast.get_docstring(node)) :]]
-        return sorted(stored) == sorted(names) == sorted(state) and not init.__code__.co_flags & _VARIADIC
+        this, *takes = inspect.signature(init).parameters
+        stored = [_stored(statement, this) for statement in node.body[bool(ast.get_docstring(node)) :]]
+        if sorted(name for name, _ in stored) != sorted(state):
+            return None
+        given = {value.id: state[name] for name, value in stored if isinstance(value, ast.Name)}
+        fixed = [(name, value) for name, value in stored if not isinstance(value, ast.Name)]
+        is_simple = sorted(given) == sorted(takes) and len(given) + len(fixed) == len(stored)
+        return given if is_simple and all(_still_is(state[name], value) for name, value in fixed) else None
 
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -207,8 +212,16 @@ def _is_stateless(base: type) -> bool:
     )
 
 
-def _stored_parameter(statement: ast.stmt, this: str) -> str:
+def _stored(statement: ast.stmt, this: str) -> tuple[str, ast.expr | None]:
+    """The attribute and the value of `self.name = value`."""
     match statement:
-        case ast.Assign([target], ast.Name(name)) | ast.AnnAssign(target, _, ast.Name(name)):
-            return name if dotted(target) == [this, name] else ""
-    return ""
+        case ast.Assign([target], value) | ast.AnnAssign(target, _, value) if dotted(target)[:-1] == [this]:
+            return dotted(target)[-1], value
+    return "", None
+
+
+def _still_is(value: object, node: ast.expr | None) -> bool:
+    """Whether a value is the constant or the empty container that an expression makes."""
+    if isinstance(node, ast.Constant):
+        return type(value) is type(node.value) and value == node.value
+    return node is not None and type(value) in (list, dict, set) and not value and ast.unparse(node) == repr(value)

@@ -160,7 +160,7 @@ class Own:
         """Whether using the name brings along no data of the notebook's that the tool does not need."""
         if name in self.held or isinstance(self._scope.namespace.get(name), FunctionType):
             return True
-        return name not in self._scope.namespace or not self._is_data(name) or name in self._gathering.values
+        return self._scope.binding(name) is None or not self._is_data(name) or name in self._gathering.values
 
     def _is_trial(self, statement: Statement) -> bool:
         if any(use.name == self._tool and use.eager for use in statement.uses):
@@ -174,7 +174,7 @@ class Own:
         spare = [s for s in self._usable if s not in self.kept and (self._whole or _is_inert(s))]
         while not self._whole:
             bound = {name for s in [*self.kept, *spare] for name in s.binds} | self._gathering.values.keys()
-            lacking = [s for s in spare if any(u.name in self._scope.namespace.keys() - bound for u in s.uses)]
+            lacking = [s for s in spare if any(self._scope.binding(u.name) and u.name not in bound for u in s.uses)]
             if not lacking:
                 break
             spare = [statement for statement in spare if statement not in lacking]

@@ -4,12 +4,17 @@ from __future__ import annotations
 import __future__
 
 import ast
+from collections import deque
+from itertools import islice
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from notebook_tools.source.bodies import Body, assigned_value, bodies_in, shared_with
+from notebook_tools.core.definition import OPTIONS
+from notebook_tools.source.bodies import Body, assigned_value, bodies_in, mutated_paths, shared_with
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import Event
+from notebook_tools.source.literals import MAX_ITEMS
+from notebook_tools.source.modules import is_library
 from notebook_tools.source.scope import Scope
 from notebook_tools.source.syntax import Definition, dotted, uses
 
@@ -22,6 +27,7 @@ class State:
 
     Attributes:
         written: The globals that it assigns or changes, as found by the pass before.
+        linked: Those of them that share an object with another.
         captured: The names that were variables of an enclosing function.
         follows: For a name, others that must be made before it is used.
         registered: Definitions that enter themselves in one of those as they load, in order.
@@ -29,16 +35,17 @@ class State:
         postpones_annotations: Whether any of it was compiled under `from __future__ import annotations`.
     """
 
-    def __init__(self, gathering: Gathering, written: set[str]) -> None:
+    def __init__(self, gathering: Gathering, earlier: State | None) -> None:
         self._gathering = gathering
-        self.written = written
+        self.written: set[str] = earlier.written if earlier else set()
+        self.linked: set[str] = earlier.linked if earlier else set()
+        self.bodies: set[Body] = earlier.bodies if earlier else set()
+        self.init: str = earlier.init if earlier else ""
+        self._entries: list[Any] = earlier._entries if earlier else []
         self.captured: set[str] = set()
         self.follows: dict[str, list[str]] = {}
         self.registered: list[str] = []
-        self.init = ""
         self.postpones_annotations = False
-        self.bodies: set[Body] = set()
-        self._entries: list[Any] = []
 
     def note_code(self, node: ast.AST, function: object = None) -> None:
         self.bodies.update(bodies_in(node))
@@ -49,21 +56,24 @@ class State:
         """A tool, or its init function or factory. To call one in the notebook is to try it out."""
         self._entries.append(value)
 
-    def find_written(self) -> set[str]:
-        """The globals that the code writes, and those that share an object with one."""
+    def learn(self) -> bool:
+        """Note the globals that the code writes, and those that share an object with one. True if any is new."""
         homes = self._gathering.homes
         found = {name for name, scope in homes.items() if scope.imported(name) is None and self._writers(scope, name)}
-        is_mutable = {n for n, value in self._gathering.values.items() if isinstance(value, dict | list | set)}
+        mutable = {name for name, value in self._gathering.values.items() if _is_mutable(value)}
         links = [
             {name, path[0]}
-            for name in homes.keys() & (is_mutable | found)
+            for name in mutable
             for event in homes[name].chain(name)
             for path in shared_with(assigned_value(event.step))
-            if path[0] in is_mutable
+            if path[0] in mutable - {name} and _overlap(self._gathering.values[name], self._gathering.values[path[0]])
         ]
         while spread := {name for link in links if link & found for name in link} - found:
             found |= spread
-        return found
+        self.linked |= {name for link in links for name in link} & found
+        is_new = not found <= self.written
+        self.written |= found
+        return is_new
 
     def _writers(self, scope: Scope, name: str) -> list[Body]:
         return [body for body in scope.writers(name) if body in self.bodies]
@@ -94,6 +104,10 @@ class State:
         return [event for event in scope.recipe(name) if not self.is_trial(scope, name, event)]
 
     def is_trial(self, scope: Scope, name: str, event: Event) -> bool:
+        if self._gathering.host.is_tool(scope.namespace.get(name)) and not scope.starts(event, name):
+            attributes = {path[-1] for path in mutated_paths(event.step) if path[0] == name}
+            if attributes <= {*OPTIONS}:  # `t = t.publish()` or `t.timeout = 5`: the entry has its options
+                return bool(attributes) or name in event.step.binds or self.calls_entry(scope, event)
         if name in event.step.binds or isinstance(event.step.node, Definition):
             return False
         if self.calls_entry(scope, event):
@@ -130,6 +144,26 @@ class State:
             for step in body.steps
             if step not in body.writing(name) or assigned_value(step) is not None or step in body.results
         )
+
+
+def _is_mutable(value: object) -> bool:
+    return isinstance(value, dict | list | set | deque) or not (callable(value) or is_library(type(value).__module__))
+
+
+def _parts(value: object) -> set[int]:
+    """The identities of the mutable objects in a value, as far as it is small enough to be written."""
+    pending, found = [value], set()
+    while pending and len(found) < MAX_ITEMS:
+        item = pending.pop()
+        if id(item) not in found and (isinstance(item, tuple) or _is_mutable(item)):
+            found.update([] if isinstance(item, tuple) else [id(item)])
+            members = item if isinstance(item, list | tuple | deque) else getattr(item, "__dict__", {}).values()
+            pending += islice(item.values() if isinstance(item, dict) else members, MAX_ITEMS)
+    return found
+
+
+def _overlap(one: object, other: object) -> bool:
+    return not _parts(one).isdisjoint(_parts(other))
 
 
 def _is_cache(body: Body, name: str) -> bool:

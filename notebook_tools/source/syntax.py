@@ -24,6 +24,11 @@ class Use:
     """In an annotation or a string, so the code may run without it."""
 
 
+def words(text: str) -> frozenset[str]:
+    """A set of names, written as running text."""
+    return frozenset(text.split())
+
+
 def parse(text: str) -> ast.Module | None:
     """The tree of a cell, or None if it is not Python. Its warnings were shown when it ran."""
     try:

@@ -23,15 +23,17 @@ from notebook_tools.source.objects import Objects, Opaque, state_of
 from notebook_tools.source.pieces import Piece
 from notebook_tools.source.provenance import UNSEEN, Provenance, credential_fix
 from notebook_tools.source.scope import Scope
-from notebook_tools.source.syntax import Definition, Function, Use, dotted
+from notebook_tools.source.syntax import Definition, Function, Use, dotted, words
 
 if TYPE_CHECKING:
     from notebook_tools.source.gather import Gathering
 
 # Libraries whose objects are a recipe and no more: type aliases, templates, getters, caches.
-_DECLARATIVE = frozenset(
-    ["_operator", "_struct", "annotated_types", "argparse", "asyncio", "builtins", "cachetools", "collections", "contextvars", "csv", "datetime", "decimal", "difflib", "enum", "functools", "ipaddress", "itertools", "jinja2", "json", "operator", "pydantic", "pydantic_core", "pydantic_settings", "pytz", "dateutil", "queue", "random", "re", "string", "struct", "textwrap", "threading", "types", "typing", "typing_extensions", "urllib"]
-)
+_DECLARATIVE = words("""
+    _operator _struct annotated_types argparse asyncio builtins cachetools collections contextvars csv datetime
+    decimal difflib enum functools ipaddress itertools jinja2 json operator pydantic pydantic_core pydantic_settings
+    pytz dateutil queue random re string struct textwrap threading types typing typing_extensions urllib
+""")
 _LITERAL = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Call, ast.keyword)
 
 
@@ -219,27 +221,22 @@ class Variable:
         """Why running the statements of these steps again might not give the same value."""
         if not events or not self.scope.starts(events[0], self.name):
             return "the statement that began it is not known"
-        if len({event.at[:2] for event in events}) > 1 and (unsure := [e for e in events[1:] if not e.ran]):
-            return f"{unsure[0].cell.label} failed part of the way"
         chosen = {event.at[:2] for event in events}
-        steps = [e for cell in sorted({at[0] for at in chosen}) for e in self.scope.history.events(cell)]
-        steps = [event for event in steps if event.at[:2] in chosen]
-        own = {self.name, *(name for event in steps for name in event.step.binds)}
+        if len(chosen) > 1 and (unsure := [event for event in events[1:] if not event.ran]):
+            return f"{unsure[0].cell.label} failed part of the way"
+        cells = sorted({cell for cell, _ in chosen})
+        steps = [event for cell in cells for event in self.scope.history.events(cell) if event.at[:2] in chosen]
+        first = {name: event for event in reversed(steps) for name in event.step.binds}
         for event in steps:
-            if any(called_name(call) in ("get_ipython", "print", "display", "sleep") for call in event.step.calls):
-                if not isinstance(event.step.node, ast.Expr) or len(event.statement.steps) == 1:
-                    return f"{event.cell.label} does other things in the same statement"
-            others = {path[0] for path in mutated_paths(event.step)} - own
-            if others or any(
-                self.scope.starts(first, name) is False
-                for name in event.step.binds - {self.name}
-                for first in [next(e for e in steps if name in e.step.binds)]
-            ):
+            changed = {path[0] for path in mutated_paths(event.step)} | event.step.binds
+            if not all(name in first and self.scope.starts(first[name], name) for name in changed):
                 return f"{event.cell.label} changes other things in the same statement"
-            if stale := self.scope.stale_reads(event, own):
-                return f"`{stale[0]}` has changed since"
-            if any(isinstance(node, ast.Await) for part in event.step.evaluated for node in ast.walk(part)):
-                return f"{event.cell.label} awaits it"
+            if _cannot_load(event):
+                return f"{event.cell.label} does there what a module cannot do as it loads"
+            for name in self.scope.stale_reads(event, {*first}):
+                since = [later for later in self.gathering.state.settled(self.scope, name) if later.at > event.at]
+                if name not in self.gathering.state.linked or any(name in later.step.binds for later in since):
+                    return f"`{name}` has changed since"
         return ""
 
     def _add_state(self) -> None:
@@ -263,6 +260,8 @@ class Variable:
             return self._add_steps(events, reads_environment)
         if isinstance(self.written, Exception):
             return self._add_steps(events, False)
+        if self.name in self.gathering.state.linked:
+            raise Unportable("shares an object with another global that the tool changes, and a copy would not")
         self.add_value()
 
     def _add_registry(self, events: list[Event]) -> bool:
@@ -314,6 +313,11 @@ def _is_literal(node: ast.AST, scope: Scope) -> bool:
 
 
 _CONSTRUCTOR_NAMES = [f"{module}.{name}" for name, module in CONSTRUCTORS.items()]
+
+
+def _cannot_load(event: Event) -> bool:
+    awaits = any(isinstance(node, ast.Await) for part in event.step.evaluated for node in ast.walk(part))
+    return awaits or any(called_name(call) in ("get_ipython", "display") for call in event.step.calls)
 
 
 def _code_name(value: FunctionType | type) -> str:

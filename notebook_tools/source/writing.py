@@ -14,6 +14,7 @@ from notebook_tools.source.errors import Unportable
 from notebook_tools.source.imports import add_dotenv
 from notebook_tools.source.literals import one_line
 from notebook_tools.source.modules import search_folder
+from notebook_tools.source.paths import anchor_paths
 from notebook_tools.source.pieces import Cycle, Import, Piece, import_lines, joined, ordered
 from notebook_tools.source.provenance import credential_fix
 from notebook_tools.source.syntax import dotted
@@ -29,6 +30,8 @@ def write_module(gathering: Gathering) -> str:
     everything = dict.fromkeys([*header, *own], gathering.request.own_name) | everything
     variables = [variable for piece in everything for variable in _variables_read(piece)]
     _check(gathering, everything)
+    if gathering.request.stored:
+        anchor_paths(gathering, everything)
     path, setup = _search_path(gathering, own), _dotenv(gathering, own) if variables else []
     for variable in filter(None, variables):
         gathering.report(f"${variable}", "variable", "read where the tool runs, so set it there")

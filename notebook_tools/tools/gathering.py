@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,13 +13,14 @@ from types import MethodType, ModuleType
 from typing import Any
 
 from notebook_tools.core.definition import OPTIONS, Spec
+from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.secrets import credentials_in_source
 from notebook_tools.source import targets
 from notebook_tools.source.cells import listing
 from notebook_tools.source.errors import GatherError, NotPlain, Unportable
 from notebook_tools.source.gather import Gathering, Request, gather
-from notebook_tools.source.literals import Group, Text, one_line, quoted
+from notebook_tools.source.literals import CONSTRUCTORS, Group, Text, one_line, quoted
 from notebook_tools.source.locate import inner_functions
 from notebook_tools.source.modules import is_importable, is_library, location, project_file, requirements
 from notebook_tools.source.objects import Objects, state_of
@@ -36,7 +38,7 @@ _MACHINERY = ("_tool_state", "call_path", "nonLlmKwargs")
 
 def by_module(bare: Portable, name: str, origin: Origin, spec: Spec, root: Path, stored: bool) -> Portable | None:
     """The tool by reference, if one module that can be imported holds all of its code."""
-    if origin.source is not None:
+    if origin.source is not None or origin.target is None:
         return None
     for module in _modules_of(origin):
         if not is_importable(module.__name__, root) and ROOT not in vars(module):
@@ -82,7 +84,7 @@ def _with_names(bare: Portable, origin: Origin, spec: Spec, names: list[str]) ->
     target, *rest = names
     init = rest.pop(0) if origin.init or (origin.target is None and spec.initFunction) else None
     hidden = [argument.name for argument in spec.nonLlmKwargs if argument.factory]
-    return replace(bare, target=target, init=init, factories=dict(zip(hidden, rest, strict=True)))
+    return replace(bare, target=target, init=init or bare.init, factories=dict(zip(hidden, rest, strict=True)))
 
 
 def _name_in(module: ModuleType, value: Any, origin: Origin) -> str:
@@ -131,24 +133,45 @@ def by_source(bare: Portable, name: str, origin: Origin, spec: Spec, root: Path,
             gathering.state.init = names[-1]
         elif origin.target is None and spec.initFunction:
             names.append(gathering.want(getattr(spec.initFunction, "__name__", str(spec.initFunction))))
+            gathering.state.init = names[-1]
         factories = [(a.factory, f"make_{a.name}") for a in spec.nonLlmKwargs if a.factory]
         return names + [targets.add_callable(gathering, *factory) for factory in factories]
 
-    if origin.target is None and origin.style == "source" and not listing(origin.source or "").tree.body:
-        init = [str(spec.initFunction)] if spec.initFunction else []  # written for a newer Python than this one
-        names = [origin.attribute, *init, *(a.factory.__name__ for a in spec.nonLlmKwargs if a.factory)]
-        return replace(_with_names(bare, origin, spec, names), source=origin.source)
-    whole = origin.style == "source" or origin.target is None or _is_published(name, origin.source, root)
+    if origin.target is None and (found := _as_given(bare, origin, spec)) is not None:
+        return found
+    entry = RegistryFile.read(root).entries.get(name) if stored else None
+    published = entry and entry.source
+    whole = origin.style == "source" or origin.target is None or _is_reloaded(origin.source, published)
     request = Request(name, root, TOOLS, _namespace_of(origin), origin.source, origin.attribute, whole, stored)
     source, report, names = gather(request, start)
+    if published and origin.style != "source" and _is_reloaded(source, published):
+        source = published
     found = _with_names(bare, origin, spec, names)
     return replace(found, source=source, requirements=requirements(source, root), report=report)
 
 
-def _is_published(name: str, source: str | None, root: Path) -> bool:
-    """Whether a cell is just what `%tool_load` put there, and so holds nothing that is not the tool's."""
-    entry = None if source is None else RegistryFile.read(root).entries.get(name)
-    return entry is not None and (entry.source or "").strip() == (source or "").strip()
+def _as_given(bare: Portable, origin: Origin, spec: Spec) -> Portable | None:
+    """The code of a tool that only its runtime has, where there is nothing to gather or no way to."""
+    factories = {a.name: a.factory.__name__ for a in spec.nonLlmKwargs if a.factory}
+    if (known := origin.portable) is not None and set(factories.values()) <= set(known.factories.values()):
+        return replace(known, factories=factories)
+    if known is not None and known.source is None:
+        problem = "its code is a module that only its runtime loads, so its factories must be in that module."
+        raise DefinitionError.of(origin.attribute, [problem])
+    if not listing(origin.source or "").tree.body and "\n%" not in f"\n{origin.source}".replace("\n!", "\n%"):
+        init = spec.initFunction and str(spec.initFunction)  # it is written for a newer Python than this one
+        return replace(bare, source=origin.source, init=init or None, factories=factories)
+    return None
+
+
+def _is_reloaded(source: str | None, published: str | None) -> bool:
+    """Whether a text is what `%tool_load` made of the published one: that, with the imports that its options need."""
+    if source is None or published is None:
+        return False
+    theirs = published.strip().splitlines()
+    is_added = re.compile(r"from (notebook_tools|{}) import [\w, ]+".format("|".join(CONSTRUCTORS.values()))).fullmatch
+    ours = [line for line in source.splitlines() if line in theirs or not is_added(line)]
+    return "\n".join(ours).strip().splitlines() == theirs
 
 
 def _namespace_of(origin: Origin) -> dict[str, Any]:
@@ -167,7 +190,8 @@ def _namespace_of(origin: Origin) -> dict[str, Any]:
 
 def _add_target(gathering: Gathering, origin: Origin) -> str:
     if origin.target is None:
-        return gathering.want(origin.attribute)
+        gathering.want(origin.attribute.partition(".")[0])
+        return origin.attribute
     if origin.style == "method":
         return f"{targets.add_owner(gathering, origin.owner)}.{origin.attribute}"
     if origin.style != "subclass":
@@ -211,7 +235,10 @@ class _Tools:
         """Another tool that this one calls."""
         origin = tool.origin
         if origin.style == "subclass":
-            instance = writer.instance(origin.target, _own_state(origin.target))
+            state = _own_state(origin.target)
+            if tool.name == writer.gathering.request.tool:  # its entry has its options
+                return writer.instance(origin.target, {key: item for key, item in state.items() if key not in OPTIONS})
+            instance = writer.instance(origin.target, state)
             if "nonLlmKwargs" not in vars(origin.target):
                 return instance
             return Group(f"{one_line(instance)}.updateNonLlmKwargs(", [("", _hidden(writer, tool))], ")")

@@ -55,5 +55,5 @@ def portable_of(name: str, origin: Origin, spec: Spec, root: Path, *, stored: bo
     from notebook_tools.tools.gathering import by_module, by_source
 
     style = "function" if origin.style in ("source", "cell", "decorator") else origin.style
-    bare = Portable(style, origin.attribute, input_schema=origin.input_schema)
+    bare = origin.portable or Portable(style, origin.attribute, input_schema=origin.input_schema)
     return by_module(bare, name, origin, spec, root, stored) or by_source(bare, name, origin, spec, root, stored)

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from notebook_tools.core.definition import Spec
+from notebook_tools.core.definition import OPTIONS, Spec
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.modules import run_source
 from notebook_tools.tools import catalogue
@@ -68,15 +68,17 @@ def _import(module: str, name: str, root: Path) -> ModuleType:
             name, [f"its module {module} is not in {root}. Restore it, or publish the tool again."]
         )
     try:
-        return _run_file(file, root) if module.endswith(".py") else import_module(module)
+        return import_file(module, root) if module.endswith(".py") else import_module(module)
     except ToolError:
         raise
     except (Exception, SystemExit) as error:
         raise DefinitionError.of(name, [f"importing {module} raised {type(error).__name__}: {error}"]) from error
 
 
-def _run_file(file: Path, root: Path) -> ModuleType:
-    """Run a file afresh. Its neighbours can be imported by their names, or relatively."""
+def import_file(path: str, root: Path) -> ModuleType:
+    """Run a file of the project afresh. Its neighbours can be imported by their names, or relatively."""
+    _search(root)
+    file = root / path
     top = file.parent
     while (top / "__init__.py").is_file() and top != root:
         top = top.parent
@@ -155,7 +157,7 @@ def _subclass(portable: Portable, name: str, spec: Spec, module: ModuleType, too
     _, code, _, origin = from_subclass(tool)
     init: Any = spec.initFunction
     tool._install(name, code, spec, replace(origin, init=init, namespace=vars(module)), draft=False)
-    for option in ("name", "description", "nonLlmKwargs", "action", "timeout", "rate_limit"):
+    for option in ("name", *OPTIONS):
         if getattr(type(tool), option) is not None or option in vars(tool):  # the class has it as a plain attribute
             stored = getattr(tool.definition, option, None) or getattr(spec, option)
             if getattr(tool, option) != stored:
@@ -183,3 +185,7 @@ _MAKERS: dict[str, Callable[[Portable, str, Spec, ModuleType, Any], Tool]] = {
     "executor": _executor,
     "method": _method,
 }
+
+
+def _run_file(file: Path, root: Path) -> ModuleType:
+    return import_file(str(file), root)
