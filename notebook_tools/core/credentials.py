@@ -41,6 +41,13 @@ _SHAPES = r"""
     (?P<in_setting> [^\s&;{}<>'"(),]{4,} ) (?![^\s&;])
   | hooks\.slack\.com/services/ (?P<webhook> [\w/]{20,} )
 """
+# Each shape holds one of these. Looking for them is many times quicker than matching, which counts in a data file.
+_MARKS = (
+    *("sk-", "k_live_", "k_test_", "whsec_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "hf_"),
+    *("gsk_", "xox", "AKIA", "ASIA", "AIza", "ya29.", "dapi", "npm_", "pypi-", "SG.", "eyJ", "-----BEGIN", "://"),
+    *("Bearer ", "Basic ", "=", "hooks.slack.com/"),
+)
+_LONG = 200
 
 
 @cache
@@ -70,7 +77,7 @@ def is_credential_name(name: str) -> bool:
 
 def credentials_by_shape(text: str) -> list[str]:
     """The parts of `text` that are shaped like a credential: an issued key, a password in a URL, and so on."""
-    if len(text) < 8:
+    if len(text) < 8 or (len(text) > _LONG and not any(mark[-1] in text and mark in text for mark in _MARKS)):
         return []
     parts = (match[match.lastgroup or 0] for match in _shapes().finditer(text))
     return [part for part in parts if part[0] not in "$%*"]  # those are placeholders
