@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import sys
+import zlib
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -39,7 +40,11 @@ class _Digester(pickle.Pickler):
     def __init__(self, kept: list[Any], *, by_address: bool = False) -> None:
         self._hash, self._kept, self._by_address = hashlib.sha1(usedforsecurity=False), kept, by_address
         update = self._hash.update
-        super().__init__(SimpleNamespace(write=update), PROTOCOL, buffer_callback=lambda data: update(data.raw()))
+        super().__init__(
+            SimpleNamespace(write=update),
+            PROTOCOL,
+            buffer_callback=lambda array: update(zlib.crc32(array.raw()).to_bytes(4)),
+        )
 
     def digest(self, value: Any) -> bytes:
         self.dump(value)

@@ -14,7 +14,7 @@ _CHUNK = 1 << 16
 
 
 class Channel:
-    """Any thread may send. One thread at a time receives."""
+    """A message is a kind and its content. Any thread may send. One thread at a time receives."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.descriptors = (incoming, outgoing)
@@ -24,7 +24,7 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(incoming, select.POLLIN)
 
-    def send(self, message: Any) -> None:
+    def send(self, message: tuple[Any, Any]) -> None:
         data = pickle.dumps(message, PROTOCOL)
         data = len(data).to_bytes(_HEAD) + data
         with self._sending:
@@ -32,16 +32,16 @@ class Channel:
             while done < len(data):
                 done += os.write(self._outgoing, memoryview(data)[done:])
 
-    def receive(self, patience: float | None = None) -> Any:
-        """The next message, or None if nothing comes for `patience` seconds. Raises EOFError once the other is gone."""
+    def receive(self, patience: float | None = None) -> tuple[Any, Any]:
+        """The next message, or `("", None)` if nothing comes for `patience` seconds. EOFError if none ever will."""
         buffer = self._buffer
         while len(buffer) < _HEAD or len(buffer) < (end := _HEAD + int.from_bytes(buffer[:_HEAD])):
             if patience is not None and not self._poll.poll(patience * 1000):
-                return None
+                return "", None
             chunk = os.read(self._incoming, _CHUNK)
             if not chunk:
                 raise EOFError
             buffer += chunk
         data = buffer[_HEAD:end]
         del buffer[:end]
-        return pickle.loads(data)
+        return pickle.loads(data)  # type: ignore[no-any-return]

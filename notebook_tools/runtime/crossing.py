@@ -66,9 +66,9 @@ class Crossing:
             if value.__module__ == self.module and name.partition(".")[0] in self.names and "<" not in name:
                 return _named, (name,)
         elif isinstance(value, BaseException):
-            base = next(kind for kind in type(value).__mro__ if kind.__module__ == "builtins")
+            base: Any = next(kind for kind in type(value).__mro__ if kind.__module__ == "builtins")
             if type(value) is not base and type(value).__reduce__ is base.__reduce__:
-                _, arguments, *state = value.__reduce__()
+                _, arguments, *state = base.__reduce__(value)
                 return _exception, (type(value), base, arguments), *state
         return NotImplemented
 

@@ -140,7 +140,7 @@ def _make(environment: Environment, folder: Path) -> None:
     else:
         advice = f"Python {version} is not installed, and uv could not fetch it. Install it, with uv or pyenv."
         _uv(environment, advice, "venv", "--no-project", "--managed-python", "--python", version, folder)
-    install = ("pip", "install", "--python", _interpreter(folder), "--", *environment.wanted())
+    install = ("pip", "install", "--python", str(_interpreter(folder)), "--", *environment.wanted())
     _uv(environment, "Correct its requirements in tools.toml, or check the network.", *install)
     if additions := environment.additions(_installed(folder)):
         advice = f"The tool itself needs {', '.join(additions)}. To choose other versions, name them under [pip]."

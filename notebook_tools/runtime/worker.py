@@ -124,13 +124,13 @@ class Worker:
         limit = inf if timeout is None else timeout
         deadline = time.monotonic() + limit
         while (left := deadline - time.monotonic()) > 0:
-            kind, content = self._channel.receive(min(left, PAUSE)) or (None, None)
+            kind, content = self._channel.receive(min(left, PAUSE))
             if kind == wanted:
                 return content
-            if kind is None and not self.is_alive:  # a process that it started still has the pipe
+            if not kind and not self.is_alive:  # a process that it started still has the pipe
                 raise EOFError
             if kind == "output":
-                _show(*content, listener.secrets())
+                _show(content[0], content[1], listener.secrets())
             elif kind == "log":
                 _log(content, listener.secrets())
             if wanted != "done":

@@ -28,7 +28,7 @@ from notebook_tools.core.secrets import mask_exception
 from notebook_tools.runtime import CURRENT_RUNTIME
 from notebook_tools.runtime.crossing import Crossing, Raised, stays_in_runtime
 from notebook_tools.store.entry import Entry
-from notebook_tools.tools.outline import Hidden, Loading, Outline, Variables, home_of
+from notebook_tools.tools.outline import SMALL, Hidden, Loading, Outline, Variables, home_of
 from notebook_tools.tools.rebuild import rebuild
 from notebook_tools.tools.tool import Tool
 
@@ -144,7 +144,7 @@ class HostedTool:
         return None
 
     def run(
-        self, way: str, arguments: Any, small: Kwargs, held: Sequence[str], given: Sequence[str], *caller: Any
+        self, way: str, arguments: Any, small: Kwargs, held: list[str], given: list[str], agent: str, is_super: bool
     ) -> Any:
         """Call the tool. `small` and `held` are the injected values, of which the caller gave those named `given`."""
         values = self._values
@@ -153,10 +153,12 @@ class HostedTool:
         for name in held:
             values[name] = self._held[name]
         injected = {name: values[name] for name in given} if given else None
-        with calling_as(Caller(*caller, attended=False)):
+        with calling_as(Caller(agent, is_super, attended=False, relay=self._ask_host)):
             if way == "invoke":
-                return self._path.invoke(arguments, injected)
-            return self._for_author(way, *(arguments or self._held.pop("")), injected)
+                result = self._path.invoke(arguments, injected)
+                return result if result.error or result.images else (result.text, result.value)  # which is quicker
+            args, kwargs = arguments or self._held.pop("")
+            return self._for_author(way, args, kwargs, injected)
 
     def _ask_host(self, request: "Request") -> None:
         if refusal := self._host.ask(replace(request, consent=None)):
@@ -167,7 +169,7 @@ class HostedTool:
         path, kwargs = self._path, kwargs | (injected or {})
         try:
             kind, value = _unrolled(path.call(kwargs) if way == "call" else path.plain(args, kwargs))
-            return kind, self._pickled(value)
+            return ("small", value) if type(value) in SMALL else (kind, self._pickled(value))
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -183,7 +183,7 @@ class _Call:
             small, held = self._send_values(worker, told.values)
             arguments, caller = self._send_arguments(worker), current_caller()
             stop_if_cancelled()
-            call = (self._way, arguments, small, held, tuple(self._given or ()), caller.name, caller.is_super)
+            call = (self._way, arguments, small, held, list(self._given or ()), caller.name, caller.is_super)
             return worker.ask("run", (version.number, variables, os.getcwd(), *call), self, timeout)
         except _NeedsMore:
             self._version = path.runner.version(path.definition.spec)
@@ -239,13 +239,15 @@ class _Call:
     def _received(self, reply: Any) -> Any:
         __tracebackhide__ = True
         if self._way == "invoke":
-            return reply
+            return ToolResult(*reply) if type(reply) is tuple else reply
         if isinstance(reply, Raised):
             error = reply.exception(self._version.crossing)
             if reply.missing:
                 error.add_note(self._path.runner.advice(reply.missing))
             raise error
         kind, data = reply
+        if kind == "small":
+            return data
         try:
             value = self._version.crossing.loads(data)
         except Exception as error:

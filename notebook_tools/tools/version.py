@@ -80,7 +80,8 @@ class Version:
         return worker
 
     def _start(self, variables: Variables, listener: Listener) -> Worker:
-        worker = Worker(self.environment and build(self.environment), "notebook_tools.tools.hosted:Hosted")
+        python = None if self.environment is None else build(self.environment)
+        worker = Worker(python, "notebook_tools.tools.hosted:Hosted")
         try:
             worker.ask("enter", (self._runner.runtime, _project_folders(self._runner.root)), listener)
             self._load(worker, variables, listener)
