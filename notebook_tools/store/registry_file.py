@@ -14,7 +14,7 @@ from typing import Any
 from notebook_tools.store.entry import Entry, RegistryError
 from notebook_tools.store.project import REGISTRY_NAME, project_root, state_dir
 from notebook_tools.store.staging import Stage
-from notebook_tools.store.toml_text import MERGE_MARKER, Span, line_at, spell, table_spans
+from notebook_tools.store.toml_text import MERGE_MARKER, Span, line_at, spell, syntax_fault, table_spans
 
 FORMAT = 1
 _BOM = "\ufeff"
@@ -128,10 +128,7 @@ class RegistryFile:
         try:
             return tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            place = re.search(r" \(at (?:line (\d+).*|end of document)\)$", str(error))
-            line = int(place[1]) if place and place[1] else line_at(self._text, len(self._text.rstrip()))
-            reason = str(error)[: place.start() if place else None]
-            raise self._error(line, f"not valid TOML: {reason}. Correct it, or restore the file.") from None
+            raise self._error(*syntax_fault(self._text, str(error))) from None
 
     def _check_format(self, number: object) -> None:
         if type(number) is not int or number < 1:

@@ -6,6 +6,7 @@ small fraction of what a round-trip parser costs on a registry of thousands of t
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -73,6 +74,22 @@ def table_spans(text: str, name: str) -> list[Span]:
 def line_at(text: str, offset: int) -> int:
     """The 1-based line on which `offset` falls."""
     return text.count("\n", 0, offset) + 1
+
+
+def syntax_fault(text: str, message: str) -> tuple[int, str]:
+    """The line of one of `tomllib`'s errors, and its cause, naming a character there that editors hide or put in."""
+    place = re.search(r" \(at (?:line (\d+), column (\d+)|end of document)\)$", message)
+    reason = message[: place.start() if place else None]
+    number = int(place[1]) if place and place[1] else line_at(text, len(text.rstrip()))
+    line = text.split("\n")[number - 1].removesuffix("\r")
+    character = line[int(place[2]) - 1 :][:1] if place and place[2] else ""
+    if "\r" in line:
+        reason = "its lines end in a carriage return alone, and must end in LF or CRLF"
+    elif line.lstrip().startswith("```"):
+        reason = "it has a Markdown fence"
+    elif character and not (character.isascii() and character.isprintable()):
+        reason += f", at the character U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
+    return number, f"not valid TOML: {reason}. Correct it, or restore the file."
 
 
 def spell(value: object) -> str:

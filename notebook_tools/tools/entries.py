@@ -23,6 +23,7 @@ from notebook_tools.tools.stored_values import (
 )
 
 if TYPE_CHECKING:
+    from notebook_tools.tools.portable import Portable
     from notebook_tools.tools.rebuild import Modules
     from notebook_tools.tools.tool import Tool
 
@@ -216,12 +217,11 @@ class _Named:
         raise ToolError(f"The factory {self.__name__} is part of a published tool. Take it from tool.load().")
 
 
-def rebuild_entry(entry: Entry, root: Path, modules: "Modules | None" = None) -> "Tool":
-    """Run a stored tool's code in this process, whatever runtime it names and whatever schema was stored."""
+def portable_in(entry: Entry) -> "Portable":
+    """The part of an entry that is its code."""
     from notebook_tools.tools.portable import Portable
-    from notebook_tools.tools.rebuild import rebuild
 
-    portable = Portable(
+    return Portable(
         style=entry.style,
         target=entry.attribute,
         source=entry.source,
@@ -231,7 +231,13 @@ def rebuild_entry(entry: Entry, root: Path, modules: "Modules | None" = None) ->
         input_schema=entry.json("input_schema"),
         requirements=entry.requirements,
     )
-    return rebuild(portable, entry.name, _spec(entry, root, inert=False), root, modules)
+
+
+def rebuild_entry(entry: Entry, root: Path, modules: "Modules | None" = None) -> "Tool":
+    """Run a stored tool's code in this process, whatever runtime it names and whatever schema was stored."""
+    from notebook_tools.tools.rebuild import rebuild
+
+    return rebuild(portable_in(entry), entry.name, _spec(entry, root, inert=False), root, modules)
 
 
 def load_entry(entry: Entry, root: Path, modules: "Modules | None" = None) -> "Tool":
