@@ -24,11 +24,11 @@ class GalleryHandler(APIHandler):
     async def post(self, op: str) -> None:
         await (self._change(op) if op == "discard" else self._read(op))
 
-    @authorized(action="read")
+    @authorized(action="read")  # type: ignore[untyped-decorator]
     async def _read(self, op: str) -> None:
         await self._reply(op)
 
-    @authorized(action="write")
+    @authorized(action="write")  # type: ignore[untyped-decorator]
     async def _change(self, op: str) -> None:
         await self._reply(op)
 
@@ -76,7 +76,7 @@ def _project_within(top: Path, folder: str) -> Path:
 
 def _load_jupyter_server_extension(app: ServerApp) -> None:
     route = url_path_join(app.web_app.settings["base_url"], "notebook-tools", r"(\w+)")
-    app.web_app.add_handlers(".*$", [(route, GalleryHandler)])
+    app.web_app.add_handlers(".*$", [(route, GalleryHandler)])  # type: ignore[no-untyped-call]
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:

@@ -139,7 +139,7 @@ def test_text_stays_text_in_the_static_forms(text):
         parser.handle_data = words.append
         parser.feed(html)
         assert tags <= {"div", "b", "small", "p", "table", "thead", "tbody", "tr", "th", "td", "code"}
-        assert text[:200] in words
+        assert any(text[:150] in word for word in words)
 
 
 def test_hints_name_what_a_model_will_struggle_with():

@@ -3,7 +3,7 @@
  * whose kernel is gone, and shows "Error displaying widget" under every tool.
  */
 import type { NotebookPanel } from "@jupyterlab/notebook";
-import type { IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import type { IRenderMime } from "@jupyterlab/rendermime";
 import { Panel } from "@lumino/widgets";
 
 const OURS = "application/vnd.notebook-tools.view+json";
@@ -14,7 +14,7 @@ class Output extends Panel implements IRenderMime.IRenderer {
   private latest?: IRenderMime.IMimeModel;
 
   constructor(
-    private readonly registry: IRenderMimeRegistry,
+    private readonly panel: NotebookPanel,
     private readonly widgetsReady: Promise<unknown>,
   ) {
     super();
@@ -24,13 +24,17 @@ class Output extends Panel implements IRenderMime.IRenderer {
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     this.latest = model;
     for (const old of [...this.widgets]) old.dispose();
+    // The widget of a cell that is running is about to arrive, and the static form should not flash before it.
+    this.toggleClass("nbt-arriving", this.panel.sessionContext.session?.kernel?.status === "busy");
     this.addForm(model, "text/html", "nbt-static-form");
     this.widgetsReady.then(() => this.latest === model && this.addForm(model, WIDGET, "nbt-live-form"));
   }
 
   private addForm(model: IRenderMime.IMimeModel, mimeType: string, className: string): void {
-    if (this.isDisposed || !(mimeType in model.data) || !this.registry.getFactory(mimeType)) return;
-    const renderer = this.registry.createRenderer(mimeType);
+    if (this.isDisposed) return;
+    const registry = this.panel.content.rendermime;
+    if (!(mimeType in model.data) || !registry.getFactory(mimeType)) return;
+    const renderer = registry.createRenderer(mimeType);
     renderer.addClass(className);
     this.addWidget(renderer);
     renderer.renderModel(model).catch(console.warn);
@@ -38,10 +42,9 @@ class Output extends Panel implements IRenderMime.IRenderer {
 }
 
 export function addOutputRenderer(panel: NotebookPanel): void {
-  const registry = panel.content.rendermime;
   // ipywidgets gives a notebook its working renderer just after the session is ready. One made sooner never draws.
   const widgetsReady = panel.sessionContext.ready.then(() => new Promise((resolve) => setTimeout(resolve)));
   // Not `safe`: an untrusted notebook gets only the sanitised HTML, as it would without this extension.
-  const factory = { safe: false, mimeTypes: [OURS], createRenderer: () => new Output(registry, widgetsReady) };
-  registry.addFactory(factory, -20);
+  const factory = { safe: false, mimeTypes: [OURS], createRenderer: () => new Output(panel, widgetsReady) };
+  panel.content.rendermime.addFactory(factory, -20);
 }

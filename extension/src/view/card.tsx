@@ -68,9 +68,25 @@ function Signature({ card }: { card: CardData }) {
 /** What publishing did: a sentence, then aligned lines on what was taken along. */
 function Report({ text }: { text: string }) {
   const [heading = "", ...lines] = text.split("\n");
+  const [dismissed, setDismissed] = useState(false);
+  if (dismissed) return null;
   return (
     <Notice kind="success" text={heading}>
-      {lines.length > 0 && <pre>{lines.map((line) => line.trimStart()).join("\n")}</pre>}
+      <Button kind="quiet" onClick={() => setDismissed(true)}>
+        Dismiss
+      </Button>
+      <div class="nbt-report-lines">
+        {lines.map((line) => {
+          const [kind, name, ...note] = line.trim().split(/ {2,}/);
+          return (
+            <>
+              <span>{kind}</span>
+              <code>{name}</code>
+              <span>{note.join(" ")}</span>
+            </>
+          );
+        })}
+      </div>
     </Notice>
   );
 }
@@ -176,7 +192,14 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
       <nav class="nbt-tabs" aria-label="Details">
         {panels.map((panel) => (
           <button type="button" aria-expanded={open === panel} onClick={() => toggle(panel)}>
-            {panel === "Source" && status === "changed" ? "Source and changes" : panel}
+            {panel === "Injected arguments" ? (
+              <>
+                Injected<span class="nbt-if-wide"> arguments</span>
+              </>
+            ) : (
+              panel
+            )}
+            {panel === "Source" && status === "changed" && <span class="nbt-if-wide"> and changes</span>}
           </button>
         ))}
       </nav>

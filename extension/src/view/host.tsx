@@ -6,9 +6,11 @@ import type { Host, Requests } from "../protocol";
 const HostContext = createContext<Host | null>(null);
 
 export function Root({ host, children }: { host: Host; children: ComponentChildren }) {
-  // Without the attribute, JupyterLab takes Enter, arrows and letters typed here as notebook commands.
+  // JupyterLab would take Enter, arrows and letters typed here as notebook commands. Ctrl+S and its like still pass.
+  const keepKeys = (event: KeyboardEvent) => event.ctrlKey || event.metaKey || event.stopPropagation();
   return (
-    <div class="nbt" data-lm-suppress-shortcuts="true">
+    // biome-ignore lint/a11y/noStaticElementInteractions: it only keeps its children's keys from going further
+    <div class="nbt" onKeyDown={keepKeys}>
       <HostContext.Provider value={host}>{children}</HostContext.Provider>
     </div>
   );

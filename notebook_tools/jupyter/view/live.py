@@ -66,7 +66,7 @@ class LiveRequests(Requests):
         return catalogue.drafts()[key]
 
     def version(self) -> Hashable:
-        return super().version(), self.session.revision, [id(agent) for agent in agents.live_agents()]
+        return super().version(), self.session.revision, tuple(map(id, agents.live_agents()))
 
     def gallery(self) -> Data:
         data = super().gallery()
@@ -98,7 +98,7 @@ class LiveRequests(Requests):
 
     def publish(self, key: str, replace: bool) -> str:
         """Publish, and give the report that a cell would have shown."""
-        with capture_output() as captured:  # type: ignore[no-untyped-call]
+        with capture_output() as captured:
             self.tool(key).publish(replace=replace)
         self.session.sync()
         return "\n".join(output.data["text/plain"] for output in captured.outputs)

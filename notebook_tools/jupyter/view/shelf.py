@@ -85,7 +85,7 @@ class Shelf:
     def version(self) -> Hashable:
         """Changes whenever anything on disk that the gallery shows does."""
         files = [self.root / REGISTRY_NAME, drafts_path(self.root), *(self.root / STATE_NAME).glob("traces/*.jsonl")]
-        return self.root, [stamp(file) for file in files], installed_stamp()
+        return self.root, tuple(map(stamp, files)), installed_stamp()
 
     def listing(self) -> tuple[list[dict[str, Any]], list[str]]:
         """A row for each tool, the project's own first, and why any part of the project could not be read."""
@@ -129,7 +129,9 @@ class Shelf:
 
 
 def _row(key: str, status: str, tool: Sheet | Entry | Tool) -> dict[str, Any]:
-    summary = " ".join(tool.description.partition("\n\n")[0].split())[:_LONGEST_SUMMARY]
+    summary = " ".join(tool.description.partition("\n\n")[0].split())
+    if len(summary) > _LONGEST_SUMMARY:
+        summary = summary[:_LONGEST_SUMMARY].rsplit(" ", 1)[0] + "…"
     return {"key": key, "name": tool.name, "summary": summary, "status": status, "action": tool.action}
 
 

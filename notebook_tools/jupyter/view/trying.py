@@ -28,7 +28,7 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str,
         questions.append(json.dumps([name, asked], sort_keys=True))
         return questions[-1] in approved
 
-    with calling_as(Caller(gate=gate, attended=False)), capture_output() as captured:  # type: ignore[no-untyped-call]
+    with calling_as(Caller(gate=gate, attended=False)), capture_output() as captured:
         started = time.perf_counter()
         result = tool.invoke(arguments)
         seconds = time.perf_counter() - started

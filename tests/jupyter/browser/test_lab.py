@@ -54,7 +54,7 @@ def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
     lab.page.keyboard.press("Control+Enter")
     card = lab.notebook.get_by_role("region", name="Tool price")
     expect(card.locator(".nbt-offered b")).to_have_text(["item", "count", "rate"])
-    assert card.bounding_box()["height"] < 160
+    assert card.bounding_box()["height"] < 140
 
     button(card, "Injected arguments").click()
     button(card, "Hide rate").click()
@@ -142,8 +142,9 @@ def test_a_parameter_with_no_json_form_is_hidden_from_the_card_and_used_on_its_o
     button(card, "Hide db").click()
     button(card, "Apply").click()
     button(card, "Try it").click()
-    card.get_by_label("sql").fill("select 6 * 7")
-    button(card, "Run").click()
+    card.get_by_label("sql").fill("select 6 -- a comment")
+    for key in ("Shift+Enter", "*", "7", "Enter"):
+        lab.page.keyboard.press(key)
     expect(result(card)).to_have_text("42")
 
 
