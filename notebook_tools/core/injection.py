@@ -125,7 +125,7 @@ class InjectedArg:
         value = self.current()
         if value is UNSET:
             return "the function's default" if self.namespace is None else "a variable that is not defined yet"
-        if not self.secret and _is_large(value):
+        if not self.secret and is_large(value):
             return f"<{type(value).__name__} of {len(value):,}>"
         return MASK if self.is_secret(fields) else _Brief().repr(value)
 
@@ -158,7 +158,7 @@ def takes_no_arguments(function: Callable[..., Any]) -> bool:
     return True
 
 
-def _is_large(value: object) -> bool:
+def is_large(value: object) -> bool:
     """Whether plain data holds more than is worth searching for a preview. Stops counting as soon as it does."""
     budget, pending = 2_000, [value]
     while pending and budget > 0:
