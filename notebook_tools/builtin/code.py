@@ -31,7 +31,7 @@ MAX_CODE = 100_000  # bytes; the system takes little more as one argument
 
 _RULES = (
     " It runs in the working folder, the only place where files last. There is no network, and no state is kept between"
-    " calls. Keys and .env files cannot be read, and a database file only if the code names it and that is approved."
+    " calls. Keys and .env files are hidden and .git is read-only. To open a database file, name it in the code."
 )
 
 

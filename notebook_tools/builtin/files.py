@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Annotated, TextIO
 from pydantic import AfterValidator, BaseModel, Field
 
 from notebook_tools.builtin.base import RootedTool
-from notebook_tools.builtin.protection import Kind, Protection
+from notebook_tools.builtin.protection import Kind, Protection, kind_by_content
 from notebook_tools.core.definition import ToolPermission
 from notebook_tools.core.errors import DomainError
 
@@ -20,7 +19,6 @@ MAX_WRITE = 10_000_000
 
 _NO_LINKS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _NO_LINKS
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\\n|\s)+[\w+/:-]{9}|^PuTTY-User-Key-File")
 
 
 def _text_encoding(name: str) -> str:
@@ -127,15 +125,11 @@ class FileWriteTool(_FileTool):
 
 
 def _kinds_by_content(root: Path, path: Path) -> set[Kind]:
-    """A key or a database is one whatever it is called."""
     with suppress(OSError):
         if path.is_file():
             with open(_open(root, path), "rb") as file:
-                start = file.read(4096)
-            if _PRIVATE_KEY.search(start):
-                return {Kind.SECRET}
-            if start.startswith(b"SQLite format 3\0"):
-                return {Kind.DATABASE}
+                kind = kind_by_content(file)
+            return {kind} if kind else set()
     return set()
 
 

@@ -7,11 +7,14 @@ from contextlib import suppress
 from enum import Enum
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from notebook_tools.core.errors import DomainError, ToolError
 from notebook_tools.safety.rules import pattern
 from notebook_tools.store.project import REGISTRY_NAME, project_root, user_dir
 from notebook_tools.store.registry_file import RegistryFile
+
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\\n|\s)+[\w+/:-]{9}|^PuTTY-User-Key-File")
 
 
 class Kind(Enum):
@@ -34,6 +37,12 @@ def _patterns() -> list[tuple[Kind, re.Pattern[str]]]:
 def kind_by_name(path: str) -> Kind | None:
     """What a path with forward slashes is, going by its name alone."""
     return next((kind for kind, names in _patterns() if names.search(path)), None)
+
+
+def kind_by_content(file: BinaryIO) -> Kind | None:
+    """A private key or an SQLite database is one whatever it is called."""
+    start = file.read(4096)
+    return Kind.SECRET if _PRIVATE_KEY.search(start) else Kind.DATABASE if start.startswith(b"SQLite format") else None
 
 
 def is_environment(folder: Path) -> bool:

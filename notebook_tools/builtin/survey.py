@@ -2,14 +2,17 @@
 
 import os
 import stat
+from collections import deque
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from notebook_tools.builtin.protection import Kind, Protection, is_environment, kind_by_name
+from notebook_tools.builtin.protection import Kind, Protection, is_environment, kind_by_content, kind_by_name
 from notebook_tools.core.errors import DomainError
 
 MAX_FILES = 500_000
 MAX_PROTECTED = 1_000
+MAX_OPENED = 1_000  # files that are searched for a key under another name, nearest to the root first
 
 
 class Survey:
@@ -30,9 +33,10 @@ class Survey:
         self.environments: list[Path] = []
         self._places = {str(place) for place in protection.places}
         self._was_writable = os.access(self.root, os.W_OK)
-        folders, seen = [str(self.root)], 0
+        self._to_open = MAX_OPENED if limit else 0
+        folders, seen = deque([str(self.root)]), 0
         while folders:
-            entries = self._list(folders.pop())
+            entries = self._list(folders.popleft())
             folders += [entry.path for entry in entries if self._note(entry)]
             seen += len(entries)
             if limit and (seen > limit or len(self.found) + len(self.sealed) > MAX_PROTECTED):
@@ -57,6 +61,8 @@ class Survey:
         kind = Kind.CONTROL if entry.path in self._places else kind_by_name("/".join(entry.path.rsplit("/", 2)[1:]))
         if kind is Kind.SECRET and entry.name == ".env" and is_folder and is_environment(Path(entry)):
             kind = None
+        if kind is None and self._holds_a_key(entry):
+            kind = Kind.SECRET
         if kind is None or (is_folder and kind is Kind.DATABASE):
             if entry.name in ("pyvenv.cfg", "conda-meta") and Path(entry).parent != self.root:
                 self.environments.append(Path(entry).parent)
@@ -67,6 +73,15 @@ class Survey:
         if entry.is_symlink():
             self.links[Path(entry)] = Path(entry).readlink()
         return is_folder and entry.name == "plugins"  # which may hold keys of its own
+
+    def _holds_a_key(self, entry: os.DirEntry[str]) -> bool:
+        if self._to_open and os.path.splitext(entry.name)[1] in ("", ".json", ".txt", ".asc"):
+            with suppress(OSError):
+                if entry.is_file(follow_symlinks=False):
+                    self._to_open -= 1
+                    with open(entry, "rb") as file:
+                        return kind_by_content(file) is Kind.SECRET
+        return False
 
     def paths(self, kind: Kind) -> list[Path]:
         """The real files of a kind. A link stands for its target, if that is inside the root."""

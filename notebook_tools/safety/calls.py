@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from notebook_tools.safety.commands import Command
+from notebook_tools.safety.command_line import Command
 from notebook_tools.safety.commands import weigh as weigh_command
 from notebook_tools.safety.marks import CONTENTS, DOWNLOADED, UNKNOWN, derived, is_marked
 from notebook_tools.safety.rules import ACCESSES, data, globs, names
@@ -62,6 +62,8 @@ def has_effects(scanner: Scanner, name: str) -> bool:
     """Whether it matters that this function is handed to another to call."""
     if name.startswith("?") or name.endswith(")") or ("." not in name and name not in ("eval", "exec")):
         return False
+    if name.endswith(".system") and name != "os.system":  # far more often a field than a function
+        return False
     runs_or_deletes = {"wipe", "delete", "shell", "process", "python"} & set(_roles(name) or ())
     return bool(runs_or_deletes) or any(name in rule.subjects["calls"] for rule in scanner.rules.about("calls", name))
 
@@ -69,9 +71,11 @@ def has_effects(scanner: Scanner, name: str) -> bool:
 def weigh(call: Call, run_python: Callable[[str], None]) -> Value | None:
     """Tell the scanner what a call does. Gives its result where that follows from what it did."""
     scanner = call.scanner
+    if call.name.endswith(".na.drop"):  # Spark's name for dropping empty rows
+        return None
     if scanner.rules.about("calls", call.name):
-        keywords = [f"{key}={' '.join((value.text, *value.names))}" for key, value in call.keywords.items()]
-        written = ", ".join([*(argument.text for argument in call.arguments), *keywords])
+        keywords = [f"{key}={_written(value)}" for key, value in call.keywords.items()]
+        written = ", ".join([*map(_written, call.arguments), *keywords])
         scanner.match("calls", call.name, written[:4000], call.name.removeprefix("?"))
     roles = _roles(call.name)
     if roles is None:
@@ -82,7 +86,7 @@ def weigh(call: Call, run_python: Callable[[str], None]) -> Value | None:
         roles, values = roles[1:], [call.receiver, *values]
     result = None
     for role, value in zip(roles, values, strict=False):
-        if role == "python":
+        if role == "python" or (role == "statement" and not (value.functions or value.names)):
             for code in value.texts:
                 run_python(code)
         elif role in _ROLES:
@@ -91,6 +95,12 @@ def weigh(call: Call, run_python: Callable[[str], None]) -> Value | None:
             for path in value.texts:
                 scanner.access(role, path)
     return result
+
+
+def _written(value: Value) -> str:
+    """An argument as rules see it: its text, or the dotted name of a constant such as `yaml.Loader`."""
+    constants = [name for name in value.names if "." in name and "(" not in name and name[0] != "?"]
+    return " ".join([value.text, *constants])
 
 
 def _any_call(call: Call) -> None:
@@ -112,15 +122,20 @@ def _write(call: Call, path: Value) -> None:
         call.scanner.write(text, contents)
 
 
-def _output(call: Call, path: Value) -> None:
-    if path is not ANYTHING or call.arguments:
+def _output(call: Call, path: Value) -> Value | None:
+    if path is ANYTHING and not call.arguments:
+        return Value((CONTENTS,)) if call.method in ("to_csv", "to_parquet") else None
+    if not any(name.endswith(("BytesIO()", "StringIO()", "sys.stdout")) for name in path.names):
         _write(call, path)
+    return None
 
 
 def _open(call: Call, path: Value) -> Value:
+    if "." in call.name and len(call.arguments) == 1 and re.fullmatch(r"[rwax][bt+]*", path.text):
+        path = call.receiver  # a path's own method
     given = call.arguments[0 if path is call.receiver else 1 :][:1]
     mode = call.keywords.get("mode") or call.keywords.get("flags") or (given[0] if given else Value(("r",)))
-    if "os.O_RDONLY" in mode.names or all(_OPEN_MODE.fullmatch(text) for text in mode.texts):
+    if mode.names == ("os.O_RDONLY",) or all(_OPEN_MODE.fullmatch(text) for text in mode.texts):
         return Value(_read(call, path).texts, (call.name + "()",), files=path.texts)
     for text in path.texts:
         call.scanner.write(text, "")
@@ -141,6 +156,8 @@ def _copy_target(call: Call, target: Value) -> None:
 
 def _shell(call: Call, command: Value) -> Value:
     """Run a line in a shell. An unknown piece outside quotes can be any command at all."""
+    if not (call.arguments or call.keywords):
+        return ANYTHING
     call.scanner.flag("start-process", command.text)
     outputs = []
     for line in command.texts:
@@ -176,7 +193,12 @@ def _spread(call: Call, _: Value) -> Value:
 
 def _program(call: Call, _: Value) -> Value:
     """Start the program that the function is named for, as in `sh.rm("-rf", path)`."""
-    return _start(call, [[*call.name.split(".")[1:], *way] for way in choices(call.arguments)])
+    program = re.sub(r"^(sh|plumbum\.cmd|.*(?=\.git\.))\.", "", call.name).split(".")
+    words = [word for argument in call.arguments for word in argument.items or [argument]]
+    flags = [f"--{key}" for key in call.keywords]
+    return _start(
+        call, [[*(program[:1] if call.method == "main" else program), *flags, *way] for way in choices(words)]
+    )
 
 
 def _start(call: Call, candidates: list[list[str]]) -> Value:
@@ -230,6 +252,7 @@ _ROLES: dict[str, Callable[[Call, Value], Value | None]] = {
     "read": _read,
     "write": _write,
     "output": _output,
+    "edit": lambda call, path: _write(call, path) if "inplace" in call.keywords else _read(call, path),
     "open": _open,
     "file": _write_to_file,
     "target": _copy_target,

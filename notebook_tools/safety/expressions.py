@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from notebook_tools.safety import calls, results
 from notebook_tools.safety.calls import Call
-from notebook_tools.safety.marks import DECODED, SECRET, UNKNOWN, is_marked
+from notebook_tools.safety.marks import CONTENTS, DECODED, SECRET, UNKNOWN, is_marked
 from notebook_tools.safety.scanner import Scanner
 from notebook_tools.safety.values import (
     ANYTHING,
@@ -115,7 +115,10 @@ class Expressions(ABC):
             case ast.Call():
                 return self._call(node)
             case ast.List(elts=elements) | ast.Tuple(elts=elements) | ast.Set(elts=elements):
-                return sequence(self._values(elements))
+                items = self._values(elements)
+                if len(items) == 2 and items[1].items is not None:  # a function and its arguments, as for pickle
+                    self._callbacks([items[0], *items[1].items], {})
+                return sequence(items)
             case ast.BinOp():
                 return self.operation(self.value(node.left), node.op, self.value(node.right))
             case ast.Subscript():
@@ -137,6 +140,9 @@ class Expressions(ABC):
             case ast.NamedExpr():
                 self.bind(node.target, value := self.value(node.value))
                 return value
+            case ast.Compare():
+                self._values([node.left, *node.comparators])
+                return NUMBER
             case ast.Lambda():
                 return self.define(node)
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
@@ -180,7 +186,7 @@ class Expressions(ABC):
             return joined_path([left, right], PATH)
         if isinstance(operator, ast.Mod):
             return formatted(left, right.items or [right], {}, percent=True)
-        return computed([left, right])
+        return computed([left, right], left.names + right.names if isinstance(operator, ast.BitOr) else ())
 
     def _subscript(self, container: Value, index: ast.expr) -> Value:
         key = self.value(index)
@@ -201,16 +207,36 @@ class Expressions(ABC):
             return results.module(self.scanner, key)
         if {"globals()", "locals()", "vars()"} & set(container.names):
             return either([self.bound(name) or self._named((name,)) for name in key.texts])
+        if container.texts == (CONTENTS,):  # one field of a file is not the file
+            return ANYTHING
         if container.names and container.names != PATH:  # such as os.__dict__["system"], or a table of functions
             members = [self.attribute(container, name) for name in key.texts if name.isidentifier()]
             return either([container, *(replace(member, texts=()) for member in members)])
         return container
 
+    def narrowed(self, test: ast.expr) -> dict[str, Value]:
+        """What names that stand for any file in a folder are, where a test such as `name.endswith(".tmp")` holds."""
+        match test:
+            case ast.BoolOp(op=ast.And()):
+                return {name: value for part in test.values for name, value in self.narrowed(part).items()}
+            case (
+                ast.Call(func=ast.Attribute(value=subject, attr="endswith" | "startswith"), args=[piece])
+                | ast.Compare(left=piece, ops=[ast.In()], comparators=[subject])
+                | ast.Compare(left=subject, ops=[ast.Eq()], comparators=[piece])
+            ) if isinstance(piece, ast.Constant | ast.Tuple):
+                name = next((node.id for node in ast.walk(subject) if isinstance(node, ast.Name)), "")
+                value = self.scopes[-1].get(name)
+                if value and value.text.endswith("*"):
+                    return {name: replace(value, texts=concatenated([value, self.value(piece)]).texts)}
+        return {}
+
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
         self.scopes.append({})
         for generator in node.generators:
             self.bind(generator.target, self.value(generator.iter).element)
-            self._values(generator.ifs)
+            for test in generator.ifs:
+                self.value(test)
+                self.scopes[-1].update(self.narrowed(test))
         result = self._values([node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt])[-1]
         self.scopes.pop()
         return replace(result, items=None)
@@ -223,6 +249,7 @@ class Expressions(ABC):
         arguments = self._values(node.args)
         keywords = {keyword.arg or "**": self.value(keyword.value) for keyword in node.keywords}
         self.scanner.at(node.lineno)
+        self.scanner.spend(len((receiver or callee).text) // 50)
         if receiver and arguments and method in ("append", "extend", "add") and isinstance(node.func, ast.Attribute):
             added = sequence(arguments) if method != "extend" else arguments[0]
             if receiver.items is not None and isinstance(node.func.value, ast.Name):
@@ -251,6 +278,12 @@ class Expressions(ABC):
         if call.name in ("getattr", "inspect.getattr_static") or call.method == "__getattribute__":
             owner, key = (call.receiver, first) if len(call.arguments) == 1 else (first, second)
             return either([self.attribute(owner, name) for name in key.texts] or [ANYTHING])
+        if call.name in ("operator.attrgetter", "operator.methodcaller"):
+            return Value(first.texts, (call.name + "()",), tuple(call.arguments))
+        if call.name in ("operator.attrgetter()", "operator.methodcaller()") and call.receiver.items:
+            key, *rest = call.receiver.items
+            member = self.attribute(first, key.text)
+            return member if "attrgetter" in call.name else self.call(member, rest, {}, first)
         if call.name == "vars" and call.arguments:
             return first
         if call.name == "setattr":

@@ -6,15 +6,15 @@ import textwrap
 import warnings
 
 from notebook_tools.safety.rules import data, names
-from notebook_tools.safety.scanner import Scanner
+from notebook_tools.safety.scanner import Scanner, TooComplex
 
-MAX_ESCAPES = 500
+MAX_REPARSING = 5_000_000  # characters: the code is parsed again for each line in IPython's syntax
 
-_ESCAPE = re.compile(r"(\s*(?:[\w.,()\[\] ]+=\s*)?)(?:!!?(?!=)(.*)|%{1,2}([A-Za-z_]\w*)(.*))")
+_ESCAPE = re.compile(r"(\s*+(?:[\w.,()\[\] ]+=\s*)?)(?:!!?(?!=)(.*)|%{1,2}([A-Za-z_]\w*)(.*))")
 _HELP = re.compile(r"(\s*)(\?\??[\w.%*]+|[\w.%*]+\?\??)\s*")
 _BARE_COMMAND = re.compile(r"(\s*)(ls|cd|cat|cp|mv|rm|rmdir|mkdir|pip|conda|run)( +[^\s=(,].*)")
 _CELL_MAGIC = re.compile(r"\s*%%(\w+|!)([^\n]*)\n?(.*)", re.DOTALL)
-_MAGIC_OPTIONS = re.compile(r"^(\s*(-[nrpslTD]\s*\d\S*|--?[a-z][\w-]*)(?=\s))*\s*")
+_MAGIC_OPTIONS = re.compile(r"^(\s*(-[nrpl]\s*\d+|-[fmsTD]\s+\S+|--?[a-z][\w-]*)(?=\s))*\s*")
 
 
 def parse(code: str) -> ast.Module:
@@ -24,7 +24,7 @@ def parse(code: str) -> ast.Module:
         lines = [line.lstrip()[4:] if line.lstrip().startswith((">>>", "...")) else "" for line in lines]
     if len(code.strip().splitlines()) == 1:  # `rm -rf /home` is also valid Python, but IPython runs the command
         lines = [_as_python(line) or line for line in lines]
-    for _ in range(MAX_ESCAPES):
+    for _ in range(MAX_REPARSING // (len(code) + 1)):
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse("\n".join(lines))
@@ -37,7 +37,7 @@ def parse(code: str) -> ast.Module:
             if replacement is None:
                 raise
             lines[row] = replacement
-    raise SyntaxError("too many shell escapes")
+    raise TooComplex
 
 
 def _as_python(line: str) -> str | None:

@@ -51,6 +51,7 @@ class _Statements(Expressions):
 
     def run_python(self, code: str) -> None:
         if self.scanner.is_readable(code):
+            self.scanner.spend(len(code) // 20)
             with self.scanner.nested():
                 self.read_cell(code)
 
@@ -59,6 +60,8 @@ class _Statements(Expressions):
             self.scanner.flag("run-unknown")
         elif body is not None:
             self.run_python(f"%%{name} {line}\n{body}")
+        elif name in ("env", "set_env"):
+            self.scanner.match("commands", "env", re.sub(r"[ =]+", "=", line.strip(), count=1), line)
         elif name == "cd":
             self.scanner.cwd = self.scanner.resolve(self._with_variables(line).strip(" '\"") or "~")
         else:
@@ -123,6 +126,16 @@ class _Statements(Expressions):
                 self.bind(node.target, self.value(node.iter).element)
                 self._maybe(node.body)
                 self._maybe(node.orelse)
+            case ast.If():
+                self.value(node.test)
+                narrowed = self.narrowed(node.test)
+                wider = {name: self.scopes[-1][name] for name in narrowed}
+                self.scopes[-1].update(narrowed)
+                self._maybe(node.body)
+                self.scopes[-1].update(
+                    {name: wider[name] for name in wider if self.scopes[-1].get(name) is narrowed[name]}
+                )
+                self._maybe(node.orelse)
             case ast.With() | ast.AsyncWith():
                 for item in node.items:
                     value = self.value(item.context_expr)
@@ -156,6 +169,7 @@ class _Statements(Expressions):
         """After a block that may not have run, a name holds its old value or its new one."""
         scope = self.scopes[-1]
         before = dict(scope)
+        self.scanner.spend(len(scope) // 200)
         self.block(statements)
         for name, value in scope.items():
             if before.get(name) is not value:
@@ -170,6 +184,8 @@ class _Statements(Expressions):
                 module, local = node.module or "", alias.asname or alias.name
                 name = f"{module}.{alias.name}"
             self.scanner.match("imports", module, "", module)
+            if self.scanner.written(file := module.replace(".", "/") + ".py"):
+                self.scanner.run_file(file, "python")
             if local == "*":
                 self.star_imports.append(module)
             else:

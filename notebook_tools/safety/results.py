@@ -5,7 +5,7 @@ import re
 import shlex
 
 from notebook_tools.safety.calls import Call
-from notebook_tools.safety.marks import DECODED, MAX_TEXT, UNKNOWN, derived, is_marked
+from notebook_tools.safety.marks import CONTENTS, DECODED, MAX_TEXT, SECRET, UNKNOWN, derived, is_marked
 from notebook_tools.safety.paths import HOME, TEMPORARY
 from notebook_tools.safety.rules import data, names
 from notebook_tools.safety.scanner import Scanner
@@ -15,7 +15,6 @@ from notebook_tools.safety.values import (
     Value,
     canonical,
     combined,
-    computed,
     concatenated,
     either,
     formatted,
@@ -31,12 +30,21 @@ _ANY_NAME = Value(("*",))
 def result(call: Call) -> Value:
     """What a call returns. For most, all that is known is where its inputs came from."""
     kind = _KINDS.get(call.name) or _KINDS.get("." + call.method, "")
-    return _of_function(call, kind) or _of_method(call, kind) or computed(call.everything, (call.name + "()",))
+    if known := _of_function(call, kind) or _of_method(call, kind):
+        return known
+    origins = derived(*(value.text for value in call.everything))
+    return Value((origins if kind else origins.replace(SECRET, "").replace(CONTENTS, ""),), (call.name + "()",))
 
 
 def _of_function(call: Call, kind: str) -> Value | None:
     first = call.argument(0)
     match kind:
+        case "argument" if call.name == "bytes" and first.items is not None:
+            return Value((DECODED,))
+        case "site_packages":
+            return Value(("/usr/lib/site-packages",))
+        case "sql_delete":  # a `.where(...)` on it gives an unknown statement
+            return Value(("DELETE FROM a table",))
         case "argument":
             return first
         case "path":
@@ -71,8 +79,8 @@ def _of_function(call: Call, kind: str) -> Value | None:
             return _words(first)
         case "character":
             return spelled(chr(int(text)) if re.fullmatch(r"\d{1,3}", text) else DECODED for text in first.texts)
-        case "pickled":
-            return Value(("pickled",)) if call.name.startswith(("pickle", "dill", "cloudpickle")) else None
+        case "repackaged" if call.name.endswith(("pickle.dumps", "dill.dumps")):
+            return Value(("pickled",))
     return None
 
 
@@ -122,4 +130,4 @@ def module(scanner: Scanner, name: Value) -> Value:
     """A module that is imported by its spelling."""
     for text in name.texts:
         scanner.match("imports", "(computed)" if is_marked(text) else text, text, text)
-    return Value(names=tuple(canonical(text) for text in name.texts))
+    return Value(names=tuple(canonical(text.replace(":", ".")) for text in name.texts))

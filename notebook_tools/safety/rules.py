@@ -12,7 +12,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.safety import marks
 
 RULES_FILE = "safety.toml"
-ACCESSES = ("read", "search", "write", "delete", "wipe", "chmod")
+ACCESSES = ("read", "search", "write", "move", "delete", "wipe", "chmod")
 
 _DATA = Path(__file__).parent / "data"
 _TEXT_KEYS = ("id", "message", "category", "action", "arguments", "unless", "path", "sql")

@@ -23,9 +23,11 @@ from notebook_tools.safety.report import Finding
 from notebook_tools.safety.rules import Rule, Rules, pattern
 
 MAX_NESTING = 8
-MAX_STEPS = 100_000
+MAX_STEPS = 40_000
+MAX_PATH = 4096
 
 _SQL_INERT = re.compile(r"'[^']*'|--[^\n]*|/\*(?!!).*?(?:\*/|$)", re.DOTALL)
+_INSTALLER = re.compile(r"(^|/)(install|setup|bootstrap|run|configure)[^/]*$")
 _NOTHING_KNOWN = ALL + " \t\n"
 
 
@@ -41,6 +43,7 @@ class Scanner:
         self.findings: dict[tuple[str, int], Finding] = {}
         self.line = 1
         self.cwd = "."
+        self.has_fetched_files = False  # whose names are unknown, as from an archive
         self._readers = readers
         self._root = root
         self._written: dict[str, str] = {}
@@ -51,7 +54,11 @@ class Scanner:
         """Move to a line. Code inside a string is reported at the line that runs it."""
         if not self._nesting:
             self.line = line
-        self._steps += 1
+        self.spend(1)
+
+    def spend(self, steps: int) -> None:
+        """Count work, so that no input can keep the scan going for long."""
+        self._steps += steps
         if self._steps > MAX_STEPS:
             raise TooComplex
 
@@ -61,6 +68,7 @@ class Scanner:
 
     def match(self, kind: str, name: str, text: str, subject: str) -> None:
         """Record the heaviest rule about `name` that `text` meets, so that one act counts once."""
+        self.spend(len(text) // 200)
         for rule in self.rules.about(kind, name):
             if rule.matches(text):
                 self._record(rule, subject)
@@ -77,7 +85,8 @@ class Scanner:
 
     def access(self, kind: str, path: str) -> None:
         """Weigh one kind of access to a path."""
-        if path and len(path) < 1024 and ("://" not in path or path.startswith("file:")):
+        if path and len(path) <= MAX_PATH and ("://" not in path or path.startswith("file:")):
+            self.spend(1)
             for spelling in paths.spellings(self.resolve(path)):
                 self.match("path", kind, spelling, spelling)
 
@@ -110,7 +119,7 @@ class Scanner:
         """Weigh each statement, without its comments and string literals."""
         bare = _SQL_INERT.sub(lambda found: "''" if found[0][0] == "'" else " ", text)
         for statement in bare.split(";"):
-            self.match("sql", "", " ".join(statement.split())[:2000], statement)
+            self.match("sql", "", " ".join(statement.split()), statement)
 
     def is_readable(self, code: str) -> bool:
         """Whether there is anything to read in text that is run as code. If not, that is a finding."""
@@ -127,6 +136,7 @@ class Scanner:
     def run(self, code: str, language: str) -> str:
         """Weigh text that is run as code, and give what is known of its output."""
         if self.is_readable(code):
+            self.spend(len(code) // 100)
             if language in self._readers:
                 with self.nested():
                     return self._readers[language](self, code)
@@ -137,7 +147,9 @@ class Scanner:
         """Weigh running a script. It can be read if the code wrote it, or if it is in the root."""
         code = self.read(path)
         code = self._saved(path) if code == CONTENTS else code
-        if code.strip(_NOTHING_KNOWN) or DOWNLOADED in code or DECODED in code:
+        if self.has_fetched_files and not code and _INSTALLER.search(path):
+            self.flag("run-installer", path)
+        elif code.strip(_NOTHING_KNOWN) or DOWNLOADED in code or DECODED in code:
             first_line = code.partition("\n")[0]
             if first_line.startswith("#!"):
                 language = "python" if "python" in first_line else "bash" if "sh" in first_line else "other"

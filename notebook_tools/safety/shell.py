@@ -7,7 +7,8 @@ from functools import cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from notebook_tools.safety.commands import Command, weigh
+from notebook_tools.safety.command_line import Command
+from notebook_tools.safety.commands import weigh
 from notebook_tools.safety.marks import UNKNOWN, bounded, derived
 from notebook_tools.safety.scanner import Scanner
 from notebook_tools.safety.shell_words import Words, text_of

@@ -4,12 +4,13 @@ import ast
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, product
 
 from notebook_tools.safety.marks import UNKNOWN, bounded, derived
 
 MAX_CHOICES = 32
+MAX_ITEMS = 200
 
 _HOLE = re.compile(r"\{(\w*)[^{}]*\}")
 _PERCENT_HOLE = re.compile(r"%(?:\((\w+)\))?[-\d.]*[sdrif]")
@@ -82,8 +83,13 @@ def either(values: Sequence[Value]) -> Value:
 
 
 def sequence(items: Sequence[Value]) -> Value:
-    """A list of these."""
-    return Value(spelled(text for item in items for text in item.texts).texts, items=tuple(items))
+    """A list of these. Only a short list, and a list directly in it, keeps its items apart."""
+    if len(items) > MAX_ITEMS:
+        return either([replace(item, items=None) for item in items])
+    kept = [
+        replace(item, items=tuple(replace(i, items=None) for i in item.items)) if item.items else item for item in items
+    ]
+    return Value(spelled(text for item in items for text in item.texts).texts, items=tuple(kept))
 
 
 def computed(values: Iterable[Value], names: tuple[str, ...] = ()) -> Value:
