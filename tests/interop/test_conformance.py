@@ -34,7 +34,16 @@ NOT_APPLICABLE = {
     "sep-2640-*": "the server does not declare the skills extension",
     "tasks-*": "the server does not declare the tasks extension",
 }
-CHECKS_NOT_APPLICABLE = {}
+CHECKS_NOT_APPLICABLE = {
+    "json-schema-2020-12-$schema": "every schema is 2020-12, the protocol's default, so none names its dialect",
+    "json-schema-2020-12-$defs": "references are inlined on purpose, unless they are recursive; no constraint is lost",
+    "sep-2106-anchor-keyword-preserved": "it looks in `$defs`, and the anchor is inlined with its schema",
+    "sep-2575-server-rejects-undeclared-capability": "no tool needs a capability of the client",
+    "sep-2575-missing-capability-http-400": "no tool needs a capability of the client",
+    "sep-2549-prompts-list-caching-hints": "the server does not declare prompts",
+    "sep-2549-resources-list-caching-hints": "the server does not declare resources",
+    "sep-2549-resources-templates-list-caching-hints": "the server does not declare resources",
+}
 
 SOURCES = {
     "test_simple_text": "return 'This is a simple text response for testing.'",

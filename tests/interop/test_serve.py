@@ -5,8 +5,9 @@ import inspect
 import json
 import os
 import shutil
+import signal
 import subprocess
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, chdir, contextmanager
 from functools import partial
 
 import httpx2
@@ -364,3 +365,40 @@ def test_stdio_works_with_a_file_for_output(project, tmp_path):
         print(json.dumps(HELLO), json.dumps(call), sep="\n", file=process.stdin, flush=True)
         eventually(lambda: "EOFError" in (tmp_path / "out").read_text())
     assert [json.loads(line)["id"] for line in (tmp_path / "out").read_text().splitlines()] == [1, 2]
+
+
+@pytest.mark.parametrize("ending", ["closed", "interrupted"])
+def test_a_tool_that_never_returns_does_not_keep_the_server_alive(project, tmp_path, ending):
+    with RawClient(SERVE, cwd=project, stderr=subprocess.PIPE) as client:
+        for name in ("wait", "hog"):
+            params = {"name": name, "arguments": {"gate": str(tmp_path / name)}}
+            client.write({"id": name, "method": "tools/call", "params": params})
+            eventually((tmp_path / f"{name}.started").exists)
+        if ending == "interrupted":
+            client.process.send_signal(signal.SIGINT)
+            client.process.wait(30)
+    with client.process.stderr as log:
+        assert b"Traceback" not in log.read()
+    assert client.process.returncode == (0 if ending == "closed" else 130)
+
+
+def test_runtimes_and_installed_packages(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTEBOOK_TOOLS_HOME", str(tmp_path / "home"))
+    source = "import os\ndef fragile(crash: bool) -> int:\n    return os._exit(1) if crash else os.getpid()"
+    store(tmp_path, [NativePy.createFromPySrc(source, "fragile", "isolated")])
+    with RawClient(SERVE, cwd=tmp_path) as client:
+        call = partial(client.request, "tools/call")
+        assert call(name="fragile", arguments={"crash": True})["isError"]
+        assert call(name="fragile", arguments={"crash": False})["structuredContent"]["result"] != client.process.pid
+
+        package = tmp_path / "elsewhere"
+        package.mkdir()
+        (package / "tools.toml").write_text('format = 1\n[package]\nname = "sums"\nversion = "1.0"\n')
+        store(package, [made("add")])
+        with chdir(package):
+            assert main(["build"]) == 0
+        assert main(["install", str(*package.rglob("*.toolpack"))]) == 0
+        assert client.read()["method"] == "notifications/tools/list_changed"
+        assert call(name="add", arguments={"a": 1})["structuredContent"] == {"result": 3}
+    only = Published(tmp_path / "tools.toml", Selection(only=["pkg:sums/add"]), installed=True)
+    assert [tool.name for tool in only.tools()] == ["add"]

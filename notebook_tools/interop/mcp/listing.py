@@ -42,7 +42,7 @@ def output_schema(definition: Definition) -> tuple[JsonSchema | None, bool]:
     schema = definition.output_schema
     if not schema or schema.get("type") == "null":
         return None, False
-    schema = _without_formats(schema)
+    schema = _loosened(schema)
     if "$ref" in schema:
         schema = resolve(schema, schema.pop("$ref")) | schema
     if schema.get("type") == "object":
@@ -51,10 +51,11 @@ def output_schema(definition: Definition) -> tuple[JsonSchema | None, bool]:
     return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}, True
 
 
-def _without_formats(schema: JsonSchema) -> JsonSchema:
+def _loosened(schema: JsonSchema) -> JsonSchema:
     """Clients differ over formats and patterns: some would reject an ordinary datetime for having no time zone."""
-    schema = map_subschemas(schema, _without_formats)
+    schema = map_subschemas(schema, _loosened)
     schema.pop("pattern", None)
+    schema.pop("propertyNames", None)  # it describes keys as they were before they became text
     if "format" in schema:
         schema["description"] = noted(schema.get("description", ""), {"format": schema.pop("format")})
     return schema

@@ -119,7 +119,7 @@ class LiveServer:
         lines = [(f"Serving {count} tool{'s' * (count != 1)} over MCP at", self.url)]
         if self.config_file is not None:
             place = self.config_file.relative_to(self.config_file.parents[1]).as_posix()
-            lines.append(("Settings for a client, with the token, are in the project's", place))
+            lines.append(("Client settings and token", place))
         return [
             *lines,
             ("From Python", "Toolset.from_mcp(server.url, token=server.token)"),
