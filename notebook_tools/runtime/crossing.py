@@ -31,12 +31,14 @@ class Crossing:
         names: What the other side has of that code.
         find: Gives what one of those names is here, or raises.
         same_python: Whether compiled code can cross.
+        local: What this side defines inside a function, and the other at the top level.
     """
 
     module: str | None
     names: Collection[str]
     find: Callable[[str], Any]
     same_python: bool
+    local: Collection[Any] = ()
 
     def dumps(self, value: Any) -> bytes:
         """Raises whatever pickling does."""
@@ -62,8 +64,9 @@ class Crossing:
     def reduced(self, value: Any) -> Any:
         """How to write a value that `pickle` would get wrong; else NotImplemented."""
         if isinstance(value, type | FunctionType):
-            name = value.__qualname__
-            if value.__module__ == self.module and name.partition(".")[0] in self.names and "<" not in name:
+            outer, _, name = value.__qualname__.rpartition("<locals>.")
+            shared = value.__module__ == self.module and name.partition(".")[0] in self.names
+            if shared and (not outer or any(value is each for each in self.local)):
                 return _named, (name,)
         elif isinstance(value, BaseException):
             base: Any = next(kind for kind in type(value).__mro__ if kind.__module__ == "builtins")

@@ -17,7 +17,7 @@ from notebook_tools.core.arguments import Invalid, problems_of
 from notebook_tools.core.call import CallPath
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import JsonSchema, Spec
-from notebook_tools.core.errors import CallError, Refusal
+from notebook_tools.core.errors import CallError, DefinitionError, Refusal
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import collect, finish, run_sync
@@ -28,6 +28,8 @@ from notebook_tools.core.secrets import mask_exception
 from notebook_tools.runtime import CURRENT_RUNTIME
 from notebook_tools.runtime.crossing import Crossing, Raised, stays_in_runtime
 from notebook_tools.store.entry import Entry
+from notebook_tools.tools.native import function_named
+from notebook_tools.tools.origin import find_init
 from notebook_tools.tools.outline import SMALL, Hidden, Loading, Outline, Variables, home_of
 from notebook_tools.tools.rebuild import rebuild
 from notebook_tools.tools.tool import Tool
@@ -196,7 +198,14 @@ def _loaded(loading: Loading, modules: dict[str, ModuleType]) -> Tool:
 
         return (load_entry if loading.compare else rebuild_entry)(code, root, modules)
     hidden = [InjectedArg(name, noDefaults=True) for name in loading.hidden]
-    return rebuild(code, loading.name, Spec(nonLlmKwargs=hidden), root, modules)
+    try:
+        return rebuild(code, loading.name, Spec(nonLlmKwargs=hidden), root, modules)
+    except DefinitionError:
+        if code.style == "function" and code.source in modules:  # nothing is published, so use the author's words
+            names = vars(modules[code.source])
+            function_named(loading.name, code.target, names)
+            find_init(loading.name, Spec(initFunction=code.init), names.get)
+        raise
 
 
 def _unrolled(value: Any) -> tuple[str, Any]:

@@ -41,10 +41,10 @@ def loaded_in_runtime(entry: Entry, root: Path) -> Definition:
 
 
 def _of_entry(entry: Entry, root: Path, environment: Environment | None, folder: Path | None, *, compare: bool) -> Tool:
-    from notebook_tools.tools.entries import definition_of
+    from notebook_tools.tools.entries import definition_of, portable_in
 
     spec = replace(definition_of(entry, root).spec, actionRequirement=entry.runtime)
-    origin = Origin("source", None, entry.attribute, entry.source)
+    origin = Origin("source", None, entry.attribute, entry.source, portable=portable_in(entry))
     runner = Runner(
         entry.name, spec, origin, root, entry=entry, environment=environment, folder=folder, compare=compare
     )

@@ -1,10 +1,9 @@
 """Keeping a tool's workers in step with its code and with its runtime."""
 
-import os
 import threading
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.definition import Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, Refusal
@@ -16,30 +15,16 @@ from notebook_tools.runtime.environments import Environment
 from notebook_tools.runtime.names import IN_PIP, ISOLATED, environment_for, where_to_add
 from notebook_tools.runtime.worker import Listener, Worker
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.store.project import environment as variables_of
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.outline import home_of
+from notebook_tools.tools.portable import Portable, portable_of
 from notebook_tools.tools.version import Version
+from notebook_tools.tools.watch import Watch
 
 if TYPE_CHECKING:
     from notebook_tools.core.call import CallPath
     from notebook_tools.core.supply import Environment as ReadVariable
-    from notebook_tools.tools.portable import Portable
-
-
-class _Seen(NamedTuple):
-    """A version, and how things stood when it was last found to be current.
-
-    Attributes:
-        watched: The globals that its code was gathered from.
-        kept: The objects whose addresses are among the signs.
-    """
-
-    version: Version
-    watched: list[str]
-    signs: object
-    kept: list[Any]
 
 
 class Runner:
@@ -68,13 +53,11 @@ class Runner:
         self.name, self.runtime, self.root, self.compare = name, spec.actionRequirement or "", root, compare
         self.spec, self.origin, self._entry = spec, origin, entry
         self._environment, self._folder = environment, folder or root
-        self._stored_factories = _factories(spec) if entry else None
-        self._manifest = os.fspath(root / REGISTRY_NAME)
+        self._stored_factories = _factories(spec)
         self._learned: tuple[str, ...] = ()
-        self._seen: _Seen | None = None
+        self._current: tuple[Version, Watch] | None = None
         self._lock = threading.RLock()
         self.home = {} if origin.target is None and origin.namespace is None else home_of(origin)
-        self._shell = getattr(self.home.get("get_ipython"), "__self__", None)
         self._environment_with(())  # so that an unknown name is an error at once
 
     def call_path(self, definition: Definition, code: Implementation, variable: "ReadVariable") -> "CallPath":
@@ -85,8 +68,8 @@ class Runner:
 
     def close(self) -> None:
         """End its workers, once the calls that are under way have ended."""
-        if self._seen is not None:
-            self._seen.version.close()
+        if self._current is not None:
+            self._current[0].close()
 
     def implementation(self) -> Implementation:
         """Load the code in a worker, and give what that says of it."""
@@ -117,35 +100,33 @@ class Runner:
 
     def version(self, spec: Spec) -> Version:
         """The code and the environment as they are now. If they have not changed, neither have the workers."""
-        seen = self._seen
-        if seen is not None and seen.signs == self._signs(spec, seen.watched)[0]:
-            return seen.version
+        current, more = self._current, (self._learned, *_factories(spec).values())
+        if current is not None and current[1].holds(more):
+            return current[0]
         with self._lock:
-            code = self._code(spec)
+            code, origin = self._code(spec), self.origin
             environment = self._environment_with((*code.requirements, *self._learned))
-            version = self._seen and self._seen.version
+            version = self._current[0] if self._current else None
             if version is None or (version.code, version.environment) != (code, environment):
                 self.close()
                 version = Version(self, code, environment)
-            watched = [each.name for each in getattr(code, "report", ()) if each.name in self.home]
-            self._seen = _Seen(version, watched, *self._signs(spec, watched))
+            names = [each.name for each in getattr(code, "report", ())]
+            owner = origin.target if origin.style == "subclass" else origin.owner
+            self._current = version, Watch(self.root, self.home, names, owner, more)
             return version
 
-    def _signs(self, spec: Spec, watched: list[str]) -> tuple[object, list[Any]]:
-        """What is quick to look at, and differs whenever the code may: after each cell, for one."""
-        try:
-            edited = os.stat(self._manifest).st_mtime_ns
-        except OSError:
-            edited = None
-        objects = [*map(self.home.get, watched), *_factories(spec).values()]
-        return (edited, self._shell and self._shell.execution_count, self._learned, list(map(id, objects))), objects
-
-    def _code(self, spec: Spec) -> "Entry | Portable":
-        if self._entry is not None and _factories(spec).items() <= (self._stored_factories or {}).items():
+    def _code(self, spec: Spec) -> Entry | Portable:
+        origin, factories = self.origin, _factories(spec)
+        if self._entry is not None and factories.items() <= self._stored_factories.items():
             return self._entry
-        from notebook_tools.tools.portable import portable_of
+        if origin.style != "source" or origin.portable or origin.init or factories:
+            return portable_of(self.name, origin, spec, self.root, stored=False)
+        from notebook_tools.source.modules import requirements
 
-        return portable_of(self.name, self.origin, spec, self.root, stored=False)
+        # Source that needs nothing from here goes as it is, and the worker finds its faults as this process would.
+        init = None if spec.initFunction is None else str(spec.initFunction)
+        needs = requirements(origin.source or "", self.root)
+        return Portable("function", origin.attribute, origin.source, init=init, requirements=needs)
 
     def _environment_with(self, own: tuple[str, ...]) -> Environment | None:
         return self._environment or environment_for(self.runtime, self.root, own)

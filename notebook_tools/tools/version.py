@@ -1,9 +1,11 @@
 """One state of a tool's code and environment, with the workers that run it."""
 
+import inspect
 import os
 import sys
 import weakref
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -50,12 +52,16 @@ class Version:
         self.pool = _shared.setdefault(key, Pool()) if self._is_shared else Pool()
         self._module = runner.home.get("__name__") or f"notebook_tools_outline_{self.number}"
         same_python = environment is None or f"{environment.version}.".startswith(f"{THIS_PYTHON}.")
-        self.crossing = Crossing(self._module, (), lambda name: self._definitions[name], same_python)
+        self._local = _local_classes(runner.origin.target)
+        self.crossing = Crossing(self._module, (), self._find, same_python, self._local.values())
 
     def close(self) -> None:
         """End its workers, once the calls that are under way have ended. Shared ones end with their last tool."""
         if not self._is_shared:
             self.pool.close()
+
+    def _find(self, name: str) -> Any:
+        return self._local[name] if name in self._local else self._definitions[name]
 
     @cached_property
     def _definitions(self) -> Mapping[str, Any]:
@@ -113,6 +119,16 @@ class Told:
     def __init__(self) -> None:
         self.options: object = None
         self.values: dict[str, Snapshot] = {}
+
+
+def _local_classes(function: Any) -> dict[str, type]:
+    """The classes that a function names and that were defined, as it was, inside another function."""
+    if not inspect.isfunction(function):
+        return {}
+    named = list(function.__annotations__.values())
+    with suppress(ValueError):  # a variable of the outer function has no value yet
+        named += inspect.getclosurevars(function).nonlocals.values()
+    return {each.__name__: each for each in named if isinstance(each, type) and "<locals>" in each.__qualname__}
 
 
 def _module_text(file: Path) -> str | None:

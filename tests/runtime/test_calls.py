@@ -8,7 +8,6 @@ import os
 import sqlite3
 import sys
 import traceback
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from notebook_tools import (
     DomainError,
     InjectedArg,
     PolicyHooks,
+    Registry,
     ScriptedModel,
     Tool,
     ToolError,
@@ -271,9 +271,9 @@ def test_an_edit_in_place_is_noticed_and_nothing_else_is(make, edit):
     assert Snapshot(it) != before
 
 
-@dataclass
 class Pricer:
-    rate: int
+    def __init__(self, rate):
+        self.rate = rate
 
     def quote(self, hours: int) -> list[int]:
         return [hours * self.rate, os.getpid()]
@@ -313,6 +313,38 @@ def test_every_style_runs_in_its_runtime(style):
     price, pid = made.call(hours=3)
     assert price == 6 and pid != os.getpid()
     assert made.invoke('{"hours": "4"}').value == [8, pid]
+
+
+def test_a_tool_made_inside_a_function_keeps_its_classes():
+    class Count(BaseModel):
+        n: int
+
+    @tool(actionRequirement="isolated")
+    def following(count: Count):
+        return Count(n=count.n + 1)
+
+    assert following.call(count=Count(n=1)) == Count(n=2)
+
+
+def test_a_method_follows_its_object():
+    own = Pricer(2)
+    quote = C3Method.createFromObjAndMethodName(own, "quote", C3Method.Spec(actionRequirement="isolated"))
+    assert quote(3)[0] == 6
+    own.rate = 5
+    assert quote(3)[0] == 15
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [("def fun(): ...", {}), ("def f(): ...", {"initFunction": "prepare"}), ("x = 1\nx.y\ndef f(): ...", {})],
+)
+def test_faulty_source_gets_the_same_error(source, options):
+    errors = []
+    for runtime in (None, "isolated"):
+        with pytest.raises(ToolError) as caught:
+            made(source, "f", runtime, **options)
+        errors.append(str(caught.value))
+    assert errors[0] == errors[1]
 
 
 def test_a_guard_in_a_worker_asks_the_callers_gate():
@@ -360,7 +392,13 @@ def test_tools_of_one_module_share_their_state_but_not_their_credentials(tmp_pat
     monkeypatch.syspath_prepend(tmp_path)
     Path("shared_notes.py").write_text(NOTES)
     module = import_module("shared_notes")
-    module.add("milk")
-    listed = module.listed()
-    del sys.modules["shared_notes"]
-    assert listed == (["milk"], False) and module.notes == []
+    try:
+        module.add("milk")
+        assert module.listed() == (["milk"], False) and module.notes == []
+        module.listed.publish()
+    finally:
+        del sys.modules["shared_notes"]
+    published = Registry.open()["listed"]
+    published.timeout = 30
+    entry = Registry.open(published.publish().root).file.entries["listed"]
+    assert (entry.module, entry.runtime, entry.timeout) == ("shared_notes.py", "isolated", 30)

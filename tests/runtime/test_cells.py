@@ -43,14 +43,15 @@ def price(net: float, discounts: set, library: onlythere.__class__) -> Price:
 
 
 def test_a_cell_uses_earlier_helpers_and_packages_that_the_kernel_lacks(kernel):
-    kernel.run("RATE = 0.5\ndiscounts = {1}\ndef with_tax(net):\n    return net * (1 + RATE)")
+    kernel.run("RATE = 0.5\nFEES = []\ndiscounts = {1}\ndef with_tax(net):\n    return net * (1 + RATE) - sum(FEES)")
     card = kernel.run(PRICE)
     assert "A price with tax." in card and "py-llm_312" in card
     assert kernel.run("print(price.call(net=10) == Price(14, '3.12'))") == "pricing with 1.0\nTrue\n"
     assert "'amount': 12.0" in kernel.run("discounts.add(2)\n(await price.ainvoke({'net': 10})).value")
     assert "(12.0, 17)" in kernel.run("before = price(10)\nRATE = 1\nbefore.amount, price(10).amount")
+    assert "'amount': 13" in kernel.run("price(10)\nFEES.append(4)\nprice.invoke({'net': 10}).value")
     kernel.run("price.publish()")
-    assert '"amount":17.0' in kernel.run("!notebook-tools call price '{{\"net\": 10}}'")
+    assert '"amount":13' in kernel.run("!notebook-tools call price '{{\"net\": 10}}'")
 
 
 def test_a_rerun_updates_the_same_tool_and_a_failed_one_changes_nothing(kernel):

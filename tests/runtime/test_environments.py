@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -50,6 +51,15 @@ def test_an_unknown_runtime_is_refused_in_every_style(name):
     ):
         with pytest.raises(ToolError, match="The known ones are isolated"):
             make()
+
+
+def test_a_package_that_is_installed_from_a_folder_is_not_sought_on_an_index(tmp_path, monkeypatch):
+    info = tmp_path / "ntprivate-0.1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: ntprivate\nVersion: 0.1\n")
+    (info / "direct_url.json").write_text(json.dumps({"url": tmp_path.as_uri(), "dir_info": {"editable": True}}))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert environment_for("py-llm_312", tmp_path, ["ntprivate==0.1", "pytest==1"]).inferred == ("pytest==1",)
 
 
 def test_an_environment_is_named_by_its_content():

@@ -1,0 +1,44 @@
+"""Telling, in microseconds, whether gathering a tool again might give other code or another environment."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.core.injection import is_large
+from notebook_tools.runtime.changes import Snapshot
+from notebook_tools.store.project import REGISTRY_NAME
+
+
+class Watch:
+    """How things stand now: the project's manifest, and the globals and the object that the code was gathered from.
+
+    What is too large to look into on each call is taken to have changed whenever the notebook runs a cell.
+    """
+
+    def __init__(self, root: Path, home: Mapping[str, Any], names: Iterable[str], owner: Any, more: Collection[Any]):
+        self._manifest = os.fspath(root / REGISTRY_NAME)
+        self._shell = getattr(home.get("get_ipython"), "__self__", None)
+        self._home, self._names = home, [name for name in names if name in home]
+        self._attributes: Mapping[str, Any] = getattr(owner, "__dict__", {})
+        self._objects = self._current(more)  # kept, so that their addresses stay theirs
+        plain = (value for value in self._objects if isinstance(value, list | dict | set) and not is_large(value))
+        self._plain = [value for value in plain if Snapshot(value) == Snapshot(value)]  # not one that cannot be read
+        self._signs = self._signs_of(self._objects)
+
+    def holds(self, more: Collection[Any]) -> bool:
+        """Whether all is as it was. `more` are further objects that the code depends on."""
+        return self._signs == self._signs_of(self._current(more))
+
+    def _current(self, more: Collection[Any]) -> list[Any]:
+        objects = [*map(self._home.get, self._names), *more]
+        if self._attributes:
+            objects += [value for name, value in list(self._attributes.items()) if name != "call_path"]
+        return objects
+
+    def _signs_of(self, objects: list[Any]) -> tuple[object, ...]:
+        try:
+            edited = os.stat(self._manifest).st_mtime_ns
+        except OSError:
+            edited = None
+        return edited, self._shell and self._shell.execution_count, *map(id, objects), *map(Snapshot, self._plain)
