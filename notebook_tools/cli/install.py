@@ -4,8 +4,9 @@ import argparse
 import sys
 
 from notebook_tools.cli.common import add_json_option, print_json, print_text
+from notebook_tools.core.errors import ToolError
 from notebook_tools.packages.installing import Release
-from notebook_tools.packages.summary import summary, summary_text
+from notebook_tools.packages.summary import printable, summary, summary_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Show what the package brings, then install it."""
+    try:
+        _install(args)
+    except ToolError as error:  # it may quote the archive
+        raise ToolError("\n".join(map(printable, str(error).split("\n")))) from None
+    return 0
+
+
+def _install(args: argparse.Namespace) -> None:
     release = Release.open(args.archive)
     brings, folder = summary(release), None
     if not args.json:
@@ -31,4 +40,3 @@ def run(args: argparse.Namespace) -> int:
             print_json(brings | {"installed": folder is not None, "folder": folder})
     if folder and not args.json:
         print_text(f"Installed {brings['name']} {brings['version']}.")
-    return 0

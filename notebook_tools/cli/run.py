@@ -75,7 +75,7 @@ class _Progress:
             if event["event"] == "tool_call":
                 _brief(f"> {event['tool']} {json.dumps(event['arguments'], ensure_ascii=False, default=str)}")
             elif event["event"] == "tool_result":
-                _brief(f"< {event['result']}")
+                _brief(f"< {event['tool']}: {event['result']}")
                 if event["note"] and event["error"] != "DENIED":  # a denial's advice is about Python's hooks
                     note("\n".join(map(printable, event["note"].splitlines())))
         self._seen = len(events)

@@ -64,6 +64,7 @@ def build(folder: str | os.PathLike[str] | None = None, output: str | os.PathLik
         *leak_problems(files, selection.codes, manifest, file.root),
     ]
     notes = [*selection.notes, *dependencies.notes(file, manifest, selection)]
+    notes += dependencies.variable_notes(file, manifest, selection)
     notes += [f"{name} is not packed: by its name, it holds credentials." for name in sorted(selection.withheld)]
     unreadable = [code.problem for code in selection.codes if code.problem]
     if unreadable and dependencies.needs_newer_python(file, manifest):  # its syntax may be sound there

@@ -49,13 +49,19 @@ class Code:
     def folder(self) -> PurePosixPath:
         return PurePosixPath(self.path or ".").parent
 
-    def imports(self, *, certain: bool = False) -> list[str]:
-        """The dotted names that it may import, or only those that it is `certain` to as it loads.
+    @cached_property
+    def imports(self) -> list[str]:
+        """The dotted names that it may import. A relative import is spelt from the project's root."""
+        return self._imported_by(self.nodes)
 
-        A relative import is spelt from the project's root.
-        """
+    @cached_property
+    def certain_imports(self) -> list[str]:
+        """Those that it cannot load without."""
+        return self._imported_by(self.tree.body)
+
+    def _imported_by(self, nodes: Iterable[ast.AST]) -> list[str]:
         names = []
-        for node in self.tree.body if certain else self.nodes:
+        for node in nodes:
             if isinstance(node, ast.Import):
                 names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
@@ -65,6 +71,22 @@ class Code:
             elif isinstance(node, ast.Call) and _called(node) == "import_module":
                 names += [text for argument in node.args[:1] if (text := text_of(argument))]
         return names
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The environment variables that it reads by name."""
+        names = []
+        for node in self.nodes if "env" in self.text else ():
+            if (
+                isinstance(node, ast.Subscript)
+                and isinstance(node.ctx, ast.Load)
+                and dotted(node.value)[-1:] == ["environ"]
+            ):
+                names.append(text_of(node.slice))
+            elif isinstance(node, ast.Call) and node.args:
+                reads = _called(node) == "getenv" or dotted(node.func)[-2:] == ["environ", "get"]
+                names.append(text_of(node.args[0]) if reads else None)
+        return sorted(set(filter(None, names)))
 
     @cached_property
     def mentions(self) -> list[Mention]:
@@ -165,7 +187,7 @@ class Project:
         for code in reached:
             self._search(code.search_folders)
             own_package = [".".join(code.folder.parts)] if code.folder.parts else []
-            names = [*own_package, *code.imports(certain=certain)]
+            names = [*own_package, *(code.certain_imports if certain else code.imports)]
             paths = [path for name in names for path in self._files_of(code.folder, name)]
             for module in map(self.module, paths):
                 if module not in seen:
@@ -179,7 +201,7 @@ class Project:
 
     def libraries_of(self, code: Code) -> list[str]:
         """The top-level names that it cannot load without, the project's, Python's and ours apart."""
-        names = code.imports(certain=True)
+        names = code.certain_imports
         local = {name.partition(".")[0] for name in names if self.has(code, name)}
         tops = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"", "notebook_tools"}
         return sorted(tops - local)

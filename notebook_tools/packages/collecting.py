@@ -20,7 +20,7 @@ from notebook_tools.core.secrets import mask_source
 from notebook_tools.store.entry import Entry, to_json
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.entries import entry_for, rebuild_entry, with_schemas
-from notebook_tools.tools.rebuild import _run_file, _search
+from notebook_tools.tools.rebuild import import_file
 from notebook_tools.tools.tool import Tool
 
 _OPTIONS = ("action", "runtime", "permissions", "redact_fields", "timeout", "rate_limit", "init")
@@ -37,8 +37,7 @@ def findings(
     """
     try:
         with catalogue.paused():
-            _search(root)
-            tools = _tools_of(_run_file(root / module, root))
+            tools = _tools_of(import_file(module, root))
     except (Exception, SystemExit) as error:
         yield _import_problem(error, root, module)
         return

@@ -16,10 +16,12 @@ from notebook_tools.packages.selection import Selection
 from notebook_tools.runtime.environments import WORKER_NEEDS
 from notebook_tools.runtime.interpreters import OLDEST, THIS_PYTHON, version_numbers
 from notebook_tools.runtime.names import ISOLATED, environment_in
+from notebook_tools.runtime.variables import inherited_variables
 from notebook_tools.source.modules import requirements
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.manifest import Manifest
 from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.tools.stored_values import variables_of
 
 _ALWAYS_THERE = (*WORKER_NEEDS, "pydantic-core", "typing-extensions", "annotated-types")
 
@@ -71,6 +73,18 @@ def notes(file: RegistryFile, manifest: Manifest, selection: Selection) -> Itera
     for requirement in _parsed(declared):
         if requirement.url and not re.match(r"(git\+)?(https?|ssh)://", requirement.url):
             yield f"The dependency {requirement.name} is a file on this machine, which others may not have."
+
+
+def variable_notes(file: RegistryFile, manifest: Manifest, selection: Selection) -> Iterator[str]:
+    """The variables that the code reads, and that a worker or a server is not given."""
+    given = {*variables_of(file.entries.values()), *inherited_variables()}
+    given.update(name for server in manifest.mcp_servers.values() for name in server.env)
+    for code in selection.codes:
+        for name in (name for name in code.variables if name not in given):
+            yield (
+                f"{code.label} reads the variable {name}, which an installed tool is not given. "
+                f'Take it as a hidden argument, with env="{name}".'
+            )
 
 
 def needs_newer_python(file: RegistryFile, manifest: Manifest) -> bool:

@@ -74,9 +74,9 @@ def _stamp(entry: Entry, home: str, project: Project) -> str:
     codes = project.reached_from([project.module(home)], certain=True)
     if home != entry.module:
         basis = [code.text for code in codes]
-    else:  # the half of a checksum that covers only what the tool's signature names
+    else:  # of a checksum, only the half that covers what the tool's signature names
         joined = "\n".join(f"{code.text}\n{code.links}" for code in codes)
-        basis = [checksum(joined, entry.attribute).partition("-")[2]]
+        basis = [(checksum(joined, entry.attribute) if len(codes) > 1 else entry.checksum or "").partition("-")[2]]
     digest = hashlib.sha256(json.dumps([table, basis], sort_keys=True).encode()).hexdigest()[:10]
     return digest if home == entry.module else f"{digest} {home}"
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from notebook_tools.store.manifest import DeclaredAgent, Grant, Manifest, Manife
 from notebook_tools.store.project import environment
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.installed import InstalledTool, environment_of, prefixed_name
-from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.tools.registry import Registry
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 
@@ -34,6 +35,10 @@ class _Home:
     file: RegistryFile
     manifest: Manifest
     installed: bool
+
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(self.file)
 
     @property
     def package(self) -> Contents | None:
@@ -102,7 +107,7 @@ def _tool(grant: Grant, home: _Home, root: Path) -> Tool:
     if grant.kind == "pkg" or grant.tool in home.file.entries:
         if home.package and (home.installed or grant.kind == "pkg"):
             return InstalledTool(home.package, grant.tool, project=root)
-        return Toolset(PublishedTool(entry, home.file.root) for entry in home.file.entries.values())[grant.tool]
+        return home.registry[grant.tool]
     if home.installed:  # a name in someone else's manifest never means a tool of this project
         return Toolset(stock_tools())[grant.tool]
     return resolve([grant.tool], root)[0]

@@ -4,6 +4,7 @@ import keyword
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 from string import Template
 
@@ -19,7 +20,7 @@ format = 1
 [package]
 name = "$name"
 version = "0.1.0"
-description = "Counts the words of a text."
+description = ""
 
 [pip]
 # What the tools import, such as "pypdf==4.3.1". An installed package gets an environment of its own.
@@ -75,6 +76,8 @@ def test_tells_the_model_about_an_empty_text():
     assert tools.invoke("count_words", {"text": " "}).error.code == "EMPTY_TEXT"
 '''
 
+# A module under tools/ can be imported by its bare name, so with one of these it would hide what its tool needs.
+_TAKEN = {*sys.stdlib_module_names, "tools", "notebook_tools", "pydantic", "packaging", "jsonschema", "dotenv"}
 _IGNORED = ".env\n*.toolpack\n__pycache__/\n"
 
 
@@ -104,7 +107,7 @@ def new(path: str | os.PathLike[str]) -> Path:
 
 def _files(name: str) -> dict[str, str]:
     module = name.replace("-", "_")
-    if not module.isidentifier() or keyword.iskeyword(module):
+    if not module.isidentifier() or keyword.iskeyword(module) or module in _TAKEN:
         module = f"tools_{module}"
     words = {"name": name, "title": re.sub("[-_]+", " ", name).capitalize()}
     texts = {

@@ -82,8 +82,8 @@ class Selection:
                 self._add_mentioned(code, mention)
 
     def left_out(self) -> list[str]:
-        """The files and folders of the root of which nothing is packed, local state apart."""
-        used = {path.partition("/")[0] for path in self.paths | self.withheld}
+        """The files and folders of the root of which nothing is packed, tests and local state apart."""
+        used = {path.partition("/")[0] for path in self.paths | self.withheld} | {"tests"}
         others = (
             child for child in self._root.iterdir() if child.name not in used and not self._is_local_state(child.name)
         )

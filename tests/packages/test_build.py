@@ -164,7 +164,7 @@ def test_include_and_exclude(words):
     with_setting(words, 'include = ["a"]\nexclude = ["*.tmp", "tools/big/"]')
     built = build(words, "out")
     assert set(built.files) - BASE == {"README.md", "a/1.txt", "a/b/2.txt"}
-    assert built.left_out == ["clients.csv", "tests/"]
+    assert built.left_out == ["clients.csv"]
     edit(words / "tools.toml", '["a"]', '["b/*.txt"]')
     assert "'b/*.txt', which matches no file" in problems(words)[0]
 
@@ -237,9 +237,11 @@ def test_tools_published_with_different_versions_need_a_choice(words):
 
 def test_what_may_fail_for_others_is_noted(words):
     helper = "def f():\n    import pypdf, yaml, json, pydantic\n    open('rates.csv'), project_path('gone.csv')"
+    helper += "\n    os.getenv('MAPS_KEY'), os.environ['PATH']"
     write(words, {"tools/helper.py": helper, "rates.csv": ""})
     edit(words / "tools.toml", "packages = []", 'packages = ["PyYAML"]')
-    opened, gone, library = build(words).notes
+    opened, gone, library, variable = build(words).notes
     assert 'write project_path("rates.csv")' in opened
     assert "gone.csv, which is not in the project" in gone
     assert "tools/helper.py imports pypdf" in library
+    assert "reads the variable MAPS_KEY" in variable

@@ -79,10 +79,11 @@ def test_new_overwrites_nothing(tmp_path):
     assert [path.name for path in (tmp_path / "mine").iterdir()] == ["notes.txt"]
 
 
-def test_new_takes_a_name_that_no_module_can_have(cli):
-    status, out, _ = cli("new", "3d-tools")
-    assert (status, "tools/tools_3d_tools.py" in out) == (0, True)
-    assert build("3d-tools").path.name == "3d-tools-0.1.0.toolpack"
+@pytest.mark.parametrize(("name", "module"), [("3d-maps", "tools_3d_maps"), ("calendar", "tools_calendar")])
+def test_new_takes_a_name_that_a_module_should_not_have(cli, name, module):
+    status, out, _ = cli("new", name)
+    assert (status, f"tools/{module}.py" in out) == (0, True)
+    assert build(name).path.name == f"{name}-0.1.0.toolpack"
 
 
 def test_every_style_is_described_and_all_else_is_kept(words, monkeypatch):
@@ -101,6 +102,26 @@ def test_every_style_is_described_and_all_else_is_kept(words, monkeypatch):
     assert [tools.invoke(name, arguments).text for name, arguments in calls.items()] == ["EUR/3", "A", "4", "-2", "1"]
     assert {tools[name].entry.module for name in added} == {"tools/styles.py"}
     assert len(build(words).tools) == 6
+
+
+def test_a_tool_that_its_module_cannot_name_is_stored_as_source_and_still_follows_the_code(words):
+    module = """
+        from notebook_tools import tool
+
+        def make(n):
+            def times(x: int) -> int:
+                "Multiply."
+                return x * n
+            return tool(f"times{n}", action="read")(times)
+
+        TOOLS = [make(2), make(3)]
+    """
+    describe(write(words, {"tools/many.py": module}))
+    edit(words / "tools/many.py", ", make(3)", "")
+    with pytest.raises(ToolError, match="'times3' is not as its entry says"):
+        build(words)
+    assert describe(words) == {"count_words": "unchanged", "times2": "changed", "times3": "removed"}
+    assert Registry.open(words).invoke("times2", {"x": 4}).value == 8
 
 
 def test_check_writes_nothing_and_describe_follows_the_code(words, cli):

@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from notebook_tools import Agent, ScriptedModel, ToolError
+from notebook_tools import Agent, Gallery, ScriptedModel, ToolError, Toolset
 from notebook_tools.packages import archive, build, describe, install, uninstall
 from notebook_tools.packages.installing import Release
 from notebook_tools.store.installed import installed_names, installed_package, installed_stamp
 from notebook_tools.tools.installed import find_installed, prefixed_name
 from tests.kernels import kernel_in
-from tests.packages.support import edit, header, wheel, write
+from tests.packages.support import COMMAND, edit, header, wheel, write
 
 VERSION_TOOL = '''
-    import sys
+    import abacus  # which the host lacks, so it is described in its own environment
 
     from notebook_tools import InjectedArg, tool
 
@@ -23,8 +23,6 @@ VERSION_TOOL = '''
     @tool(action="read", nonLlmKwargs=[InjectedArg("key", env="ABACUS_KEY")])
     def version(key: str) -> str:
         """The version of the library."""
-        import abacus
-
         return f"{abacus.VERSION} with a key of {len(key)}"
 '''
 
@@ -49,10 +47,10 @@ def test_it_shows_what_a_package_brings_and_dependencies_need_a_yes(words, cli, 
     server = '[mcp_servers.maps]\ncommand = "uvx"\nargs = ["maps", "a b"]\nenv = { KEY = "${MAPS_KEY}" }\n[pip]'
     edit(words / "tools.toml", "[pip]", server)
     edit(words / "tools.toml", "packages = []", 'packages = ["pypdf==4.3.1"]')
-    edit(words / "tools.toml", '"Counts the words', '"\\u001b[2JCounts the words')
+    edit(words / "tools.toml", 'description = ""', 'description = "\\u001b[2JWords"')
     status, out, said = cli("install", build(words).path)
     assert out == (
-        "words 0.1.0\n  \\x1b[2JCounts the words of a text.\n"
+        "words 0.1.0\n  \\x1b[2JWords\n"
         "Tools:\n  count_words  read  Count the words of a text.\n"
         "Agents:\n  words (assisted)\n    reaches pkg:words/count_words\n"
         "MCP servers:\n  maps: KEY='${MAPS_KEY}' uvx maps 'a b'\n    is given your MAPS_KEY\n"
@@ -97,18 +95,28 @@ def test_an_unsound_package_is_refused_before_anything_is_written(words, home, c
     assert files_in(home) == []
 
 
-def test_from_install_through_upgrades_to_uninstall(words, cli, home, monkeypatch):
-    def count():
-        return cli("call", "count_words", '{"text": "a b a"}')[:2]
-
+def test_an_installed_tool_is_there_for_every_front_end(words, cli, home):
     edit(words / "tools/words.py", "@tool", f"open({str(words / 'ran')!r}, 'w').close()\n@tool")
-    first = build(words).path
-    with ThreadPoolExecutor() as pool:
-        assert [package.version for package in pool.map(install, [first] * 3)] == ["0.1.0"] * 3
+    install(build(words).path)
     assert "pkg:words/count_words" in cli("list")[1]
     assert "The text to count." in cli("show", "pkg:words/count_words")[1]
     assert [tool["name"] for tool in json.loads(cli("export", "--to", "anthropic")[1])] == ["count_words"]
-    assert not (words / "ran").exists()
+    assert [row["name"] for row in Gallery().rows if row["status"] == "installed"] == ["count_words"]
+    with Toolset.from_mcp([*COMMAND, "serve"], env={"NOTEBOOK_TOOLS_HOME": str(home)}) as served:
+        assert not (words / "ran").exists()
+        assert served.invoke("count_words", {"text": "a b"}).value == 2
+    assert (words / "ran").exists()
+    model = ScriptedModel([[("count_words", {"text": "a b c"})], "done"])
+    assert Agent(model=model, tools=["count_words"]).run_sync("Count.").messages[-2]["content"] == "3"
+
+
+def test_from_install_through_upgrades_to_uninstall(words, cli, home):
+    def count():
+        return cli("call", "count_words", '{"text": "a b a"}')[:2]
+
+    first = build(words).path
+    with ThreadPoolExecutor() as pool:
+        assert [package.version for package in pool.map(install, [first] * 3)] == ["0.1.0"] * 3
     stamp, before, held = installed_stamp(), files_in(home), find_installed("count_words")
 
     edit(words / "tools.toml", '"0.1.0"', '"0.2.0"')
@@ -180,6 +188,32 @@ def test_tools_published_from_a_notebook_pack_with_the_files_that_they_name(tmp_
     os.rename(project, tmp_path / "gone")
     install(built.path)
     assert cli("call", "rate", '{"amount": 3}')[:2] == (0, "Nord 16\n")
+
+
+@pytest.mark.slow
+def test_a_package_for_a_later_python_with_a_server_of_its_own(cli, model):
+    module = "import sys\nfrom notebook_tools import tool\ntype Text = str\n@tool(action='read')\n"
+    server = "import sys\nfrom mcp.server import MCPServer\nserver = MCPServer('own')\n@server.tool()\n"
+    body = "def {}() -> str:\n    'Which Python.'\n    return sys.version[:4]\n"
+    manifest = """python = "3.12"
+        [pip]
+        packages = ["mcp>=2.4"]
+        [mcp_servers.own]
+        command = "python"
+        args = ["server.py"]
+        action = "read"
+        [[agents]]
+        id = "later"
+        defaults.access = ["of_tool", "mcp:own/of_server"]
+    """
+    files = {
+        "tools/main.py": module + body.format("of_tool"),
+        "server.py": f"{server}{body.format('of_server')}server.run()",
+    }
+    describe(write("later", {"tools.toml": header("later") + manifest, **files}))
+    install(build("later").path, confirm_deps=True)
+    model.calls = [("of_tool", {}), ("of_server", {})]
+    assert cli("run", "later", "Which?")[1] == "The tools said: 3.12 | 3.12\n"
 
 
 def test_a_prefixed_name_fits_and_stays_distinct():

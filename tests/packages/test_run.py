@@ -85,13 +85,12 @@ def test_autonomy_sets_the_step_budget(words, cli, model, autonomy, steps):
     assert (status, len(model.requests), "`autonomy`" in said) == (1, steps, True)
 
 
-def test_no_autonomy_waives_an_approval(words, model, monkeypatch):
+def test_no_autonomy_waives_an_approval(words, cli, model, monkeypatch):
     monkeypatch.chdir(words)
     edit("tools.toml", '["pkg:words/count_words"]', '["write_file"]')
     edit("tools.toml", '"assisted"', '"long_autonomous"')
     model.calls = [("write_file", {"path": "out.txt", "content": "x"})]
-    status, shown = at_a_terminal("run", "words", "Go.", answer="n")
-    assert (status, "Allow it?" in shown, "it was refused" in shown) == (0, True, True)
+    assert "DENIED" in cli("run", "words", "Go.")[1]
     assert not (words / "out.txt").exists()
 
 
