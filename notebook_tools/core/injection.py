@@ -105,7 +105,9 @@ class InjectedArg:
         """The texts to mask when this argument has `value`. `fields` are the tool's `redact_fields`."""
         if self.secret is False:
             return []
-        return secrets_in(self.name, value, marked=bool(self.secret or self.env), fields=fields, widest=widest)
+        if self.secret or self.env:
+            return secrets_in(self.name, value, marked=True)
+        return secrets_in(self.name, value, fields=fields, widest=widest)
 
     def is_secret(self, fields: Collection[str] = ()) -> bool:
         """Whether the value, or any part of it, must never be written or shown."""
