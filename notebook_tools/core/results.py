@@ -63,6 +63,7 @@ class ToolResult:
 
     @classmethod
     def failed(cls, code: str, message: str, fields: Mapping[str, str] | None = None, advice: str = "") -> "ToolResult":
+        message = message.encode(errors="replace").decode()  # no provider or client takes a lone surrogate
         return cls(f"{code}: {message}", error=Failure(code, message, fields or {}, advice))
 
     @property
