@@ -13,8 +13,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 IN_TERMINAL = """
-import IPython
-shell = IPython.terminal.interactiveshell.TerminalInteractiveShell.instance(simple_prompt=True)
+from IPython.terminal.interactiveshell import TerminalInteractiveShell
+shell = TerminalInteractiveShell.instance(simple_prompt=True)
 for cell in [
     "%load_ext notebook_tools",
     "def twice(n): return 2 * n",
