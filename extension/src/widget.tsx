@@ -23,7 +23,11 @@ function asker(model: AnyModel<State>, el: HTMLElement): Ask {
       if (el.classList.contains("jupyter-widgets-disconnected")) throw new Error(KERNEL_GONE);
       const id = Math.random().toString(36);
       pending.set(id, (reply) => (reply.error === undefined ? resolve(reply.result) : reject(new Error(reply.error))));
-      model.send({ id, op, args });
+      try {
+        model.send({ id, op, args });
+      } catch {
+        reject(new Error(KERNEL_GONE));
+      }
     });
 }
 

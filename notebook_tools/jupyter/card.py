@@ -3,12 +3,15 @@
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.extras import MissingExtraError, require
+from notebook_tools.core.secrets import mask_source
 from notebook_tools.jupyter import session
 from notebook_tools.jupyter.view import forms
 from notebook_tools.jupyter.view.live import CardRequests
+from notebook_tools.safety import review
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
 
@@ -20,10 +23,12 @@ _cards: "dict[tuple[str, bool], tuple[View, CardRequests]]" = {}
 
 
 def prepare() -> None:
-    """Follow the catalogue, and load the widget library now so that the first card is as quick as the rest."""
+    """Follow the catalogue, and load now what a card needs, so that the first is as quick as the rest."""
     session.start()
     if session.kernel_shell():
         _view_class()
+        import_module("filelock")
+        review(mask_source("print('This compiles the patterns of both.')"))
 
 
 def mimebundle(tool: Tool) -> dict[str, Any]:

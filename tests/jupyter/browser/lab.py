@@ -102,14 +102,13 @@ def open_lab(server, **page_options):
 
 
 class Lab:
-    """JupyterLab in one page. `requests` and `errors` collect the page's URLs and uncaught exceptions."""
+    """JupyterLab in one page. `requests` collects the URLs that it loads."""
 
     def __init__(self, server, page):
         self.server, self.page = server, page
-        self.requests, self.errors = [], []
+        self.requests = []
         page.set_default_timeout(PATIENCE * 1000)
         page.on("request", lambda request: self.requests.append(request.url))
-        page.on("pageerror", lambda error: self.errors.append(error.stack))
         page.goto(f"{server.url}lab?token={server.token}")
         page.wait_for_function("window.jupyterapp")
         page.evaluate("jupyterapp.restored.then(() => null)")
@@ -117,7 +116,7 @@ class Lab:
 
     @property
     def notebook(self):
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        return self.page.locator(f"#{self.on_notebook('panel => panel.id')}")
 
     @property
     def sidebar(self):
@@ -145,14 +144,15 @@ class Lab:
 
     def add_cell(self, source):
         """Add a code cell at the end and select it."""
-        index = self.on_notebook(
+        cell = self.on_notebook(
             """({content}, source) => {
                 content.model.sharedModel.addCell({cell_type: "code", source, metadata: {trusted: true}});
-                return content.activeCellIndex = content.widgets.length - 1;
+                content.activeCellIndex = content.widgets.length - 1;
+                return content.activeCell.node.dataset.cell = content.activeCell.model.id;
             }""",
             source,
         )
-        return self.notebook.locator(".jp-Cell").nth(index)
+        return self.page.locator(f'[data-cell="{cell}"]')
 
     def run(self, source):
         """Run `source` in a new cell, and give the cell's output."""

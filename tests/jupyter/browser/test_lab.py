@@ -273,6 +273,12 @@ def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab)
     lab.command("notebook:run-cell")
     expect(lab.sidebar.get_by_role("listbox").get_by_role("option").first).to_contain_text("double")
 
+    card = lab.notebook.get_by_role("region", name="Tool double")
+    card.wait_for()
+    lab.on_notebook("panel => panel.sessionContext.restartKernel()")
+    button(card, "Publish").click()
+    expect(card.get_by_role("alert")).to_contain_text("Run the cell again")
+
 
 def test_a_card_is_live_again_when_its_notebook_is_reopened(lab):
     lab.run("%%tool\ndef patient():\n    return 'still here'").locator(".nbt").wait_for()
@@ -295,7 +301,7 @@ def test_with_no_kernel_the_sidebar_and_saved_cards_still_show(lab):
     assert lab.page.evaluate("[...jupyterapp.serviceManager.sessions.running()].length") == 0
 
     button(lab.sidebar, "Go to notebook").click()
-    cell = lab.notebook.locator(".jp-Cell.jp-mod-active")
+    cell = lab.page.locator(".jp-Cell.jp-mod-active")
     expect(cell.locator(".cm-content")).to_contain_text("def lasting")
     expect(cell.locator(".nbt-live-form")).to_contain_text("model not found")
     expect(cell.locator(".nbt-live-form")).to_be_hidden()
