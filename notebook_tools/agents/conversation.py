@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from notebook_tools.agents.run import Message, Run
-from notebook_tools.core.errors import ToolError
+from notebook_tools.core.arguments import parse
+from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.results import ToolResult
 from notebook_tools.core.secrets import mask, mask_json
 
@@ -69,6 +70,14 @@ class Conversation:
             elif not key.endswith("name") or value not in self._names:
                 masked[key] = mask(value, self._secrets)
         return masked
+
+
+def read_arguments(sent: Any) -> Any:
+    """A call's arguments as a dict, or as they were sent if they are not one."""
+    try:
+        return sent if type(sent) is dict else parse(sent)
+    except Refusal:
+        return sent
 
 
 def _checked(message: object) -> Message:

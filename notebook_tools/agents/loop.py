@@ -8,10 +8,11 @@ import sys
 import time
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from notebook_tools.agents.conversation import Conversation
+from notebook_tools.agents.conversation import Conversation, read_arguments
 from notebook_tools.agents.models import Model, Reply
 from notebook_tools.agents.reach import aliases
 from notebook_tools.agents.redaction import Redactor
@@ -19,9 +20,8 @@ from notebook_tools.agents.run import AgentError, Outcome, Run
 from notebook_tools.agents.secrets import secrets_after_call
 from notebook_tools.agents.trace import Recorder, Watcher
 from notebook_tools.core.approval import Decision, Request
-from notebook_tools.core.arguments import parse
 from notebook_tools.core.credentials import credentials_by_shape
-from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.pii import pii_masker
 from notebook_tools.core.policy import Admitted, Governor
@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Call = dict[str, Any]
+
+_call: ContextVar[str] = ContextVar("call", default="")
+"""The id of the call in hand, for the approvals that it asks for from whatever task or thread."""
 
 _ALONE = ("write_or_delete", "execute_code")
 """The families whose calls keep their place in a turn: what comes after one may depend on what it changed."""
@@ -132,13 +135,14 @@ class Loop:
         raise _Stop("step_limit", f"The model had not answered at the step limit of {self._steps} (max_steps).")
 
     async def _ask(self) -> Reply:
-        model, secrets, started = self._model, self._secrets, time.perf_counter()
+        model, secrets = self._model, self._secrets
         request = {
             "mission": mask(self._agent.mission, secrets),
             "messages": self._conversation.messages.copy(),
             "tools": self._reach.offered(secrets),
         }
         self._recorder.show()
+        started = time.perf_counter()
         try:
             reply = await (self._wait(model.reply(request)) if model.waits else model.reply(request))
         except Exception as error:
@@ -177,6 +181,7 @@ class Loop:
                 await self._wait(self._run_together(together, results))
                 together = []
             self._recorder.show()
+            _call.set(call["id"])
             admitted = await self._admit(call, tool)
             if isinstance(admitted, ToolResult):
                 results[id(call)] = self._record_result(call, admitted, 0.0)
@@ -203,6 +208,7 @@ class Loop:
 
     async def _run_call(self, call: Call, admitted: Admitted, results: dict[int, ToolResult], blocking: bool) -> None:
         self._recorder.show()
+        _call.set(call["id"])
         started = time.perf_counter()
         result = admitted.invoke() if blocking else await admitted.ainvoke()
         seconds = time.perf_counter() - started
@@ -227,10 +233,7 @@ class Loop:
             self._redactor.secrets |= frozenset(found)
 
     def _record_call(self, call: Call) -> None:
-        name, arguments = call["name"], call["arguments"]
-        if type(arguments) is not dict:
-            with suppress(Refusal):
-                arguments = parse(arguments)
+        name, arguments = call["name"], read_arguments(call["arguments"])
         self._redactor.learn(arguments)
         self._recorder.record("tool_call", call=call["id"], tool=name, arguments=arguments)
 
@@ -252,6 +255,7 @@ class Loop:
         self._conceal(list(request.secrets))
         self._recorder.record(
             "approval",
+            call=_call.get(),
             tool=request.tool,
             approved=decision.approved,
             by=decision.by,

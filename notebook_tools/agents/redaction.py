@@ -63,7 +63,7 @@ def _unpacked(value: Any) -> Any:
             return [value, _unpacked(from_json(value, allow_partial="trailing-strings"))]
     if isinstance(value, dict):
         return {key: _unpacked(member) for key, member in value.items()}
-    return [_unpacked(member) for member in value] if isinstance(value, list) else value
+    return [_unpacked(member) for member in value] if isinstance(value, list | tuple) else value
 
 
 @lru_cache(maxsize=64)

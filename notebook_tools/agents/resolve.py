@@ -33,7 +33,7 @@ class _Places:
 
     def find(self, name: str) -> Tool:
         places: tuple[Callable[[str], Tool | None], ...] = (
-            lambda name: self._registry[name] if name in self._registry else None,
+            self._in_registry,
             lambda name: _stock(Path.cwd()).get(name),
             lambda name: _only(name, self._plugins),
             lambda name: _only(name, self._entry_points),
@@ -57,6 +57,9 @@ class _Places:
     @cached_property
     def _entry_points(self) -> list[Plugin]:
         return entry_point_plugins()
+
+    def _in_registry(self, name: str) -> Tool | None:
+        return self._registry[name] if name in self._registry.file.entries else None
 
     def _unknown(self, name: str) -> UnknownToolError:
         plugins = [*self._plugins, *self._entry_points]

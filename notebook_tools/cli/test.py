@@ -33,6 +33,9 @@ def run(args: argparse.Namespace) -> int:
             report = next(pending, None)
         if report is None:
             break
+        if isinstance(report, str):
+            note(report)
+            continue
         reports.append(report)
         if not args.json:
             print_text(_text(report))
@@ -46,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     elif reports:
         print_text(f"\n{cases - failed:,} passed, {failed:,} failed")
     if not reports:
-        note(f"Nothing was tested: {root} has no evaluators, and no `read` tool with examples.")
+        note(f"Nothing was tested: {root} has no evaluators, and no `read` tool with examples to run.")
     return 1 if failed else 0
 
 

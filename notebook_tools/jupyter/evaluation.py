@@ -3,9 +3,8 @@
 from html import escape
 from typing import TYPE_CHECKING
 
-from notebook_tools.agents.evaluation.expectations import brief
 from notebook_tools.agents.evaluation.report import MOST_SHOWN, Case, Report
-from notebook_tools.agents.timing import duration
+from notebook_tools.agents.wording import duration
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell
 
 if TYPE_CHECKING:
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 _COLUMNS = ("Case", "", "Input", "Expected", "Actual", "Time")
 
 
-def report_html(report: "Report") -> str:
+def report_html(report: Report) -> str:
     """The summary, and a table of the cases. All that they hold is escaped."""
     cases = report.shown()[:MOST_SHOWN]
     tone, verdict = ("good", "passed") if report.passed else ("bad", f"{len(report.failures):,} failed")
@@ -23,15 +22,15 @@ def report_html(report: "Report") -> str:
         f'<div class="nbt-report">{REPORT_STYLE}<div class="nbt-head"><b>{escape(report.name)}</b>'
         f'<span class="nbt-mark nbt-is-{tone}">{verdict}</span><span class="nbt-aside">{report.summary}</span></div>'
         f'<table class="nbt-cases"><thead><tr>{"".join(f"<th>{name}</th>" for name in _COLUMNS)}</tr></thead>'
-        f"<tbody>{''.join(map(_row, cases))}</tbody></table>"
+        f"<tbody>{''.join(_row(case, report.cells(case, 5000)) for case in cases)}</tbody></table>"
         + f'<div class="nbt-aside">{rest:,} more are in <code>.cases</code> and <code>.to_frame()</code>.</div>'
         * (rest > 0)
         + "</div>"
     )
 
 
-def _row(case: "Case") -> str:
-    given, expected, actual = (folded(brief(v, 5000), code=True) for v in (case.input, case.expected, case.actual))
+def _row(case: Case, texts: list[str]) -> str:
+    given, expected, actual = (folded(text, code=True) for text in texts)
     mark = (
         f'<span class="nbt-mark nbt-is-{"good" if case.passed else "bad"}">{"pass" if case.passed else "fail"}</span>'
     )

@@ -41,6 +41,7 @@ _CSS = """
 .nbt-report table.nbt-cases tr { background: none; }
 .nbt-report table.nbt-cases :is(th, td) { text-align: left; vertical-align: top; padding: 3px 8px;
   border-bottom: 1px solid var(--line); }
+.nbt-report table.nbt-cases th:last-child { text-align: right; }
 """
 
 REPORT_STYLE = "<style>" + re.sub(r"\n *", " ", _CSS) + "</style>"

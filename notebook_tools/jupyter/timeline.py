@@ -1,13 +1,12 @@
 """A run as a timeline: plain HTML, so that it shows the same live, in a saved notebook and in the gallery."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-from notebook_tools.agents.timing import duration
 from notebook_tools.agents.trace import Watcher
+from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.context import current_caller
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell
 from notebook_tools.store.traces import Event
@@ -70,12 +69,12 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
                 text = folded(event["text"]) if event["text"] else '<span class="nbt-aside">chose tools</span>'
                 rows.append(_Row("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
             case "tool_call":
-                running[event["call"]] = _Row("wait", "Call", folded(_call_text(event), code=True))
+                running[event["call"]] = _Row(
+                    "wait", "Call", folded(call_text(event["tool"], event["arguments"]), code=True)
+                )
                 rows.append(running[event["call"]])
             case "approval":
-                waiting = (row for row in running.values() if "nbt-approval" not in row.body)
-                asking = next((row for row in waiting if f">{escape(event['tool'])}(" in row.body), rows[-1])
-                asking.body += _approval(event)
+                running.get(event["call"], rows[-1]).body += _approval(event)
             case "tool_result" if event["call"] in running:
                 _complete(running.pop(event["call"]), event)
             case "run_end" if event["problem"]:
@@ -83,13 +82,6 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
     if events[-1]["event"] != "run_end" and not running:
         rows.append(_Row("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
     return rows
-
-
-def _call_text(event: Event) -> str:
-    arguments = event["arguments"]
-    if isinstance(arguments, dict):
-        arguments = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
-    return f"{event['tool']}({arguments})"
 
 
 def _approval(event: Event) -> str:

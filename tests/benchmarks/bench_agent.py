@@ -89,7 +89,10 @@ def with_routekitai(tools, calls):
             return ModelResponse(content="done")
 
     made = [Add(name=f.__name__, description=f.__doc__, input_model=Numbers) for f in functions(tools)]
-    agent, loop = Agent(name="bench", model=Scripted(), tools=made, policy={"max_iterations": 50}), asyncio.new_event_loop()
+    agent, loop = (
+        Agent(name="bench", model=Scripted(), tools=made, policy={"max_iterations": 50}),
+        asyncio.new_event_loop(),
+    )
 
     def run():
         state["turn"] = 0

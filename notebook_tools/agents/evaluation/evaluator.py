@@ -92,7 +92,7 @@ class Evaluator:
                 trials = run_batches(subject, inputs, _checked(executor), chunk_size, progress)
             rows = enumerate(zip(inputs, expected, trials, strict=True), 1)
             cases = [subject.judge(number, *row, self.tolerance) for number, row in rows]
-        return Report(self.name, cases, time.perf_counter() - started)
+        return Report(self.name, cases, time.perf_counter() - started, isinstance(self.tool, Agent))
 
     def _subject(self) -> Subject:
         if isinstance(self.tool, Agent):

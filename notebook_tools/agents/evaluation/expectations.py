@@ -55,7 +55,7 @@ def result_difference(result: ToolResult, expected: Any, tolerance: float, hide:
         return "" if matches else f"expected the failure {str(expected).rstrip(': ')}"
     if result.error is not None:
         raised = isinstance(expected, type) and result.error.message.partition(":")[0] == expected.__name__
-        return "" if raised or expected == result.error.code else result.error.advice or "the call failed"
+        return "" if raised or expected == result.error.code else result.error.advice or result.text
     return _summary(_differences(result.value, expected, "", tolerance), hide)
 
 
@@ -170,6 +170,11 @@ def brief(value: Any, width: int = 120) -> str:
         text = "any result" if value is succeeds else _name_of(value)
     else:
         text = json.dumps(value, ensure_ascii=False, default=_name_of)
+    return shortened(text, width)
+
+
+def shortened(text: str, width: int) -> str:
+    """Text of at most this many characters."""
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from notebook_tools.agents.timing import duration
+from notebook_tools.agents.wording import duration
 
 PATIENCE = 1.0
 _INTERVAL = 0.25

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from notebook_tools.agents.evaluation.expectations import brief
-from notebook_tools.agents.timing import duration
+from notebook_tools.agents.evaluation.expectations import brief, shortened
+from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.extras import require
 
 MOST_SHOWN = 20
@@ -38,6 +38,7 @@ class Report:
     name: str
     cases: list[Case]
     seconds: float
+    of_agent: bool = False
 
     @property
     def failures(self) -> list[Case]:
@@ -73,11 +74,21 @@ class Report:
         """The cases in the order for a table. If it cannot hold them all, the failures come first."""
         return self.cases if len(self.cases) <= MOST_SHOWN else sorted(self.cases, key=lambda case: case.passed)
 
+    def cells(self, case: Case, width: int) -> list[str]:
+        """A case's input, expectation and outcome, as text."""
+        outcomes = [
+            shortened(", ".join(call_text(*call) for call in value) or "no call", width)
+            if self.of_agent and isinstance(value, list)
+            else brief(value, width)
+            for value in (case.expected, case.actual)
+        ]
+        return [brief(case.input, width), *outcomes]
+
     def table(self, cases: list[Case]) -> str:
         """The summary and the first of these cases, as text."""
         rows = [("", "CASE", "INPUT", "EXPECTED", "ACTUAL", "TIME")]
         for case in cases[:MOST_SHOWN]:
-            values = (brief(value, 40) for value in (case.input, case.expected, case.actual))
+            values = self.cells(case, 40)
             rows.append(("ok" if case.passed else "FAIL", str(case.number), *values, duration(case.seconds)))  # type: ignore[arg-type]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [f"{self.name}: {self.summary}"]

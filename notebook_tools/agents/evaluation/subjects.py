@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from notebook_tools.agents.agent import Agent
+from notebook_tools.agents.conversation import read_arguments
 from notebook_tools.agents.evaluation.cases import ArgumentMaker, unwrapped
 from notebook_tools.agents.evaluation.expectations import (
     calls_difference,
@@ -24,7 +25,7 @@ from notebook_tools.agents.secrets import secrets_of
 from notebook_tools.core.context import calling_as, current_caller
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.results import ToolResult
-from notebook_tools.core.secrets import mask_json
+from notebook_tools.core.secrets import mask, mask_json
 from notebook_tools.tools.tool import Tool
 
 
@@ -54,7 +55,7 @@ class Subject(ABC):
     def _run(self, given: Any) -> ToolResult: ...
 
     @abstractmethod
-    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str: ...
+    def _difference(self, given: Any, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str: ...
 
     @abstractmethod
     def packed(self) -> "Callable[[], Subject]":
@@ -67,8 +68,7 @@ class Subject(ABC):
     def judge(self, number: int, given: Any, expected: Any, trial: Trial, tolerance: float) -> Case:
         result, hide = trial.result, Redactor(self._secrets, self._fields)
         hide.learn(given)
-        # The call path has masked these in the result, so they are masked in what it is compared with.
-        difference = self._difference(result, mask_json(expected, hide.secrets), tolerance, hide)
+        difference = self._difference(given, result, expected, tolerance, hide)
         shown = [given, expected, result.text if result.error else result.value, difference]
         if hide:
             hide.learn(shown)
@@ -97,8 +97,15 @@ class ToolSubject(Subject):
     def _run(self, given: Any) -> ToolResult:
         return self._tool.invoke(given, self._injected)
 
-    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
-        return result_difference(result, expected, tolerance, hide)
+    def _difference(self, given: Any, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
+        expected = mask_json(expected, hide.secrets)  # as the call path has masked the result
+        hide.learn([result.value, expected] if hide.fields else None)
+        difference = result_difference(result, expected, tolerance, hide)
+        if difference and result.error and result.error.fields and isinstance(given, dict):
+            # A model is not told which name was unknown. The author is.
+            unknown = [repr(name) for name in given if name not in self.parameters]
+            return f"{self._tool.name} does not take {', '.join(unknown)}" if unknown else difference
+        return difference
 
     def packed(self) -> Callable[[], Subject]:
         from notebook_tools.agents.evaluation.travel import pack
@@ -130,15 +137,15 @@ class AgentSubject(Subject):
                 run = self._agent.run_sync(given, live=False)
         except AgentError as error:
             return ToolResult.failed(error.run.outcome.upper(), error.run.trace[-1]["problem"])
-        return ToolResult(run.output, run.calls)
+        sent = (call for message in run.messages for call in message.get("tool_calls", ()))
+        return ToolResult(run.output, [(call["name"], read_arguments(call["arguments"])) for call in sent])
 
-    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
+    def _difference(self, given: Any, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
         if result.error:
             return result.error.message
-        hide.learn(result.value)
-        calls = mask_json(result.value, hide.secrets)
-        expected = expected if callable(expected) else mask_json(expected, hide.secrets)
-        return calls_difference([tuple(call) for call in calls], expected, self._reach.permitted, tolerance, hide)
+        hide.learn([result.value, expected])
+        expected = mask_json(expected, self._secrets)  # as the calls are
+        return calls_difference(result.value, expected, self._reach.permitted, tolerance, hide)
 
     def packed(self) -> Callable[[], Subject]:
         from notebook_tools.agents.evaluation.travel import pack
@@ -151,7 +158,8 @@ class AgentSubject(Subject):
             )
         overrides = agent.nonLlmToolKwargs
         tools = [pack(tool, overrides.get(name, {}), agent.root) for name, tool in self._reach.permitted.items()]
-        options = {name: getattr(agent, name) for name in ("name", "mission", "is_super", "max_steps", "root")}
+        options = {name: getattr(agent, name) for name in ("name", "is_super", "max_steps", "root")}
+        options["mission"] = mask(agent.mission, self._secrets)
         return partial(
             _unpack_agent, tools, model=agent.model_name, hooks=hooks and replace(hooks, tool_filter=None), **options
         )

@@ -13,7 +13,6 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.secrets import mask_source
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.registry import Registry
-from notebook_tools.tools.tool import Tool
 
 BROKEN = "COULD_NOT_RUN"
 """The code of the one case in the report of a file, a tool or an evaluator that could not be tried at all."""
@@ -21,15 +20,18 @@ BROKEN = "COULD_NOT_RUN"
 _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "build", "dist"}
 
 
-def run_project(root: Path, paths: Sequence[Path] = (), keyword: str = "") -> Iterator[Report]:
-    """A report for each evaluator and each tool with examples; with `paths`, only for the evaluators there."""
+def run_project(root: Path, paths: Sequence[Path] = (), keyword: str = "") -> Iterator[Report | str]:
+    """A report for each evaluator and each tool with examples, or a remark on why it is left out.
+
+    With `paths`, only the evaluators there are run.
+    """
     if not paths:
         yield from _run_examples(root, keyword)
     for file in dict.fromkeys(file for path in paths or [root] for file in _evaluator_files(path)):
         yield from _run_file(file, root, keyword)
 
 
-def _run_examples(root: Path, keyword: str) -> Iterator[Report]:
+def _run_examples(root: Path, keyword: str) -> Iterator[Report | str]:
     plugins = project_plugins(root)
     yield from (_broken(plugin.label, plugin.problem) for plugin in plugins if plugin.problem)
     for tool in (*Registry.open(root), *(tool for plugin in plugins for tool in plugin.tools.values())):
@@ -38,13 +40,11 @@ def _run_examples(root: Path, keyword: str) -> Iterator[Report]:
             continue
         if definition.blockers:
             yield _broken(name, " ".join(definition.blockers))
-        elif definition.spec.action == "read" and definition.examples and not _needs_a_caller(tool):
-            yield _attempt(name, Evaluator(name, tool, list(definition.examples)).run)
-
-
-def _needs_a_caller(tool: Tool) -> bool:
-    """Its examples cannot run by themselves. An evaluator can give it what it lacks."""
-    return any(argument.noDefaults for argument in tool.definition.spec.nonLlmKwargs)
+        elif definition.spec.action == "read" and definition.examples:
+            if lacking := [repr(argument.name) for argument in definition.spec.nonLlmKwargs if argument.noDefaults]:
+                yield f"{name}: left out, as the caller supplies {', '.join(lacking)}. Use an Evaluator with injected=."
+            else:
+                yield _attempt(name, Evaluator(name, tool, list(definition.examples)).run)
 
 
 def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:

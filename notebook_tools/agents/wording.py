@@ -1,0 +1,21 @@
+"""Durations and calls as people read them."""
+
+import json
+from typing import Any
+
+
+def call_text(tool: str, arguments: Any) -> str:
+    """`add(a=1, b=2)`. Arguments that are not a dict are shown as they were sent, and predicates as `...`."""
+    if isinstance(arguments, dict):
+        values = (json.dumps(value, ensure_ascii=False, default=lambda _: "...") for value in arguments.values())
+        arguments = ", ".join(f"{name}={value}" for name, value in zip(arguments, values, strict=True))
+    return tool if arguments is None else f"{tool}({arguments})"
+
+
+def duration(seconds: float) -> str:
+    """Three figures at most, in a unit that suits."""
+    if seconds < 0.9995e-3:
+        return f"{seconds * 1e6:.0f} µs"
+    if seconds < 0.9995:
+        return f"{seconds * 1e3:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:.0f} min"
