@@ -25,28 +25,31 @@ class Survey:
         environments: Python environments. They are searched like any other folder.
     """
 
-    def __init__(self, protection: Protection, limit: int | None = MAX_FILES) -> None:
+    def __init__(self, protection: Protection, earlier: "Survey | None" = None) -> None:
+        """With `earlier`, this is the survey after a command, which must see everything whatever it did."""
+        self._earlier = earlier
         self.root = protection.root
         self.found: dict[Path, Kind] = {}
         self.links: dict[Path, Path] = {}
         self.sealed: list[Path] = []
         self.environments: list[Path] = []
         self._places = {str(place) for place in protection.places}
-        self._was_writable = os.access(self.root, os.W_OK)
-        self._to_open = MAX_OPENED if limit else 0
+        self._to_open = 0 if earlier else MAX_OPENED
         folders, seen = deque([str(self.root)]), 0
         while folders:
             entries = self._list(folders.popleft())
             folders += [entry.path for entry in entries if self._note(entry)]
             seen += len(entries)
-            if limit and (seen > limit or len(self.found) + len(self.sealed) > MAX_PROTECTED):
-                limits = f"{limit:,} files, or {MAX_PROTECTED:,} protected ones"
+            if not earlier and (seen > MAX_FILES or len(self.found) + len(self.sealed) > MAX_PROTECTED):
+                limits = f"{MAX_FILES:,} files, or {MAX_PROTECTED:,} protected ones"
                 raise DomainError(
                     "BLOCKED", f"This tool's root holds over {limits}. Its author must give a smaller one."
                 )
 
     def _list(self, folder: str) -> list[os.DirEntry[str]]:
         try:
+            if self._earlier and not os.access(folder, os.R_OK | os.X_OK) and Path(folder) not in self._earlier.sealed:
+                _make_writable(Path(folder))
             with os.scandir(folder) as entries:
                 return list(entries)
         except FileNotFoundError:
@@ -99,9 +102,7 @@ class Survey:
 
         A mount can protect only a file that exists. Nothing is deleted, since a person may have made it meanwhile.
         """
-        if self._was_writable:
-            _make_writable(self.root)
-        now, notes = Survey(protection, limit=None), []
+        now, notes = Survey(protection, earlier=self), []
         for path, kind in sorted(now.found.items(), reverse=True):
             is_new = path not in self.found or now.links.get(path) != self.links.get(path)
             if is_new and (kind is not Kind.DATABASE or path in self.links):

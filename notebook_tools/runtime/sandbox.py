@@ -64,6 +64,7 @@ def clean_environment(home: str = "/tmp") -> dict[str, str]:
         "USER": "sandbox",
         "MPLBACKEND": "agg",
         "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONPATH": os.pathsep.join(_package_folders()),
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
     }
@@ -94,9 +95,15 @@ def _isolation(scratch_bytes: int) -> list[str]:
     for folder in ("/dev/shm", "/tmp"):
         options += ["--size", str(scratch_bytes), "--tmpfs", folder]
     options += ["--remount-ro", "/dev"]
-    for path in (*_SYSTEM, *_python_folders()):
+    for path in (*_SYSTEM, *_python_folders(), *_package_folders()):
         options += ["--ro-bind-try", path, path]
     return options
+
+
+def _package_folders() -> list[str]:
+    """Packages that are installed apart from this Python, as by `pip install --user`."""
+    folders = [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    return [str(folder) for folder in folders if folder.is_absolute() and not folder.is_relative_to(sys.prefix)]
 
 
 def _python_folders() -> list[str]:

@@ -57,6 +57,13 @@ def test_python_has_this_environments_packages_and_the_roots_modules(root):
     assert (result.stdout, result.exit_code) == ("é\n", 1) and "ZeroDivisionError" in result.stderr
 
 
+def test_packages_installed_for_the_user_are_there_too(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/mine.py").write_text("print('found')")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    assert RunPyTool().call(code="import mine").stdout == "found\n"
+
+
 def test_files_outside_can_be_neither_read_nor_changed(root):
     (root / "link").symlink_to("../outside.txt")
     assert "private" not in bash("cat ../outside.txt link").stdout
@@ -85,7 +92,7 @@ def test_what_decides_what_runs_is_read_only(root, path):
 
 
 def test_a_protected_name_that_is_created_is_set_aside(root):
-    result = bash("mkdir -p sub/.git; echo x > safety.toml; echo x > sub/tools.toml; echo x > new.db; chmod 500 sub")
+    result = bash("mkdir -p sub/.git; echo x > safety.toml; echo x > sub/tools.toml; echo x > new.db; chmod 100 sub")
     assert sorted(path.name for path in (root / "sub").iterdir()) == [".git.blocked", "tools.toml.blocked"]
     assert not (root / "safety.toml").exists() and (root / "new.db").exists()
     assert "safety.toml is a protected name" in result.stderr
@@ -122,7 +129,7 @@ def test_no_secret_is_inherited_and_no_privilege(monkeypatch):
 
 def test_memory_is_limited_for_one_process_and_for_all_together():
     assert "MemoryError" in RunPyTool(memory_mb=100).call(code="bytearray(200 * 2**20)").stderr
-    hold = "python -c 'import time; x = b\"x\" * 50 * 2**20; time.sleep(60)' &"
+    hold = f"{sys.executable} -c 'import time; x = b\"x\" * 50 * 2**20; time.sleep(60)' &"
     assert "over 100 MB" in BashTool(memory_mb=100).invoke({"command": f"{hold} {hold} {hold} wait"}).text
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from notebook_tools import ToolError
+from notebook_tools import Agent, ApprovalGate, PolicyHooks, ScriptedModel, ToolError
 from notebook_tools.builtin import HttpGetTool, web
 from notebook_tools.builtin.addresses import is_allowed, is_public
 
@@ -94,6 +94,16 @@ def test_credentials_are_redacted(server, get):
     assert result.value["headers"]["set-cookie"] == result.value["headers"]["authorization"] == "***"
     failed = get("http://a.test/", {"Authorization": "Bearer abcdef123\r\nX: y"})
     assert not failed.ok and "abcdef123" not in failed.text
+
+
+def test_credentials_stay_out_of_traces(server, root):
+    tool = HttpGetTool(["a.test"], resolver=lambda host, port: [server.server_address])
+    call = ("http_get", {"url": "http://a.test/", "headers": {"Authorization": "Bearer abcdef123"}})
+    hooks = PolicyHooks(approval_gate=ApprovalGate(lambda name, arguments: True))
+    Agent(name="a", model=ScriptedModel([[call], "done"]), tools=[tool], hooks=hooks).run_sync("go")
+    assert server.requests[0].headers["Authorization"] == "Bearer abcdef123"
+    saved = "".join(file.read_text() for file in (root / ".notebook-tools").rglob("*") if file.is_file())
+    assert "a.test" in saved and "abcdef123" not in saved
 
 
 def test_bodies_are_capped(server, get):
