@@ -1,5 +1,6 @@
-"""What the card and the gallery are told, and what their requests do, without a kernel or a browser."""
+"""What a card is told, and what its requests do, without a kernel or a browser."""
 
+import functools
 import json
 from html.parser import HTMLParser
 from typing import Annotated
@@ -11,15 +12,11 @@ from hypothesis import strategies as st
 from IPython.core.interactiveshell import InteractiveShell
 from pydantic import BaseModel, SecretStr
 
-from notebook_tools import Gallery, InjectedArg, NativePy, Registry, Tool, ToolError, tool
+from notebook_tools import C3Method, Gallery, InjectedArg, NativePy, Registry, Tool, ToolError, tool
 from notebook_tools.jupyter import card
 from notebook_tools.jupyter.view import forms, injecting
 from notebook_tools.jupyter.view.live import CardRequests, LiveRequests
-from notebook_tools.jupyter.view.requests import Requests
 from notebook_tools.jupyter.view.sheets import sheet_of
-from notebook_tools.store.drafts import update_drafts
-from notebook_tools.store.entry import Entry
-from notebook_tools.store.registry_file import editing
 
 PLAIN = "plum-tractor-velvet"
 SHAPED = "sk-" + "a1B2" * 8
@@ -276,61 +273,44 @@ def test_a_subclass_has_a_card():
     assert not ask("card")["editable"]
 
 
-def store(root, **fields):
-    with editing(root) as file:
-        file.put(Entry(**{"parameters": '{"type": "object", "properties": {}}', **fields}))
+class Pricer:
+    def quote(self, n: int):
+        """A price."""
+        return n * 2
+
+    __call__ = quote
 
 
-def test_listing_and_showing_run_no_code_and_trying_does(tmp_path):
-    store(tmp_path, name="noisy", source="open('ran', 'w').close()\ndef noisy(): return 1", parameters=None)
-    requests = LiveRequests(tmp_path)
-    assert [(row["name"], row["status"]) for row in Gallery().rows[:2]] == [("noisy", "published"), ("echo", "stock")]
-    assert "no stored schema" in requests.card("noisy")["warnings"][0]
-    assert "def noisy" in requests.source("noisy")["source"] and "%%tool noisy" in requests.cell("noisy", "edit")
-    assert "noisy  [published" in card.mimebundle(Registry.open()["noisy"])["text/plain"]
-    assert not (tmp_path / "ran").exists()
-    assert requests.invoke("noisy", "{}")["text"] == "1"
+def double(n: int, by: int = 2):
+    return n * by
 
 
-def test_a_broken_registry_is_named_and_the_drafts_still_show(tmp_path):
-    make("def f(): ...")
-    (tmp_path / "tools.toml").write_text("[[tools]\n")
-    assert Gallery().rows[0]["name"] == "f"
-    assert "tools.toml, line 1" in repr(Gallery())
+def published(edited):
+    make("def stored(n: int, by: int = 2): return n * by").publish()
+    stored = Registry.open()["stored"]
+    return stored.updateNonLlmKwargs([InjectedArg("by")]) if edited else stored
 
 
-def test_a_stored_draft_is_compared_with_the_registry_as_it_is_now(tmp_path):
-    update_drafts(tmp_path, {"f": sheet_of(make("def f(): return 2"), tmp_path)})
-    assert Requests(tmp_path).card("f")["status"] == "draft"
-    store(tmp_path, name="f", source="def f(): return 1")
-    assert Requests(tmp_path).card("f")["status"] == "changed"
-    assert Requests(tmp_path).source("f")["diff"].endswith("-def f(): return 1\n+def f(): return 2")
-    Requests(tmp_path).discard("f")
-    assert Requests(tmp_path).card("f")["status"] == "published"
-
-
-def test_the_cell_that_uses_a_tool_runs():
-    schema = {"type": "object", "properties": {"class": {"enum": ["a"]}, "n": {"type": "integer", "minimum": 2}}}
-    Tool("odd-names", "", {**schema, "required": ["class", "n"]}, lambda **arguments: arguments)
-    requests = LiveRequests(Gallery().root)
-    requests.refresh()
-    for key, expected in (("odd-names", {"class": "a", "n": 2}), ("stock:echo", None)):
-        imports, call = requests.cell(key, "use").split("\n\n")
-        namespace = {}
-        exec(imports, namespace)
-        value = eval(call, namespace)
-        assert value == expected if expected else value is not None
-    with pytest.raises(ToolError, match="odd-names"):
-        Gallery()["odd_names"]
-
-
-def test_declared_agents_are_listed_with_their_faults(tmp_path):
-    (tmp_path / "tools.toml").write_text(
-        '[[agents]]\nid = "clerk"\nname = "Clerk"\nmission = "Files things."\n'
-        '[agents.defaults]\naccess = ["echo", "pkg:pdf/count"]\n'
-    )
-    [agent] = Requests(tmp_path).agents()["agents"]
-    assert (agent["name"], agent["tools"], agent["runs"]) == ("clerk", ["echo", "pkg:pdf/count"], [])
-    with (tmp_path / "tools.toml").open("a") as file:
-        file.write('autonomy = "total"\n')
-    assert "autonomy" in Requests(tmp_path).agents()["problems"][0]
+@pytest.mark.parametrize(
+    ("maker", "status"),
+    [
+        (lambda: C3Method.createFromObjAndMethodName(Pricer(), "quote"), "draft"),
+        (lambda: tool("two-times")(lambda n: n * 2), "draft"),
+        (lambda: tool("partial")(functools.partial(double, by=2)), "draft"),
+        (lambda: tool("cached")(functools.cache(double)), "draft"),
+        (lambda: tool("callable")(Pricer()), "draft"),
+        (lambda: Tool("loose", "", {"type": "object", "properties": {"n": True}}, double), "draft"),
+        (lambda: make("async def later(n: int): return n * 2"), "draft"),
+        (lambda: make("def apart(n: int): return n * 2", actionRequirement="isolated"), "draft"),
+        (lambda: published(edited=False), "published"),
+        (lambda: published(edited=True), "changed"),
+    ],
+)
+def test_every_kind_of_tool_has_a_card_that_runs_it(maker, status):
+    made = maker()
+    ask = asker(made)
+    assert ask("card")["status"] == status
+    assert '"n"' in ask("model_view", target="anthropic", strict=False)["json"]
+    assert bool(ask("source")["diff"]) == (status == "changed")
+    assert not ask("card")["editable"] or ask("cell", purpose="edit").count("def ") == 1
+    assert ask("invoke", arguments='{"n": 21}')["text"] == "42"

@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import is_credential_name, mask_source
+from notebook_tools.core.secrets import is_credential_name, mask
 from notebook_tools.interop import providers
 from notebook_tools.jupyter.view import agents, snippets
 from notebook_tools.jupyter.view.actions import action_review
 from notebook_tools.jupyter.view.hints import hints
+from notebook_tools.jupyter.view.sheets import secrets_of_entry
 from notebook_tools.jupyter.view.shelf import Item, Shelf
 from notebook_tools.store.drafts import update_drafts
 from notebook_tools.store.entry import Entry
@@ -119,7 +120,7 @@ class Requests:
 
     def cell(self, key: str, purpose: str) -> str:
         item = self.item(key)
-        return mask_source(snippets.for_editing(item)) if purpose == "edit" else snippets.for_use(item)
+        return snippets.for_editing(item) if purpose == "edit" else snippets.for_use(item)
 
     def discard(self, key: str) -> None:
         update_drafts(self.root, {key: None})
@@ -137,6 +138,8 @@ def _diff(item: Item) -> str:
     if item.status != "changed" or item.published is None:
         return ""
     if item.sheet.entry:
-        return mask_source(entry_diff(item.published, Entry.from_table(item.sheet.entry)))
-    old, new = mask_source(item.published.source or "").splitlines(), item.sheet.source.splitlines()
-    return "\n".join(difflib.unified_diff(old, new, "published", "now", lineterm=""))
+        diff = entry_diff(item.published, Entry.from_table(item.sheet.entry))
+    else:
+        old, new = (item.published.source or "").splitlines(), item.sheet.source.splitlines()
+        diff = "\n".join(difflib.unified_diff(old, new, "published", "now", lineterm=""))
+    return mask(diff, secrets_of_entry(item.published))

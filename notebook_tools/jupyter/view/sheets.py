@@ -57,11 +57,11 @@ def sheet_of(tool: Tool, root: Path) -> Sheet:
 
 
 def sheet_of_entry(entry: Entry, root: Path) -> Sheet:
-    """The sheet of a stored tool. Someone may have typed a credential into the file, so this masks too."""
+    """The sheet of a stored tool."""
     definition = definition_of(entry, root)
     inside = (root / (entry.module or "")).resolve().is_relative_to(root.resolve())
     source = code_of(entry, root) or "" if inside else ""
-    secrets = [credential.text for credential in credentials_in_source(source)]
+    secrets = secrets_of_entry(replace(entry, source=source))
     return Sheet(
         name=entry.name,
         description=mask(entry.description, secrets),
@@ -72,9 +72,16 @@ def sheet_of_entry(entry: Entry, root: Path) -> Sheet:
         facts=[f"version {entry.version}", *filter(None, [entry.module]), *_facts(definition.spec)],
         problems=[problem[0].upper() + problem[1:] for problem in definition.blockers],
         source=mask(source, secrets),
-        masked=bool(secrets),
+        masked=mask(source, secrets) != source,
         notebook=entry.notebook,
     )
+
+
+def secrets_of_entry(entry: Entry) -> list[str]:
+    """Publishing stores no secret, but someone may have typed one into the file."""
+    values = [f"{injection.name} = {injection.value}" for injection in entry.inject if injection.value]
+    typed = [credential.text for code in (entry.source or "", *values) for credential in credentials_in_source(code)]
+    return [*typed, *secrets_in("", entry.description)]
 
 
 def compared(sheet: Sheet, tool: Tool, registry: RegistryFile) -> Sheet:

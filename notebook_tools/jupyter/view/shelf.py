@@ -6,7 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError, UnknownToolError
+from notebook_tools.core.secrets import mask
 from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
 from notebook_tools.store.drafts import Sheet, drafts_path, read_drafts
 from notebook_tools.store.entry import Entry
@@ -129,7 +131,8 @@ class Shelf:
 
 
 def _row(key: str, status: str, tool: Sheet | Entry | Tool) -> dict[str, Any]:
-    summary = " ".join(tool.description.partition("\n\n")[0].split())
+    opening = tool.description.partition("\n\n")[0]
+    summary = " ".join(mask(opening, credentials_by_shape(opening)).split())
     if len(summary) > _LONGEST_SUMMARY:
         summary = summary[:_LONGEST_SUMMARY].rsplit(" ", 1)[0] + "…"
     return {"key": key, "name": tool.name, "summary": summary, "status": status, "action": tool.action}

@@ -5,7 +5,9 @@ from keyword import iskeyword
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.secrets import mask
 from notebook_tools.jupyter.notebook_files import cell_of
+from notebook_tools.jupyter.view.sheets import secrets_of_entry
 from notebook_tools.jupyter.view.shelf import Item, stock
 from notebook_tools.source.literals import quoted
 from notebook_tools.store.entry import Entry
@@ -33,7 +35,7 @@ def for_use(item: Item) -> str:
 def for_editing(item: Item) -> str:
     """A cell that makes the tool again, with its options."""
     if item.status == "published" and item.published:
-        return cell_of(item.published)
+        return mask(cell_of(item.published), secrets_of_entry(item.published))
     if item.sheet.recipe is None:
         raise ToolError(f"{item.sheet.name!r} is not a plain function. Edit it where it was made.")
     return re.sub(r"(?<= --inject )(\w+)=\1(?=\s)", r"\1", cell_of(Entry.from_table(item.sheet.recipe)))
