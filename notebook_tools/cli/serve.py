@@ -14,7 +14,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.interop.mcp.endpoint import TOKEN_VARIABLE, Endpoint
 from notebook_tools.interop.mcp.published import Published, Selection
-from notebook_tools.store.project import environment
+from notebook_tools.store.project import environment, user_dir
 from notebook_tools.store.registry_file import registry_path
 
 _PORT = 8765
@@ -79,6 +79,8 @@ def _print_config(path: Path, selection: Selection, installed: bool, endpoint: E
         for option, names in (("--only", selection.only), ("--exclude", selection.exclude or None)):
             words += [] if names is None else [f"{option}={','.join(names)}"]
         entry = {"command": sys.executable, "args": words}
+        if installed and os.environ.get("NOTEBOOK_TOOLS_HOME"):
+            entry["env"] = {"NOTEBOOK_TOOLS_HOME": str(user_dir().absolute())}
     name = "".join(c if (c.isascii() and c.isalnum()) or c in "_-" else "-" for c in path.parent.name).strip("-")
     print_json({"mcpServers": {name or "notebook-tools": entry}})
 

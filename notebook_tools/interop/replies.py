@@ -112,6 +112,8 @@ def _read_items(items: Sequence[Any], reply: Any) -> Turn:
     cut_by = _cut(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence", "pause_turn"))
     if found := [item for item in items if _get(item, "type") == "tool_use"]:
         calls = [Call(_get(item, "id"), _get(item, "name") or "", _get(item, "input")) for item in found]
+        if _get(reply, "usage") is not None and _get(reply, "stop_reason") is None:
+            cut_by = "its stream did not end"  # the SDK drops an unfinished field, so such a call can look whole
         return Turn(calls, _write_anthropic, cut_by)
     if found := [item for item in items if _get(item, "type") == "function_call"]:
         calls = [Call(_get(item, "call_id"), _get(item, "name") or "", _get(item, "arguments"), item) for item in found]

@@ -15,7 +15,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, computed_field
 
-from notebook_tools import tool
+from notebook_tools import DomainError, tool
 from notebook_tools.core.results import ToolResult
 from notebook_tools.interop.mcp.content import Presenter
 
@@ -100,3 +100,11 @@ def test_a_misfit_is_an_error_that_keeps_the_text(annotation, value, text):
     _, answer = presented(annotation, value)
     assert answer["isError"] and "structuredContent" not in answer
     assert answer["content"][0]["text"].endswith(f"It gave:\n{text}")
+
+
+def test_an_error_that_quotes_an_undecodable_name_can_be_sent():
+    @tool
+    def read():
+        raise DomainError("NOT_FOUND", "No file caf\udce9.")
+
+    assert Presenter(read.definition).present(read.invoke())["content"][0]["text"] == "NOT_FOUND: No file caf?."

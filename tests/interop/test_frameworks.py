@@ -164,6 +164,13 @@ def test_outside_a_graph_langchain_has_nobody_to_ask():
     assert (message.status, message.content[:6], done) == ("error", "DENIED", [])
 
 
+def test_openai_agents_without_its_approval_step_runs_nothing_sensitive():
+    tools, done = shop()
+    (native,) = tools["cancel"].export("openai-agents")
+    native.needs_approval = False
+    assert OpenAIAgents().run([native], [("cancel", {"order": 1})])[0].startswith("DENIED") and done == []
+
+
 def test_a_missing_framework_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "agents", None)
     with pytest.raises(ToolError, match='pip install "openai-agents"'):

@@ -49,6 +49,12 @@ def test_errors_and_other_content(other):
     assert (mixed.text, mixed.images[0].data) == ("[image 1]\nA note.", b"\0\1\2")
 
 
+def test_publishing_points_to_the_manifest(other):
+    for holder in (other, other["pid"]):
+        with pytest.raises(ToolError, match="mcp_servers"):
+            holder.publish()
+
+
 def test_a_server_that_dies_is_started_again(other):
     first = other["pid"].call()
     assert "may or may not have run" in other.invoke("die").text

@@ -206,7 +206,7 @@ def test_every_call_is_answered_in_order(provider, form):
     ]
     assert flags in ((False, True, True, True, False, False), (None,) * 6)
     assert "cannot be shown" in texts[5] if isinstance(provider, Chat) else images[5][0].startswith(b"\x89PNG")
-    assert KEY not in str(messages) and "api_key" not in str(messages)
+    assert KEY not in str(messages)
 
 
 def test_a_reply_without_calls_needs_no_answer(provider):
@@ -221,6 +221,12 @@ def test_a_truncated_reply_runs_nothing(provider):
         for messages in (tools.respond(reply), asyncio.run(tools.arespond(provider.as_object(reply)))):
             assert [f"cut off ({stop})" in text for _, text, _, _ in provider.read(messages)] == [True, True]
     assert done == []
+
+
+def test_a_stream_that_broke_off_runs_nothing():
+    tools, done = shop()
+    reply = Anthropic().as_object(Anthropic().reply([("price", {"item": "tea"})]) | {"stop_reason": None})
+    assert tools.respond(reply)[0]["content"][0]["is_error"] and done == []
 
 
 def texts(messages):

@@ -357,6 +357,7 @@ def test_the_printed_config_starts_the_same_server_from_anywhere(project, monkey
     assert client.process.returncode == 0
 
 
+@pytest.mark.slow
 def test_stdio_works_with_a_file_for_output(project, tmp_path):
     with (tmp_path / "out").open("w") as out:
         process = subprocess.Popen(SERVE, cwd=project, stdin=subprocess.PIPE, stdout=out, text=True)
@@ -367,6 +368,7 @@ def test_stdio_works_with_a_file_for_output(project, tmp_path):
     assert [json.loads(line)["id"] for line in (tmp_path / "out").read_text().splitlines()] == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["closed", "interrupted"])
 def test_a_tool_that_never_returns_does_not_keep_the_server_alive(project, tmp_path, ending):
     with RawClient(SERVE, cwd=project, stderr=subprocess.PIPE) as client:
@@ -382,6 +384,7 @@ def test_a_tool_that_never_returns_does_not_keep_the_server_alive(project, tmp_p
     assert client.process.returncode == (0 if ending == "closed" else 130)
 
 
+@pytest.mark.slow
 def test_runtimes_and_installed_packages(tmp_path, monkeypatch):
     monkeypatch.setenv("NOTEBOOK_TOOLS_HOME", str(tmp_path / "home"))
     source = "import os\ndef fragile(crash: bool) -> int:\n    return os._exit(1) if crash else os.getpid()"

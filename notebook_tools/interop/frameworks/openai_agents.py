@@ -3,6 +3,7 @@
 from typing import Any
 
 from agents import FunctionTool, ToolOutputImage, ToolOutputText
+from agents.tool_context import ToolContext
 
 from notebook_tools.interop.frameworks import Exported
 from notebook_tools.interop.replies import data_url
@@ -10,7 +11,8 @@ from notebook_tools.interop.replies import data_url
 
 def native(tool: Exported) -> FunctionTool:
     async def run(context: object, arguments: str) -> Any:
-        result = await tool.ainvoke(arguments, approved=tool.asks)
+        approved = isinstance(context, ToolContext) and context.is_tool_approved(tool.name, context.tool_call_id)
+        result = await tool.ainvoke(arguments, approved=bool(approved))
         images = [ToolOutputImage(image_url=data_url(image)) for image in result.images]
         return [ToolOutputText(text=result.text), *images] if images else result.text
 

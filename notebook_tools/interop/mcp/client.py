@@ -11,7 +11,7 @@ import shutil
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
     from notebook_tools.interop.mcp.connection import Connection
 
 _MOST_PAGES = 10_000
+_NOT_PUBLISHED = (
+    "An MCP server's tools run there, so they cannot be published. To give them to the project's agents, declare the "
+    "server under [mcp_servers.NAME] in tools.toml."
+)
 _coded = re.compile(r"([A-Z][A-Z0-9_]{2,}): (.*)", re.DOTALL).fullmatch
 
 
@@ -49,6 +53,10 @@ class McpTool(Tool):
         """As `call`."""
         return (await super().acall(**kwargs)).value
 
+    def publish(self, *_: Any, **__: Any) -> NoReturn:
+        """Refused: there is no code here to store."""
+        raise DefinitionError(_NOT_PUBLISHED)
+
 
 class McpToolset(Toolset):
     """The tools of one server. It stays connected until it is closed, or until none of its tools is left in use."""
@@ -60,6 +68,10 @@ class McpToolset(Toolset):
     def close(self) -> None:
         """Disconnect, and stop the server if it was started for this."""
         self._link.connection.close()
+
+    def publish(self, *_: Any, **__: Any) -> NoReturn:
+        """Refused: there is no code here to store."""
+        raise DefinitionError(_NOT_PUBLISHED)
 
     def __enter__(self) -> Self:
         return self

@@ -12,7 +12,7 @@ from typing import Any, TextIO, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
-from mcp import Client, ConnectionClosedError, StdioServerParameters, stdio_client
+from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from notebook_tools.core.errors import ToolError
@@ -108,7 +108,7 @@ class Connection:
         client = await asyncio.shield(session.client)
         try:
             return await request(client)
-        except ConnectionClosedError:
+        except (ConnectionClosedError, SessionNotFoundError):
             session.ended.set()
             raise ConnectionFailed(
                 f"The connection to the MCP server {self.label} was lost, so the call may or may not have run. "
