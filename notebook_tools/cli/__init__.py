@@ -63,7 +63,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
         args, passed_on = parser.parse_known_args(arguments)
         args.passed_on = passed_on
     else:
-        args = parser.parse_args(arguments)
+        args = parser.parse_intermixed_args(arguments)
     return int(command.run(args))
 
 

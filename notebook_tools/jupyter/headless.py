@@ -15,6 +15,7 @@ from notebook_tools.store.entry import Entry, RegistryError
 from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.store.registry_file import RegistryFile, editing, read_text, registry_path
 from notebook_tools.store.staging import Stage
+from notebook_tools.store.toml_text import MERGE_MARKER, line_at
 from notebook_tools.tools.publish_report import REPORT
 from notebook_tools.tools.stored_values import credentials_in_environment
 
@@ -84,19 +85,27 @@ def read_notebook(path: Path) -> Any:
         raise ToolError(f"Could not read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ToolError(f"{path} is not UTF-8 text, which a notebook must be. Save it again from Jupyter.") from None
+    if marker := MERGE_MARKER.search(text):
+        raise ToolError(f"{path}, line {line_at(text, marker.start())}: this is a merge marker. Resolve the conflict.")
     try:
-        found = nbformat.convert(nbformat.reader.reads(text), 4)
-        # Only the code is run, so stored outputs and metadata need not be valid.
-        cells = [(cell.cell_type, cell.source, cell.get("metadata", {}).get("tags", [])) for cell in found.cells]
-        return nbformat.v4.new_notebook(
-            cells=[
-                nbformat.v4.new_code_cell(source if kind == "code" else "", metadata={"tags": list(set(tags))})
-                for kind, source, tags in cells
-            ]
-        )
+        cells = nbformat.convert(nbformat.reader.reads(text), 4).cells
+        return nbformat.v4.new_notebook(cells=[_to_run(cell, number) for number, cell in enumerate(cells, 1)])
+    except nbformat.reader.NotJSONError as error:  # its own message quotes the file
+        reason = f"it is not JSON: {error.__cause__}"
+    except nbformat.NBFormatError:
+        reason = "its `nbformat` is not a version that nbformat reads"
     except (ValueError, AttributeError, KeyError, TypeError, nbformat.ValidationError) as error:
-        reason = f" (not JSON: {error.__cause__})" if isinstance(error, nbformat.reader.NotJSONError) else ""
-        raise ToolError(f"{path} is not a Jupyter notebook{reason}. Repair it, or give an .ipynb file.") from None
+        reason = str(error).partition("\n")[0][:120]
+    raise ToolError(f"{path} is not a Jupyter notebook ({reason}). Repair it, or give an .ipynb file.")
+
+
+def _to_run(cell: Any, number: int) -> Any:
+    """Only the code is run, so outputs and metadata need not be valid. Other cells stay, empty, to keep the count."""
+    if cell.get("cell_type") not in ("code", "markdown", "raw"):
+        raise ValueError(f"cell {number} is not of the type code, markdown or raw")
+    source = cell.source if cell.cell_type == "code" else ""
+    tags = list(set(cell.get("metadata", {}).get("tags", [])))
+    return require("nbformat", "notebook").v4.new_code_cell(source, metadata={"tags": tags})
 
 
 def _registry_of(notebook: Path) -> Path:

@@ -45,7 +45,8 @@ def show_report(outcomes: Sequence[Outcome], registry: Path) -> None:
 
 def report(outcomes: Sequence[Outcome], registry: Path) -> str:
     """The report's text. Of many tools it gives a count, and only the lines that ask something of the author."""
-    variables, place = environment(registry.parent), shown_path(registry)
+    hides = any(outcome.entry.inject for outcome in outcomes)
+    variables, place = environment(registry.parent) if hides else {}, shown_path(registry)
     if 0 < len(outcomes) <= _MOST_IN_FULL:
         return "\n".join(line for outcome in outcomes for line in _in_full(outcome, place, variables))
     changed = sum(outcome.changed for outcome in outcomes)

@@ -81,6 +81,7 @@ def _put_all(prepared: Sequence[Prepared], file: RegistryFile, replace: bool) ->
         earlier = file.entries.get(item.entry.name)
         entry = item.succeeding(earlier, taken)
         notebook = here if earlier is None else _notebook_after(entry, earlier, here, file, replace)
+        entry = earlier if earlier and entry.same_tool(earlier) else entry
         outcomes.append(Outcome(file.put(dataclasses.replace(entry, notebook=notebook)), earlier, item))
     return outcomes
 

@@ -144,6 +144,14 @@ class PublishedTool(Tool):
     def _is_complete(self) -> bool:
         return True
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, in this process or another, loads the code for itself."""
+        local = ("_code", "_loading", "_stored", *(() if self.edited else ("_loaded",)))
+        return {name: value for name, value in vars(self).items() if name not in local}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _code=SharedCode(), _loading=threading.RLock())
+
 
 def not_loaded(error: ToolError) -> "ToolResult":
     """The reason may quote source or name hidden arguments, so the model reads only its first line."""

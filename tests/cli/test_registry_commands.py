@@ -56,7 +56,7 @@ def test_show(cli):
 
 def test_call(cli, monkeypatch):
     assert cli("call", "price", '{"net": 8}') == (0, "10.0\n", "")
-    assert cli("call", "in-stock", '{"item": "pen"}', "--inject", "user=zoë")[1] == '["zoë",7]\n'
+    assert cli("call", "in-stock", "--inject", "user=zoë", '{"item": "pen"}')[1] == '["zoë",7]\n'
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO('\ufeff{"text": "é"}\r\n'.encode())))
     assert cli("call", "echoes", "-")[1] == "éé\n"
 

@@ -11,6 +11,7 @@ import pytest
 
 from notebook_tools import NativePy, Registry, ToolError, Toolset
 from notebook_tools.cli import main
+from notebook_tools.jupyter.headless import read_notebook
 from notebook_tools.jupyter.module_export import module_for
 from notebook_tools.jupyter.renaming import renamed
 from notebook_tools.store.entry import Entry
@@ -124,6 +125,21 @@ def test_renaming_touches_only_the_global(marked):
 def test_what_cannot_be_renamed_is_refused():
     with pytest.raises(ToolError, match="one at a time"):
         renamed("import os.path", "os", "os_2")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"code"', '"Code"', "cell 1 is not of the type"),
+        ('"nbformat": 4', '"nbformat": "4"', "`nbformat` is not a version"),
+        (' "cells"', '<<<<<<< HEAD\n "cells"', "line 2: this is a merge marker"),
+        ('"x = 1"', '"x = 1",', "not JSON.* line "),
+    ],
+)
+def test_a_damaged_notebook_is_refused_with_the_cause(old, new, message):
+    Path("a.ipynb").write_text(nbformat.writes(notebook_of("x = 1")).replace(old, new))
+    with pytest.raises(ToolError, match=message):
+        read_notebook(Path("a.ipynb"))
 
 
 def tool_cell(name, answer):

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -215,6 +217,7 @@ def test_code_is_loaded_once_and_only_for_a_call(unchecked):
         tool.call(a=0)
     assert "return 1 // a" in str(failure.traceback[-1].statement)
     assert Path("loads").read_text() == "x"
+    assert pickle.loads(pickle.dumps(tool)).call(a=1) == 1
 
 
 def test_a_published_tool_can_be_edited_and_published_again(unchecked):
@@ -225,6 +228,20 @@ def test_a_published_tool_can_be_edited_and_published_again(unchecked):
     tool.publish()
     again = Registry.open()["add"]
     assert (again.call(a=2), again.action, again.entry.version) == (12, "read", 2)
+
+
+def test_methods_of_one_object_share_its_state():
+    source = "class Sum:\n    total = 0\n    def add(self, n: int):\n        self.total += n\n"
+    source += "    def read(self):\n        return self.total\nshared = Sum()\ndef maker(): pass\n"
+    Toolset.from_object(NativePy.createFromPySrc(source, "maker").origin.namespace["shared"]).publish()
+    registry = Registry.open()
+    registry["add"].call(n=4)
+    assert (registry["read"].call(), Registry.open()["read"].call()) == (4, 0)
+
+
+def test_a_tool_with_a_runtime_is_checked_and_called_there():
+    NativePy.createFromPySrc("import os\ndef pid():\n    return os.getpid()\n", "pid", "isolated").publish()
+    assert asyncio.run(Registry.open()["pid"].ainvoke()).value not in (None, os.getpid())
 
 
 def test_a_body_edited_by_hand_still_runs(unchecked):
