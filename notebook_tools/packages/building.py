@@ -64,7 +64,7 @@ def build(folder: str | os.PathLike[str] | None = None, output: str | os.PathLik
         *leak_problems(files, selection.codes, manifest, file.root),
     ]
     notes = [*selection.notes, *dependencies.notes(file, manifest, selection)]
-    notes += dependencies.variable_notes(file, manifest, selection)
+    notes += [*dependencies.variable_notes(file, manifest, selection), *_stray_tools(file, selection)]
     notes += [f"{name} is not packed: by its name, it holds credentials." for name in sorted(selection.withheld)]
     unreadable = [code.problem for code in selection.codes if code.problem]
     if unreadable and dependencies.needs_newer_python(file, manifest):  # its syntax may be sound there
@@ -123,3 +123,10 @@ def _tool_problems(file: RegistryFile, selection: Selection) -> Iterator[str]:
                     f"{path}, line {tool.line}, defines the tool {tool.name or tool.attribute!r}, which the manifest "
                     "does not describe. Run `notebook-tools describe`."
                 )
+
+
+def _stray_tools(file: RegistryFile, selection: Selection) -> Iterator[str]:
+    for path in sorted(file.root.glob("*.py")):
+        for tool in defined_tools(selection.project.module(path.name)):
+            if tool.name and tool.name not in file.entries:
+                yield f"{path.name} defines the tool {tool.name!r}. To make it part of the package, move it to tools/."

@@ -1,42 +1,24 @@
 """Whether what a package declares covers what its code needs."""
 
-import json
 import re
-import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.packages.code import Project
 from notebook_tools.packages.selection import Selection
 from notebook_tools.runtime.environments import WORKER_NEEDS
 from notebook_tools.runtime.interpreters import OLDEST, THIS_PYTHON, version_numbers
 from notebook_tools.runtime.names import ISOLATED, environment_in
 from notebook_tools.runtime.variables import inherited_variables
 from notebook_tools.source.modules import requirements
-from notebook_tools.store.entry import Entry
 from notebook_tools.store.manifest import Manifest
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools.stored_values import variables_of
 
 _ALWAYS_THERE = (*WORKER_NEEDS, "pydantic-core", "typing-extensions", "annotated-types")
-
-# Runs in the package's environment. Finding a top-level module, like compiling source, executes none of it.
-_PROBE = """
-import importlib.util, json, sys
-for label, text, libraries in json.load(sys.stdin):
-    try:
-        compile(text, label, "exec")
-    except SyntaxError as error:
-        print(json.dumps(f"{label}, line {error.lineno}: {error.msg}."))
-    for name in libraries:
-        if importlib.util.find_spec(name) is None:
-            print(json.dumps(f"{label} imports {name}, which the package's dependencies do not bring."))
-"""
 
 
 def problems(file: RegistryFile, manifest: Manifest) -> Iterator[str]:
@@ -95,17 +77,6 @@ def needs_newer_python(file: RegistryFile, manifest: Manifest) -> bool:
             environment = environment_in(manifest, name)
             versions.append(environment.python if environment else None)
     return any(version_numbers(version)[:2] > version_numbers(THIS_PYTHON) for version in versions if version)
-
-
-def load_problems(entries: Iterable[Entry], project: Project, interpreter: Path) -> list[str]:
-    """Why these tools are certain not to load under `interpreter`. None of their code runs."""
-    codes = project.reached_from(map(project.code_of, entries), certain=True)
-    questions = [(code.label, code.text, project.libraries_of(code)) for code in codes]
-    command = [str(interpreter), "-I", "-W", "ignore", "-c", _PROBE]
-    done = subprocess.run(command, input=json.dumps(questions), capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        return [f"its Python does not work: {done.stderr.strip()[-500:]}"]
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('"')]
 
 
 def _names(texts: Iterable[str]) -> set[str]:

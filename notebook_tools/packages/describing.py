@@ -74,11 +74,16 @@ def _stamp(entry: Entry, home: str, project: Project) -> str:
     codes = project.reached_from([project.module(home)], certain=True)
     if home != entry.module:
         basis = [code.text for code in codes]
-    else:  # of a checksum, only the half that covers what the tool's signature names
+    else:
         joined = "\n".join(f"{code.text}\n{code.links}" for code in codes)
-        basis = [(checksum(joined, entry.attribute) if len(codes) > 1 else entry.checksum or "").partition("-")[2]]
+        basis = [_outline(checksum(joined, entry.attribute) if len(codes) > 1 else entry.checksum)]
     digest = hashlib.sha256(json.dumps([table, basis], sort_keys=True).encode()).hexdigest()[:10]
     return digest if home == entry.module else f"{digest} {home}"
+
+
+def _outline(checksum: str | None) -> str:
+    """The half of a checksum that covers only what a tool's signature names."""
+    return (checksum or "").partition("-")[2]
 
 
 def _of_modules(file: RegistryFile) -> dict[str, Entry]:
@@ -114,7 +119,8 @@ def _entries(file: RegistryFile, selection: Selection) -> dict[str, Entry]:
 
 def _job(stored: Mapping[str, Entry], selection: Selection) -> dict[str, dict[str, Any]]:
     """For each module to import, the arguments of `collecting.findings`."""
-    job: dict[str, dict[str, Any]] = {path: {"only": None, "kept": []} for path in selection.tool_modules()}
+    modules = (path for path in selection.tool_modules() if _may_have_tools(path, selection.project))
+    job: dict[str, dict[str, Any]] = {path: {"only": None, "kept": []} for path in modules}
     for entry in stored.values():
         home = home_of(entry) or ""
         if not leads_outside(home) and (selection.project.root / home).is_file():
@@ -125,6 +131,11 @@ def _job(stored: Mapping[str, Entry], selection: Selection) -> dict[str, dict[st
     return job
 
 
+def _may_have_tools(path: str, project: Project) -> bool:
+    """A script that only happens to lie under `tools/` is not run."""
+    return any(code.problem or "notebook_tools" in code.text for code in project.reached_from([project.module(path)]))
+
+
 def _finished(entry: Entry, home: str | None, earlier: Entry | None, project: Project) -> Entry:
     """An entry as it is stored. `home` is None if some of its options are not from the code.
 
@@ -132,6 +143,8 @@ def _finished(entry: Entry, home: str | None, earlier: Entry | None, project: Pr
     """
     kept = earlier.requirements if earlier else ()  # those of a tool that was published stay
     entry = replace(entry, notebook=earlier.notebook if earlier else None, requirements=kept)
+    if earlier and entry.source is None and _outline(entry.checksum) == _outline(earlier.checksum):
+        entry = replace(entry, checksum=earlier.checksum)  # an edit to a body does not date an entry
     if earlier and earlier.described is None and entry.same_tool(earlier):
         return earlier
     return replace(entry, described=home and _stamp(entry, home, project))

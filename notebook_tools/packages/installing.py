@@ -11,7 +11,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.packages import archive, checks
 from notebook_tools.packages.archive import ArchiveError
 from notebook_tools.packages.code import Project
-from notebook_tools.packages.dependencies import load_problems
+from notebook_tools.packages.probe import load_problems
 from notebook_tools.runtime import environments
 from notebook_tools.runtime.environments import Environment
 from notebook_tools.store.atomic import locked, write_atomic, write_failure
@@ -29,10 +29,16 @@ class UnconfirmedError(ToolError):
 
 @dataclass(frozen=True)
 class Release:
-    """A sound archive, in memory. The root of its `contents` is where it would be installed."""
+    """A sound archive, in memory.
+
+    Attributes:
+        contents: Its manifest and entries. Their root is where it would be installed.
+        environments: Those that it needs, each with the tools that run in it.
+    """
 
     contents: Contents
     files: archive.Files
+    environments: dict[Environment, list[Entry]]
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Release":
@@ -40,11 +46,10 @@ class Release:
         source = Path(path).expanduser()
         files, digest = archive.unpack(source)
         try:
-            text = files[REGISTRY_NAME].decode()
-            found = Contents.of(RegistryFile(Path(REGISTRY_NAME), text))
+            found = Contents.of(RegistryFile(Path(REGISTRY_NAME), files[REGISTRY_NAME].decode()))
             root = packages_dir().resolve() / found.name / f"{found.version}-{digest[:12]}"
-            release = cls(Contents(RegistryFile(root / REGISTRY_NAME, text), found.manifest, found.package), files)
-            release.environments()
+            found.file.path = root / REGISTRY_NAME
+            release = cls(found, files, _environments(found))
         except (ToolError, UnicodeDecodeError) as error:
             raise ArchiveError(f"{source} is refused, and nothing was installed. {error}") from None
         problems = [problem for entry in found.entries.values() for problem in checks.entry_problems(entry, files)]
@@ -54,18 +59,9 @@ class Release:
             raise ArchiveError(f"{source} is refused, and nothing was installed. {listed('The package', problems)}")
         return release
 
-    def environments(self) -> dict[Environment, list[Entry]]:
-        """The environments that it needs, each with the tools that run in it."""
-        package = self.contents
-        has_commands = any(server.command for server in package.manifest.mcp_servers.values())
-        found: dict[Environment, list[Entry]] = {environment_of(package): []} if has_commands else {}
-        for entry in package.entries.values():
-            found.setdefault(environment_of(package, entry), []).append(entry)
-        return found
-
     def dependencies(self) -> list[str]:
         """All that would be fetched on the package's word."""
-        asked = ([*needed.requirements, *needed.additions(needed.wanted())] for needed in self.environments())
+        asked = ([*needed.requirements, *needed.additions(needed.wanted())] for needed in self.environments)
         return list(dict.fromkeys(requirement for requirements in asked for requirement in requirements))
 
     def install(self, *, confirm_deps: bool = False) -> Contents:
@@ -84,7 +80,7 @@ class Release:
             except ToolError as error:
                 state = "The version in use is unchanged" if (home / POINTER).exists() else "Nothing was installed"
                 raise ToolError(f"Could not install {package.name} {package.version}. {state}.\n{error}") from None
-        return installed_package(package.name)
+        return package
 
     def _write_files(self) -> None:
         """Installing the release in use again mends those of its files that were changed or lost."""
@@ -100,7 +96,7 @@ class Release:
 
     def _build_environments(self) -> None:
         project = Project(self.contents.root)
-        for environment, entries in self.environments().items():
+        for environment, entries in self.environments.items():
             if problems := load_problems(entries, project, environments.build(environment)):
                 raise ToolError(f"{listed('The package', problems)}\nAsk its author for a corrected archive.")
 
@@ -120,6 +116,15 @@ def uninstall(name: str) -> None:
             (home / POINTER).unlink(missing_ok=True)
         except OSError as error:
             raise write_failure(home / POINTER, error) from None
+
+
+def _environments(package: Contents) -> dict[Environment, list[Entry]]:
+    own = environment_of(package)
+    has_commands = any(server.command for server in package.manifest.mcp_servers.values())
+    found: dict[Environment, list[Entry]] = {own: []} if has_commands else {}
+    for entry in package.entries.values():
+        found.setdefault(environment_of(package, entry) if entry.runtime else own, []).append(entry)
+    return found
 
 
 def _is_never_packed(name: str) -> bool:

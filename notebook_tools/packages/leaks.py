@@ -8,11 +8,8 @@ from notebook_tools.core.credentials import credentials_by_shape, credentials_in
 from notebook_tools.core.secrets import credentials_in_source, secrets_in
 from notebook_tools.packages.archive import Files
 from notebook_tools.packages.code import Code
-from notebook_tools.store.manifest import Manifest, McpServer
+from notebook_tools.store.manifest import VARIABLE, Manifest, McpServer
 from notebook_tools.store.project import REGISTRY_NAME, environment
-
-VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-"""How the texts of an MCP server name an environment variable."""
 
 _DISTINCTIVE = 8  # A shorter secret turns up in other text by chance.
 _SETTINGS_FILE = re.compile(r".*\.(json|toml|ya?ml|ini|cfg|conf|properties|sh)", re.IGNORECASE)

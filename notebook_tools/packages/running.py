@@ -14,9 +14,17 @@ from typing import TYPE_CHECKING
 
 from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.packages.checks import is_foreign, no_such_server
-from notebook_tools.packages.leaks import VARIABLE
 from notebook_tools.store.installed import Contents, installed_package, installed_packages
-from notebook_tools.store.manifest import DeclaredAgent, Grant, Manifest, ManifestError, McpServer, check, listed
+from notebook_tools.store.manifest import (
+    VARIABLE,
+    DeclaredAgent,
+    Grant,
+    Manifest,
+    ManifestError,
+    McpServer,
+    check,
+    listed,
+)
 from notebook_tools.store.project import environment
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.installed import InstalledTool, environment_of, prefixed_name

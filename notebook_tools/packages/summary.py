@@ -8,9 +8,8 @@ from typing import Any
 from notebook_tools.core.errors import ToolError
 from notebook_tools.packages.checks import foreign_grant_problems
 from notebook_tools.packages.installing import Release
-from notebook_tools.packages.leaks import VARIABLE
 from notebook_tools.store.installed import installed_package
-from notebook_tools.store.manifest import McpServer
+from notebook_tools.store.manifest import VARIABLE, McpServer
 
 _LONGEST_DESCRIPTION = 80
 

@@ -7,7 +7,7 @@ upgrade takes effect in one step: when that file is replaced.
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from notebook_tools.core.errors import ToolError, did_you_mean
@@ -51,7 +51,7 @@ class Contents:
     def entries(self) -> dict[str, Entry]:
         return self.file.entries
 
-    @property
+    @cached_property
     def inferred_requirements(self) -> tuple[str, ...]:
         """What the tools that share the package's environment were found to import when they were published."""
         sharing = (entry for entry in self.entries.values() if entry.runtime in (None, "isolated"))

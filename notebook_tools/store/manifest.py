@@ -13,6 +13,9 @@ from notebook_tools.store.tables import Check, Table, one_of, shaped
 STEP_BUDGETS = {"assisted": 10, "supervised": 25, "bounded_autonomous": 100, "long_autonomous": 500}
 """The model turns that each level of `autonomy` allows in one run."""
 
+VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+"""How the texts of an MCP server name an environment variable."""
+
 TABLES = ("package", "pip", "runtimes", "mcp_servers", "agents")
 
 _NAME = r"[A-Za-z0-9_-]{1,64}"

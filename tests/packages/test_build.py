@@ -238,10 +238,14 @@ def test_tools_published_with_different_versions_need_a_choice(words):
 def test_what_may_fail_for_others_is_noted(words):
     helper = "def f():\n    import pypdf, yaml, json, pydantic\n    open('rates.csv'), project_path('gone.csv')"
     helper += "\n    os.getenv('MAPS_KEY'), os.environ['PATH']"
-    write(words, {"tools/helper.py": helper, "rates.csv": ""})
+    write(
+        words,
+        {"tools/helper.py": helper, "rates.csv": "", "demo.py": "from notebook_tools import tool\n@tool\ndef f(): 0"},
+    )
     edit(words / "tools.toml", "packages = []", 'packages = ["PyYAML"]')
-    opened, gone, library, variable = build(words).notes
+    opened, gone, library, variable, stray = build(words).notes
     assert 'write project_path("rates.csv")' in opened
     assert "gone.csv, which is not in the project" in gone
     assert "tools/helper.py imports pypdf" in library
     assert "reads the variable MAPS_KEY" in variable
+    assert "demo.py defines the tool 'f'" in stray

@@ -62,6 +62,7 @@ STYLES = '''
 def test_a_new_package_passes_its_own_test_and_is_described(words):
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=words, capture_output=True, text=True)
     assert "2 passed" in done.stdout
+    edit(words / "tools/words.py", "text.split()", "text.split(' ')")
     assert describe(words, check=True) == {"count_words": "unchanged"}
 
 
@@ -92,7 +93,9 @@ def test_every_style_is_described_and_all_else_is_kept(words, monkeypatch):
     )
     edit(words / "tools.toml", "[pip]", "# Olé\n[pip]   # as typed")
     before = (words / "tools.toml").read_bytes()
-    write(words, {"tools/styles.py": STYLES, "tools/test_styles.py": "raise SystemExit"})
+    write(
+        words, {"tools/styles.py": STYLES, "tools/test_a.py": "import notebook_tools; 1 / 0", "tools/chore.py": "1 / 0"}
+    )
     added = dict.fromkeys(["get-rate", "shout", "double", "minus"], "added")
     assert describe(words) == {"count_words": "unchanged", **added}
     assert (words / "tools.toml").read_bytes().startswith(before)
@@ -136,7 +139,12 @@ def test_check_writes_nothing_and_describe_follows_the_code(words, cli):
 
 def test_all_broken_modules_are_reported_and_nothing_is_lost(words):
     twin = "from notebook_tools import tool\n@tool\ndef count_words(): 'Again.'"
-    modules = {"a": "x = (", "b": "\nimport not_a_library", "c": twin, "z": "import os; os._exit(3)"}
+    modules = {
+        "a": "x = (",
+        "b": "import notebook_tools\nimport not_a_library",
+        "c": twin,
+        "z": "import os, notebook_tools; os._exit(3)",
+    }
     write(words, {f"tools/{name}.py": text for name, text in modules.items()})
     before = (words / "tools.toml").read_bytes()
     with pytest.raises(ToolError) as caught:
