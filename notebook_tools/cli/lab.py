@@ -30,7 +30,9 @@ def lab_arguments(given: list[str], folder: Path) -> list[str]:
     clone = _clone_around(folder.resolve())
     if clone is None or any(_names_a_place(argument, folder) for argument in given):
         return given
-    return [f"--ServerApp.root_dir={clone}", str(_playground(clone) / QUICKSTART.name), *given]
+    _fill_playground(clone)
+    # As the default page and not as a file to open, so that the address which --no-browser prints leads there too.
+    return [f"--ServerApp.root_dir={clone}", f"--LabApp.default_url=/lab/tree/{PLAYGROUND}/{QUICKSTART.name}", *given]
 
 
 def _clone_around(folder: Path) -> Path | None:
@@ -50,7 +52,7 @@ def _names_a_place(argument: str, folder: Path) -> bool:
     return (folder / argument).exists()
 
 
-def _playground(clone: Path) -> Path:
+def _fill_playground(clone: Path) -> None:
     """Copy the notebooks to a project of their own that git ignores, since JupyterLab saves as one works.
 
     Files that are there already hold the person's edits, and stay.
@@ -63,7 +65,6 @@ def _playground(clone: Path) -> Path:
     for name, text in {".gitignore": "*\n", "tools.toml": "format = 1\n"}.items():
         if not (playground / name).exists():
             (playground / name).write_text(text, encoding="utf-8")
-    return playground
 
 
 def _copy_new(source: str, destination: str) -> None:

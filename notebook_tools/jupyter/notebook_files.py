@@ -19,9 +19,9 @@ from notebook_tools.tools.toolset import no_such_tool
 def cell_for(name: str, registry: RegistryPath = None) -> str:
     """The cell that makes a published tool again. From now on this notebook may publish it without `replace`."""
     file = RegistryFile.read(registry)
-    cell = cell_of(stored_entry(name, file))
-    take_up(file.path, name)
-    return cell
+    entry = stored_entry(name, file)
+    take_up(file.path, entry)
+    return cell_of(entry)
 
 
 def stored_entry(name: str, file: RegistryFile) -> Entry:

@@ -18,12 +18,12 @@ from notebook_tools.tools.stored_values import held_secrets, variables_of
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
-_taken_up: set[tuple[Path, str]] = set()
+_taken_up: dict[tuple[Path, str], list[Entry]] = {}
 
 
-def take_up(registry: Path, name: str) -> None:
-    """Note that a published tool was loaded here for editing, which makes it this notebook's to publish."""
-    _taken_up.add((registry, name))
+def take_up(registry: Path, entry: Entry) -> None:
+    """Note that a published tool was loaded here for editing: this notebook may publish over that version of it."""
+    _taken_up.setdefault((registry, entry.name), []).append(entry)
 
 
 def publish(tools: Sequence[Tool], registry: RegistryPath = None, replace: bool = False) -> list[Outcome]:
@@ -35,13 +35,16 @@ def publish(tools: Sequence[Tool], registry: RegistryPath = None, replace: bool 
     replace = replace or bool(stage and stage.setting("replace"))
     for tool in tools:
         if isinstance(tool, PublishedTool) and tool.root == before.root:
-            take_up(before.path, tool.name)
+            take_up(before.path, tool.entry)
     prepared = _prepare_all(tools, before.root)
     changed = [outcome.entry for outcome in _put_all(prepared, before, replace) if outcome.changed]
     secrets = [text for tool in tools if not isinstance(tool, PublishedTool) for text in held_secrets(tool)]
     check_in_fresh_process(changed, before.root, secrets)
     with editing(before.path) as file:
         outcomes = _put_all(prepared, file, replace)
+    for outcome in outcomes:
+        if (file.path, outcome.entry.name) in _taken_up:
+            take_up(file.path, outcome.entry)
     if stage:
         stage.record(file.path, [tool.name for tool in tools])
     elif notebook := notebooks.notebook_name(file.root):
@@ -93,7 +96,7 @@ def _notebook_after(entry: Entry, earlier: Entry, here: str | None, file: Regist
         return here
     if entry.same_tool(earlier) or (owner is not None and notebooks.is_running_headless(file.root, owner)):
         return owner
-    if (file.path, entry.name) in _taken_up:
+    if any(map(earlier.same_tool, _taken_up.get((file.path, entry.name), ()))):
         return here or owner
     if earlier.module is not None and earlier.module == entry.module:
         return owner

@@ -132,7 +132,12 @@ def test_lab_opens_a_copy_of_the_quick_start_that_git_ignores(tmp_path):
     subprocess.run(["git", "init", "-q"], check=True)
     subprocess.run(["git", "add", "."], check=True)
     copy = tmp_path / "playground" / "01_quickstart.ipynb"
-    assert lab_arguments(["--port", "1"], tmp_path / "notebooks")[1:] == [str(copy), "--port", "1"]
+    assert lab_arguments(["--port", "1"], tmp_path / "notebooks") == [
+        f"--ServerApp.root_dir={tmp_path}",
+        "--LabApp.default_url=/lab/tree/playground/01_quickstart.ipynb",
+        "--port",
+        "1",
+    ]
 
     copy.write_text("edited")
     lab_arguments([], tmp_path)

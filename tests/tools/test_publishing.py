@@ -193,6 +193,16 @@ def test_another_notebook_s_tool_needs_replace(unchecked, in_notebook):
     assert (entries()["add"].notebook, entries()["add"].version) == ("second.ipynb", 3)
 
 
+def test_loading_a_tool_gives_no_right_over_a_later_version(unchecked, in_notebook):
+    in_notebook("first.ipynb")
+    make().publish()
+    loaded = Registry.open()["add"]
+    make(body="a + 2").publish()
+    in_notebook("second.ipynb")
+    with pytest.raises(ToolError, match="replace=True"):
+        loaded.publish()
+
+
 def test_a_renamed_notebook_keeps_its_tools_but_a_colleague_s_absent_one_is_respected(unchecked, in_notebook):
     in_notebook("Untitled.ipynb")
     make().publish()
