@@ -24,6 +24,11 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(incoming, select.POLLIN)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the other process still has its end."""
+        return not any(events & select.POLLHUP for _, events in self._poll.poll(0))
+
     def send(self, message: tuple[Any, Any]) -> None:
         data = pickle.dumps(message, PROTOCOL)
         data = len(data).to_bytes(_HEAD) + data

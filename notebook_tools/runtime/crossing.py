@@ -71,7 +71,7 @@ class Crossing:
         elif isinstance(value, BaseException):
             base: Any = next(kind for kind in type(value).__mro__ if kind.__module__ == "builtins")
             if type(value) is not base and type(value).__reduce__ is base.__reduce__:
-                _, arguments, *state = base.__reduce__(value)
+                _, arguments, *state = tuple(base.__reduce__(value))
                 return _exception, (type(value), base, arguments), *state
         return NotImplemented
 

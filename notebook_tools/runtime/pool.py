@@ -15,6 +15,10 @@ MOST_WORKERS = 32
 """The most calls of one tool that run at once. More wait for their turn."""
 MOST_STARTING = max(4, os.cpu_count() or 1)
 """While so many start, further calls wait for whichever worker is free first."""
+QUICK = 0.02
+"""A call of fewer seconds is waited for, rather than given company."""
+PATIENCE = 1.0
+"""The most seconds that a call waits behind quick ones."""
 SURPLUS_LIFE = 60.0
 """The seconds that a tool's extra workers are kept unused."""
 MOST_IDLE = 32
@@ -24,7 +28,7 @@ MOST_UNUSED = 4
 
 _age = attrgetter("started")
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
-_changed = threading.Condition(threading.RLock())
+_lock = threading.RLock()  # entered directly: an interrupt inside `Condition.__enter__` would leave it held for good
 
 
 class Pool:
@@ -38,8 +42,10 @@ class Pool:
         self.used = self._closed = False
         self._idle: list[Worker] = []
         self._out = self._starting = 0
+        self._last_quick = 0.0
+        self._changed = threading.Condition(_lock)
         weakref.finalize(self, _retire, self._idle, self._idle).atexit = False
-        with _changed:
+        with _lock:
             _pools.add(self)
 
     def take(self, start: Callable[[], Worker]) -> Worker:
@@ -47,45 +53,57 @@ class Pool:
 
         So calls that come one after another meet the same state, whatever came between them.
         """
-        with _changed:
+        asked = time.monotonic()
+        with _lock:
             while True:
                 if self._idle:
                     worker = self._idle.pop(0)
                     if worker.is_alive:
                         self._out += 1
+                        worker.since = time.monotonic()
                         return worker
                     worker.kill()
-                elif self._out + self._starting < MOST_WORKERS and self._starting < MOST_STARTING:
+                elif self._may_grow(asked):
                     _make_room()
                     self._starting += 1
                     break
                 else:
                     stop_if_cancelled()
-                    _changed.wait(PAUSE)
+                    self._changed.wait(QUICK if time.monotonic() - asked < QUICK else PAUSE)
         started = 0
         try:
             worker, started = start(), 1
             return worker
         finally:
-            with _changed:
+            with _lock:
                 self._starting -= 1
                 self._out += started
-                _changed.notify_all()
+                self._changed.notify()
+
+    def _may_grow(self, asked: float) -> bool:
+        """Not while calls end quickly: then a worker is free sooner than a new one is ready."""
+        size, now = self._out + self._starting, time.monotonic()
+        if size >= MOST_WORKERS or self._starting >= MOST_STARTING:
+            return False
+        return not size or now - max(asked, self._last_quick) > QUICK or now - asked > PATIENCE
 
     def give_back(self, worker: Worker) -> None:
-        now = worker.idle_since = time.monotonic()
-        with _changed:
+        now = time.monotonic()
+        with _lock:
+            if now - worker.since < QUICK:
+                self._last_quick = now
+            worker.since = now
             self._out -= 1
             insort(self._idle, worker, key=_age)
             if self._closed:
                 _retire(self._idle, self._idle)
             elif len(self._idle) > 1:
-                _retire(self._idle, [extra for extra in self._idle[1:] if now - extra.idle_since > SURPLUS_LIFE])
-            _changed.notify_all()
+                _retire(self._idle, [extra for extra in self._idle[1:] if now - extra.since > SURPLUS_LIFE])
+            self._changed.notify()
 
     def close(self) -> None:
         """End the idle workers now, and the others when they are given back."""
-        with _changed:
+        with _lock:
             self._closed = True
             _retire(self._idle, self._idle)
 
@@ -94,7 +112,7 @@ def _make_room() -> None:
     """Retire idle workers, so that a process with many tools does not keep one for each."""
     for pools, most in (([pool for pool in _pools if not pool.used], MOST_UNUSED), (list(_pools), MOST_IDLE)):
         waiting = [(worker, pool) for pool in pools for worker in pool._idle]
-        for worker, pool in sorted(waiting, key=lambda pair: -pair[0].idle_since)[most - 1 :]:
+        for worker, pool in sorted(waiting, key=lambda pair: -pair[0].since)[most - 1 :]:
             _retire(pool._idle, [worker])
 
 
@@ -106,9 +124,10 @@ def _retire(idle: list[Worker], leaving: list[Worker]) -> None:
 
 
 def _start_afresh() -> None:
-    global _changed
-    _changed = threading.Condition(threading.RLock())
+    global _lock
+    _lock = threading.RLock()
     for pool in _pools:
+        pool._changed = threading.Condition(_lock)
         pool._idle.clear()
         pool._out = pool._starting = 0
 

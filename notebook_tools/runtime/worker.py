@@ -62,14 +62,14 @@ class Worker:
 
     Attributes:
         notes: For its user to record what the process has been told.
-        idle_since: For its pool to record when it last had work.
+        since: For its pool to record when it was last taken or given back.
     """
 
     def __init__(self, python: Path | None, handler: str) -> None:
         if os.name != "posix":
             raise ToolError("Runtimes need Linux, macOS or WSL. Run the tool there, or remove its runtime.")
         self.notes: dict[int, Any] = {}
-        self.started = self.idle_since = time.monotonic()
+        self.started = self.since = time.monotonic()
         self._spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `kill`
         (requests, outgoing), (incoming, replies), (lifeline, held) = os.pipe(), os.pipe(), os.pipe()
         self._descriptors, theirs = [outgoing, incoming, held], (requests, replies, lifeline)
@@ -99,7 +99,7 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        return bool(self._descriptors) and self._process.poll() is None
+        return bool(self._descriptors) and self._channel.is_open
 
     def ask(self, request: str, arguments: tuple[Any, ...], listener: Listener, timeout: float | None = None) -> Any:
         """The reply to a request. Raises a `Refusal` if the worker crashes, or is killed for passing its timeout."""
@@ -127,7 +127,7 @@ class Worker:
             kind, content = self._channel.receive(min(left, PAUSE))
             if kind == wanted:
                 return content
-            if not kind and not self.is_alive:  # a process that it started still has the pipe
+            if not kind and self._process.poll() is not None:  # a process that it started still has the pipe
                 raise EOFError
             if kind == "output":
                 _show(content[0], content[1], listener.secrets())
@@ -160,9 +160,9 @@ class Worker:
             self._process.wait(GRACE)
         self._show_spilled(listener)
         self.kill()
-        status = self._process.returncode
+        status = self._process.returncode or 0
         how = f"exited with status {status}" if status >= 0 else f"was ended by a signal ({signal.strsignal(-status)})"
-        return Refusal("EXECUTION_FAILED", f"The tool's process {how}. The next call gets a new one.")
+        return Refusal("EXECUTION_FAILED", f"The tool's process {how}.")
 
     def _show_spilled(self, listener: Listener) -> None:
         """Show what C code and child processes wrote. The worker shares our position in these files."""
@@ -195,7 +195,8 @@ class Worker:
             return
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        with suppress(subprocess.TimeoutExpired):  # it may be stuck in the kernel
+            self._process.wait(10 * GRACE)
         self._let_go()
 
     def _let_go(self) -> None:

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from notebook_tools import InjectedArg, Registry, ToolError, c3
@@ -113,3 +114,12 @@ def test_the_package_of_an_injected_value_is_one_of_the_tools_own(project):
     assert made("def total(numbers): return numbers.sum()", "total", "py-llm_312", nonLlmKwargs=hidden)() == 6
     with pytest.raises(ToolError, match=r"no module 'numpy'.*\[runtimes.newer\]"):
         made("def total(numbers): return numbers.sum()", "total", "newer", nonLlmKwargs=hidden)()
+
+
+@pytest.mark.slow
+def test_a_frame_goes_to_another_python_and_back(project):
+    hidden = [InjectedArg("data_frame", noDefaults=True)]
+    head = made("def head(n: int, data_frame): return data_frame.head(n)", "head", "py-llm_312", nonLlmKwargs=hidden)
+    frame = pd.DataFrame({"region": ["north", "south"], "amount": [1.5, None]})
+    assert head.call(n=2, data_frame=frame).equals(frame)
+    assert head.invoke({"n": 1}, {"data_frame": frame}).text == "region,amount\nnorth,1.5"
