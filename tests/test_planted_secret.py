@@ -50,8 +50,9 @@ display(tools, *tools, [(t.nonLlmKwargs, t.definition, t.definition.spec, t.para
 for t in tools:
     card = CardRequests(t)
     card.refresh()
-    print(card.card(t.name), card.source(t.name), card.model_view(t.name, "openai", False), card.cell(t.name, "edit"))""",
-    """for target in "openai openai-responses anthropic gemini bedrock ollama mcp langchain pydantic-ai".split():
+    print(card.card(t.name), card.source(t.name))
+    print(card.model_view(t.name, "openai", False), card.cell(t.name, "edit"))""",
+    """for target in "openai anthropic gemini bedrock ollama mcp langchain pydantic-ai".split():
     print(tools.export(target))
 blocks = [{"type": "tool_use", "id": str(n), "name": c[0], "input": c[1]} for n, c in enumerate(calls)]
 tools.respond({"role": "assistant", "stop_reason": "tool_use", "content": blocks}, approve)""",
