@@ -116,6 +116,10 @@ class Body:
         return [step for step in self.steps if name in step.binds or step in changed]
 
     @cached_property
+    def names(self) -> set[str]:
+        return {node.id for node in ast.walk(self.node) if isinstance(node, ast.Name)} | self.assigns
+
+    @cached_property
     def written_globals(self) -> set[str]:
         return self.assigns | {path[0] for path, _ in self.mutations} - self.locals
 
@@ -140,11 +144,14 @@ class Body:
         return {parameter for parameter, value in given if any(path[0] == name for path in shared_with(value))}
 
 
-@lru_cache(maxsize=4096)
 def body_of(node: Function) -> Body:
-    return Body(node)
+    """Always the same one for a node, which keeps it."""
+    if "body_of" not in vars(node):
+        vars(node)["body_of"] = Body(node)
+    return vars(node)["body_of"]  # type: ignore[no-any-return]
 
 
+@lru_cache(maxsize=16384)
 def bodies_in(node: ast.AST) -> list[Body]:
     """Every function defined in the node, at any depth, the node itself included."""
     return [body_of(inner) for inner in ast.walk(node) if isinstance(inner, Function)]

@@ -164,6 +164,10 @@ def _hoist_variables(gathering: Gathering, scope: Scope, found: Located, value: 
     functions = [function for member in members for function in inner_functions(member, depth=3)]
     held = {name: item for function in functions for name, item in closure_of(function).items()}
     held = {**_classes_in([*getattr(value, "__mro__", ()), *_annotations(value, *functions)]), **held}
+    for member in found.node.body if isinstance(found.node, ast.ClassDef) else ():
+        match member:  # what a class's body read is not captured, but the class may still have it
+            case ast.Assign([ast.Name(name)], ast.Name(read)) | ast.AnnAssign(ast.Name(name), _, ast.Name(read)):
+                held |= {read: vars(value)[name]} if name in vars(value) else {}
     local = {name for outer in found.enclosing if not isinstance(outer, ast.ClassDef) for name in local_names(outer)}
     for use in uses(found.node):
         if use.name in local and use.name in held:

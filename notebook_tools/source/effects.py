@@ -34,11 +34,13 @@ _BY_NAME = _table(
         "fileinput linecache shelve dbm mmap netrc tarfile zipfile tempfile gzip.open gzip.GzipFile bz2.open "
         "lzma.open configparser importlib.resources pkgutil.get_data dotenv keyring pandas.ExcelFile pandas.HDFStore "
         "numpy.memmap",
+        "an agent": "notebook_tools.Agent",
         NETWORK: "urllib.request http.client socket ssl ftplib smtplib imaplib poplib xmlrpc asyncio.open_connection "
         "requests httpx aiohttp urllib3",
         DATABASE: "sqlite3 sqlalchemy duckdb psycopg psycopg2 pymongo redis",
         CLOCK: "time timeit",
-        CHANCE: "random secrets uuid.uuid1 uuid.uuid4 os.urandom numpy.random",
+        CHANCE: "random numpy.random",
+        "the system's random source": "secrets uuid.uuid1 uuid.uuid4 os.urandom random.SystemRandom",
         INPUT: "builtins.input getpass.getpass sys.stdin sys.argv argparse ipywidgets",
         PROCESS: "subprocess os.system os.popen os.getpid builtins.get_ipython",
         DYNAMIC: "builtins.eval builtins.exec builtins.globals builtins.locals builtins.__import__ "
@@ -80,6 +82,11 @@ def effect_of_name(name: str, call: ast.Call | None) -> str | None:
     if parts[0] in _COMPUTING:
         return FILE if _READERS.fullmatch(parts[-1]) and parts[0] != "yaml" else None
     return f"{name}(), which may have read a file or the network" if call else None
+
+
+def effect_of_method(name: str) -> str | None:
+    """The effect of a method that is handed on to be called, as in `default_factory=datetime.now`."""
+    return CLOCK if _BY_ATTRIBUTE.get(name) == CLOCK else None
 
 
 def effect_of_call(call: ast.Call) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +63,7 @@ class Request:
         own_name: The name of the tool's function in that text.
         whole: Whether all of that text is kept, needed or not.
         stored: Whether the result is written down, and so must hold no credential.
+        secrets: Texts that are known to be credentials, under whatever name.
     """
 
     tool: str
@@ -73,6 +74,7 @@ class Request:
     own_name: str = ""
     whole: bool = False
     stored: bool = True
+    secrets: Sequence[str] = ()
 
 
 def gather(request: Request, start: Callable[[Gathering], T]) -> tuple[str, tuple[Gathered, ...], T]:
@@ -117,6 +119,7 @@ class Gathering:
         self.pieces: dict[str, list[Piece]] = {}
         self.imports: list[Import] = []
         self.roots: list[str] = []
+        self.settings: list[Piece] = []
         self.refusals: dict[str, Unportable] = {}
         self.reported: dict[str, Gathered] = {}
         self.makers: dict[str, object] = {}
@@ -136,14 +139,17 @@ class Gathering:
         if isinstance(value, FunctionType):
             return self.scope(value.__globals__)
         methods = (f for member in vars(value).values() for f in inner_functions(member, 3) if self.is_authors(f))
-        if method := next((f for f in methods if f.__qualname__.startswith(f"{value.__qualname__}.")), None):
-            if method.__code__.co_filename != "<string>":
-                return self.scope(method.__globals__)
+        written = (f for f in methods if f.__code__.co_qualname.startswith(f"{value.__qualname__}."))
+        if (method := next(written, None)) is not None:
+            return self.scope(method.__globals__)
         module = sys.modules.get(value.__module__)
         return self.home if module is None or self.home.defines(value) else self.scope(vars(module))
 
     def is_authors(self, function: FunctionType) -> bool:
-        return not is_library(function.__globals__.get("__name__", ""))
+        """Neither a library's, nor generated as a dataclass's methods are."""
+        code = function.__code__
+        is_generated = code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith("<attrs")
+        return not is_generated and not is_library(function.__globals__.get("__name__", ""))
 
     def is_own(self, event: Event) -> bool:
         return self.own is not None and event in self.own.events
@@ -152,17 +158,7 @@ class Gathering:
         return Objects(self, scope, known)
 
     def provenance(self, value: Any, writer: Objects | None) -> Provenance:
-        code = [*(writer.code if writer else ()), *(inner_functions(value) if callable(value) else ())]
-        nodes = writer.nodes if writer else set()
-        is_mutable = not isinstance(value, str | bytes | int | float | None)
-        return Provenance(self._module_scope, is_mutable, code, nodes, self.request.stored)
-
-    def _module_scope(self, name: str) -> tuple[Scope, str] | None:
-        parts = name.split(".")
-        for count in range(len(parts) - 1, 0, -1):
-            if (module := ".".join(parts[:count])) in sys.modules:
-                return None if is_library(module) else (self.scope(vars(sys.modules[module])), parts[count])
-        return None
+        return Provenance(self, value, writer.code if writer else [], writer.nodes if writer else set())
 
     def report(self, name: str, kind: str, note: str) -> None:
         self.reported[name] = Gathered(name, kind, note)
@@ -250,6 +246,8 @@ class Gathering:
             self.refusals.setdefault(name, refusal)
         except NotPlain as error:
             self.refusals.setdefault(name, Unportable(f"cannot travel: {error}"))
+        except Exception as error:  # a live object may raise anything when it is looked at, and may quote itself
+            self.refusals.setdefault(name, Unportable(f"could not be examined ({type(error).__name__})"))
         finally:
             self.current = outer
 
@@ -259,7 +257,8 @@ class Gathering:
             self.own.keep_effects()
             self._drain()
             self.own.keep_rest()
-            self._drain()
+        imports.add_settings(self)
+        self._drain()
 
     def _drain(self) -> None:
         while self._wanted:
@@ -319,7 +318,6 @@ class Gathering:
     def _add_global(self, scope: Scope, name: str, value: Any) -> None:
         if (found := imports.import_for(self, scope, name, value)) is not None:
             self.add_import(name, found)
-            imports.add_settings(self, scope, name)
         elif self.host.is_tool(value):
             self._add_tool(scope, name, value)
         elif isinstance(value, type) and self.host.write(self.writer(scope), value) is not None:

@@ -8,8 +8,10 @@ import re
 import shlex
 import tokenize
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -56,6 +58,7 @@ class History:
         self.cells = cells
         self._is_main = is_main
         self._events: dict[int, list[Event]] = {}
+        self._words: dict[int, dict[str, list[Event]]] = {}
         self._mentions: dict[str, list[Event]] = {}
 
     def events(self, index: int) -> list[Event]:
@@ -71,14 +74,35 @@ class History:
 
     def mentioning(self, word: str) -> list[Event]:
         if word not in self._mentions:
-            # A cell magic's body is a string, in which a line break is spelled `\\n`.
-            whole = re.compile(rf"(?:(?<!\w)|(?<=\\[nt])){re.escape(word)}(?!\w)").search
-            found = (index for index, cell in enumerate(self.cells) if word in cell.text and whole(cell.text))
-            self._mentions[word] = [e for index in found for e in self.events(index) if word in e.statement.words]
+            self._mentions[word] = [
+                event for index in self._cells_by_word[word] for event in self._by_word(index)[word]
+            ]
         return self._mentions[word]
+
+    @cached_property
+    def _cells_by_word(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for index, cell in enumerate(self.cells):
+            for word in _words(cell.text):
+                found[word].append(index)
+        return found
+
+    def _by_word(self, index: int) -> dict[str, list[Event]]:
+        if index not in self._words:
+            self._words[index] = defaultdict(list)
+            for event in self.events(index):
+                for word in event.statement.words:
+                    self._words[index][word].append(event)
+        return self._words[index]
 
     def containing(self, text: str) -> Iterator[Event]:
         return (e for index, cell in enumerate(self.cells) if text in cell.text for e in self.events(index))
+
+
+@lru_cache(maxsize=8192)
+def _words(text: str) -> frozenset[str]:
+    """A cell magic's body is a string, in which a line break is spelled with a letter."""
+    return frozenset(re.findall(r"\w+", f"{text} " + re.sub(r"\\[nt]", " ", text) if "\\" in text else text))
 
 
 def before(events: list[Event], time: Time) -> int:
@@ -111,8 +135,14 @@ def history_of(namespace: Mapping[str, Any], source: str | None = None) -> Histo
     if source is not None:
         return History([Cell(source, "the tool's source")], is_main=False)
     file = str(namespace.get("__file__", ""))
-    text = "".join(linecache.getlines(file)) if file else ""
+    text = file_text(file) if file else ""
     return History([Cell(text, Path(file).name, running.get(file))], namespace.get("__name__") == "__main__")
+
+
+def file_text(file: str | Path) -> str:
+    """The text that a Python file has now."""
+    linecache.checkcache(str(file))
+    return "".join(linecache.getlines(str(file)))
 
 
 def _running(namespace: Mapping[str, Any]) -> dict[str, int]:
@@ -145,7 +175,7 @@ def _shell_cells(shell: Any, running: dict[str, int]) -> list[Cell]:
             else:
                 unstored.setdefault(anchor, []).append(cell := Cell(text, label[1]))
             cell.stopped = running.get(filename)
-    # `%reset` empties the history while the numbering goes on.
+    # The numbering is not always the place in the history: that can be emptied, and leaves some cells out.
     shift = numbers[max(numbers)] - max(numbers) if numbers else 0
     failures = getattr(shell.history_manager, "exceptions", {})
     # The body of a cell magic is compiled as a cell too, but it is read from the magic's own cell.

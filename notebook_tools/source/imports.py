@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.source.bodies import called_name, mutated_paths
-from notebook_tools.source.cells import Step
+from notebook_tools.source.cells import Step, listing
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import Event
 from notebook_tools.source.literals import one_line
-from notebook_tools.source.locate import RERUN
-from notebook_tools.source.modules import is_importable, resolve
+from notebook_tools.source.modules import is_importable, is_library, resolve
 from notebook_tools.source.pieces import Import, Piece
 from notebook_tools.source.scope import Scope
-from notebook_tools.source.syntax import Use, access_path, dotted, words
+from notebook_tools.source.syntax import Definition, Use, access_path, dotted, words
 
 if TYPE_CHECKING:
     from notebook_tools.source.gather import Gathering
@@ -68,28 +68,57 @@ def submodules(scope: Scope, use: Use) -> Iterator[Import]:
         return
 
 
-def add_settings(gathering: Gathering, scope: Scope, name: str) -> None:
-    """Repeat what was set in an imported module or object: `config.RATE = 0.19`, `np.seterr(all="raise")`."""
-    target = scope.imported(name) or ""
-    if target.partition(".")[0] == "decimal":
-        _refuse_decimal_context(scope)
-    if f"{target}.".startswith(_NOT_SETTINGS) or not scope.is_live:
+def add_settings(gathering: Gathering) -> None:
+    """Repeat what the notebook set in modules that the tool imports: `config.RATE = 0.19`, `np.seterr(all="raise")`."""
+    if gathering.own is not None and not gathering.home.is_live:  # source of its own owes nothing to the notebook
         return
-    latest = {_subject(event): event for event in settings_of(scope, name) if not gathering.is_own(event)}
-    for event in sorted(latest.values(), key=lambda event: event.at):
+    packages = {module.partition(".")[0] for module in imported_modules(gathering)}
+    uses_project = any(not is_library(package) for package in packages)
+    for scope in dict.fromkeys([*gathering.notebook(), *([gathering.home] if gathering.home.is_live else [])]):
+        statements = (
+            e for e in scope.history.containing("import") if isinstance(e.step.node, ast.Import | ast.ImportFrom)
+        )
+        for name in sorted({name for event in statements for name in event.step.binds} & scope.namespace.keys()):
+            target = scope.imported(name) or ""
+            package = target.partition(".")[0]
+            if target and (package in packages or (uses_project and not is_library(package))):
+                with gathering.working_on(name):
+                    _add_settings_of(gathering, scope, name, target)
+
+
+def imported_modules(gathering: Gathering) -> list[str]:
+    """The modules that the gathered code imports, also inside its functions."""
+    own = gathering.own.kept.values() if gathering.own else ()
+    pieces = {*own, *(piece for pieces in gathering.pieces.values() for piece in pieces)}
+    nodes = [node for piece in pieces if "import" in piece.text for node in ast.walk(listing(piece.text).tree)]
+    return [
+        *(item.module for item in gathering.imports),
+        *(alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names),
+        *(node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module),
+    ]
+
+
+def _add_settings_of(gathering: Gathering, scope: Scope, name: str, target: str) -> None:
+    if target.partition(".")[0] == "decimal" and name in gathering.values:
+        _refuse_decimal_context(gathering)
+    changes = [] if f"{target}.".startswith(_NOT_SETTINGS) else settings_of(scope, name)
+    latest = {_subject(event): event for event in changes}
+    for event in sorted((e for e in latest.values() if not gathering.is_own(e)), key=lambda event: event.at):
         if not event.ran or len(event.statement.steps) > 1 or scope.stale_reads(event, {name}):
             raise Unportable(
                 f"was changed in line {event.step.node.lineno} of {event.cell.label}, in a way that cannot be repeated",
-                f"Make that change in `initFunction`. Or: {RERUN}",
+                "Make that change in `initFunction`, and run the notebook afresh.",
             )
         gathering.provenance(None, None).add_events(scope, [event]).from_environment()
-        gathering.replay(scope, name, [event], "import", "imported, with the settings made in the notebook")
+        gathering.settings.append(piece := Piece(event.statement.text, event))
+        gathering.add(f"{name} (setting)", piece, scope, "setting", "made again as in the notebook")
 
 
 def settings_of(scope: Scope, name: str) -> list[Event]:
     """The steps that changed what was imported under a name."""
     if isinstance(scope.namespace.get(name), ModuleType):
-        return [event for event in scope.history.mentioning(name) if _sets(event.step, name)]
+        steps = (event for event in scope.history.mentioning(name) if not isinstance(event.step.node, Definition))
+        return [event for event in steps if _sets(event.step, name)]
     return [event for event in scope.writes(name) if scope.imported(name, event.at) and name not in event.step.binds]
 
 
@@ -109,10 +138,13 @@ def _subject(event: Event) -> object:
     return ast.dump(node.targets[0]) if isinstance(node, ast.Assign) else event
 
 
-def _refuse_decimal_context(scope: Scope) -> None:
+def _refuse_decimal_context(gathering: Gathering) -> None:
     decimal = sys.modules["decimal"]
     settings = [(context.prec, context.rounding) for context in (decimal.getcontext(), decimal.DefaultContext)]
-    if scope.is_live and settings[0] != settings[1]:
+    sets_its_own = gathering.own is not None and any(
+        "getcontext" in piece.text for piece in gathering.own.kept.values()
+    )
+    if settings[0] != settings[1] and not sets_its_own:
         raise Unportable(
             "depends on the precision or rounding that was set with getcontext(), which holds for this thread alone",
             "Set it inside the tool, with `with decimal.localcontext(prec=...)`, and restore the notebook's.",
@@ -130,5 +162,5 @@ def add_dotenv(gathering: Gathering, scope: Scope) -> Piece | None:
     file = named or sys.modules["dotenv"].find_dotenv(usecwd=True) or gathering.root / ".env"
     writer = gathering.writer(scope)
     options = {k.arg: k.value.value for k in calls[-1].keywords if k.arg and isinstance(k.value, ast.Constant)}
-    path = type(gathering.root)(options.pop("dotenv_path", None) or file).absolute()
+    path = Path(str(options.pop("dotenv_path", None) or file)).absolute()
     return Piece(one_line(writer.call("dotenv", "load_dotenv", path, **options)))

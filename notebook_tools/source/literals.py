@@ -257,10 +257,10 @@ def read(node: ast.expr, extra: Mapping[str, Callable[..., Any]]) -> Any:
             for keyword in keywords:
                 value = read(keyword.value, extra)
                 named.update({keyword.arg: value} if keyword.arg else value)
-            values = [read(arg, extra) for arg in args]
-            if any(type(value) is range for value in values):
+            given = [read(arg, extra) for arg in args]
+            if any(isinstance(item, range) for item in given):
                 raise ValueError("a range is not unrolled")
-            return read(function, extra)(*values, **named)
+            return read(function, extra)(*given, **named)
         case ast.Name() | ast.Attribute() if (name := ast.unparse(node)) in extra:
             return extra[name]
         case ast.Name(id=name) if name in CONSTRUCTORS:

@@ -80,7 +80,7 @@ def has_class_statement(scope: Scope, kind: type) -> bool:
 
 def inner_functions(value: object, depth: int = 12) -> Iterator[FunctionType]:
     """The value if it is a function, and the functions that it wraps, outermost first."""
-    layer, seen = [value], set()
+    layer, seen = [value], set[int]()
     for _ in range(depth):
         layer = [item for item in layer if id(item) not in seen]
         seen.update(map(id, layer))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from notebook_tools.source.cells import listing
+from notebook_tools.source.history import file_text
 from notebook_tools.source.literals import inside
 from notebook_tools.source.syntax import dotted
 
@@ -44,12 +44,16 @@ def location(name: str) -> Path | None:
     return Path(found) if found and module.get("__spec__") and name != "__main__" else None
 
 
-def is_library(name: str) -> bool:
+def is_library(name: str | None) -> bool:
     """Whether a module is Python's, ours or installed in `site-packages`, as opposed to the author's."""
-    top = name.partition(".")[0]
-    file = location(name) or location(top)
-    if file is None or top == OURS:
-        return top == OURS or top in sys.stdlib_module_names
+    top = (name or "").partition(".")[0]
+    return top in (OURS, "builtins") or _is_installed(top, location(name or "") or location(top))
+
+
+@lru_cache(maxsize=1024)
+def _is_installed(top: str, file: Path | None) -> bool:
+    if file is None:
+        return top in sys.stdlib_module_names
     return not {"site-packages", "dist-packages"}.isdisjoint(file.parts) or _in_standard_library(top, file)
 
 
@@ -64,8 +68,10 @@ def project_file(name: str, root: Path) -> str | None:
     return None if file is None or is_library(name) else inside(file, root)
 
 
-def is_importable(name: str, root: Path) -> bool:
+def is_importable(name: str | None, root: Path) -> bool:
     """Whether a process that has the project and its requirements can import the module."""
+    if name is None:
+        return False
     if is_library(name) or project_file(name, root) is not None:
         return True
     return location(name) is not None and bool(_distributions(name))  # installed in editable mode
@@ -114,12 +120,12 @@ def home_of(value: object, root: Path) -> tuple[str, str] | None:
 def requirements(source: str, root: Path, folder: Path | None = None) -> tuple[str, ...]:
     """The distributions that the source imports, also by way of the project's modules, as `name==version`."""
     found: set[str] = set()
-    pending, seen = [(source, folder or root)], set()
+    pending, seen = [(source, folder or root)], set[Path]()
     while pending:
         text, near = pending.pop()
         for name, is_optional in _imports(listing(text).tree):
             if files := _project_files(name, root, near):
-                pending += [("".join(linecache.getlines(str(file))), file.parent) for file in files - seen]
+                pending += [(file_text(file), file.parent) for file in files - seen]
                 seen |= files
             elif (top := name.partition(".")[0]) not in (*sys.stdlib_module_names, OURS, "", "__main__"):
                 found.update(_distributions(name) or ([] if is_optional else [_KNOWN_AS.get(top, top)]))

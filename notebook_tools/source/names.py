@@ -49,9 +49,8 @@ class Names:
     def imported(self, scope: Scope, module: str, attribute: str) -> str:
         """How to write a library's name."""
         value = getattr(import_module(module), attribute)
-        if not self._is_free(scope, attribute, value) and self._is_free(scope, module, import_module(module)):
-            if "." not in module:
-                return f"{self._module(scope, import_module(module))}.{attribute}"
+        if not self._is_free(scope, attribute, value) and "." not in module:
+            return f"{self._module(scope, import_module(module))}.{attribute}"
 
         def job(name: str) -> None:
             if (module, name) != ("builtins", attribute):

@@ -60,10 +60,13 @@ class Objects(Writer):
         return self.gathering.names.imported(self.scope, module, attribute)
 
     def write(self, value: Any) -> Text:
-        if type(value) is str and value.startswith(str(self.root)) and len(value) < 1000:
-            if (relative := inside(Path(value), self.root)) is not None and str(self.root / relative) == value:
-                return Group(self.name("builtins", "str") + "(", [("", self.path(Path(value)))], ")")
+        if type(value) is str and value.startswith(str(self.root)) and self._is_project_path(value):
+            return Group(self.name("builtins", "str") + "(", [("", self.path(Path(value)))], ")")
         return super().write(value)
+
+    def _is_project_path(self, text: str) -> bool:
+        relative = inside(Path(text), self.root) if len(text) < 1000 and text.isprintable() else None
+        return relative is not None and str(self.root / relative) == text
 
     def path(self, value: Path) -> Text:
         # A relative path that leads nowhere yet may be a fragment, to be joined to another.
@@ -189,8 +192,8 @@ def _exists(path: Path) -> bool:
 
 def _home_of_method(method: Any) -> tuple[str, str] | None:
     """`random.choice` is a method of a hidden object, and yet has a home."""
-    module = type(method.__self__).__module__
-    return (module, method.__name__) if getattr(sys.modules.get(module), method.__name__, None) is method else None
+    module, name = type(method.__self__).__module__, method.__name__
+    return (module, name) if getattr(sys.modules.get(module), name, None) is method else None
 
 
 def _written_members(kind: type) -> set[str]:

@@ -101,9 +101,9 @@ class Own:
             return True
         events = self._events_of(statement)
         outer = {name for event in events for name in self._scope.reads(event)} - self.held
-        if not isinstance(statement.node, Definition):
-            if any(event in self._scope.writes(name) for name in outer for event in events if self._is_data(name)):
-                return True
+        changes_outer = any(e in self._scope.writes(name) for name in filter(self._is_data, outer) for e in events)
+        if changes_outer and not isinstance(statement.node, Definition):
+            return True
         return any(self._scope.stale_reads(event, self.held) for event in events)
 
     def _is_data(self, name: str) -> bool:

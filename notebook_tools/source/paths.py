@@ -36,10 +36,9 @@ def anchor_paths(gathering: Gathering, pieces: Iterable[Piece]) -> None:
     may_edit = not gathering.request.whole and not any(called_name(call) in _WRITERS for call in calls)
     places: dict[str, list[tuple[Piece, ast.Constant]]] = {}
     for piece, found in nodes.items():
-        for node in found:
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in anchored:
-                if node in opened or "." in node.value[-8:]:
-                    places.setdefault(node.value, []).append((piece, node))
+        for node in (node for node in found if isinstance(node, ast.Constant) and node not in anchored):
+            if isinstance(node.value, str) and (node in opened or "." in node.value[-8:]):
+                places.setdefault(node.value, []).append((piece, node))
     edits: dict[Piece, list[tuple[tuple[int, int], str]]] = {}
     for name, uses in places.items():
         if not _is_project_file(name, gathering.root):

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from types import BuiltinMethodType, MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.secrets import credentials_in_source
 from notebook_tools.source.bodies import Body, assigned_value, body_of, called_name, shared_with
 from notebook_tools.source.cells import Step
-from notebook_tools.source.effects import CHANCE, ENVIRONMENT, effect_of_call, effect_of_name
+from notebook_tools.source.effects import CHANCE, ENVIRONMENT, effect_of_call, effect_of_method, effect_of_name
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import NOW, Event, Time, before
-from notebook_tools.source.locate import Located
-from notebook_tools.source.modules import lookup
+from notebook_tools.source.locate import Located, inner_functions
+from notebook_tools.source.modules import is_library, lookup
 from notebook_tools.source.scope import Scope, import_target
 from notebook_tools.source.syntax import Function, defaults, dotted, uses
 
 CREDENTIAL = "a credential"
 UNSEEN = "outside the cells that can be read"
 
-ModuleScopes = Callable[[str], tuple[Scope, str] | None]
-"""For a dotted name in one of the author's own modules: that module's scope, and the name within it."""
+if TYPE_CHECKING:
+    from notebook_tools.source.gather import Gathering
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,15 @@ class _Context:
 class Provenance:
     """Add what made a value, then ask `from_environment()`. `findings` maps each effect to a line that had it."""
 
-    def __init__(
-        self, modules: ModuleScopes, mutable: bool, code: list[Any], nodes: set[ast.AST], stored: bool
-    ) -> None:
+    def __init__(self, gathering: Gathering, value: object, code: list[Any], nodes: set[ast.AST]) -> None:
         """`code` and `nodes` are the functions that the value holds: what they would read has not been read."""
-        self._stored = stored
-        self._code = code
-        self._nodes = nodes
+        self.findings: dict[str, str] = {}
+        self._gathering = gathering
+        self._code = [*code, *(inner_functions(value) if callable(value) else ())]
+        self._nodes = frozenset(nodes)
+        self._mutable = not isinstance(value, str | bytes | int | float | None)
         self._scopes: set[Scope] = set()
         self._attributes: set[tuple[str, Time]] = set()
-        self.findings: dict[str, str] = {}
-        self._modules = modules
-        self._mutable = mutable
         self._pending: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
         self._seen: set[Hashable] = set()
 
@@ -64,7 +63,7 @@ class Provenance:
         while self._pending:
             visit, arguments = self._pending.pop()
             visit(*arguments)
-        if not self._stored:  # a copy that is only handed to a worker is neither stale nor shown
+        if not self._gathering.request.stored:  # a copy that is only handed to a worker is neither stale nor shown
             return False
         if where := self.findings.get(CREDENTIAL):
             raise Unportable(f"is made from a credential that is written in {where}", credential_fix())
@@ -139,10 +138,8 @@ class Provenance:
     def _step(self, step: Step, context: _Context) -> None:
         for part in [*step.evaluated, *step.guards]:
             self._expression(part, context)
-        if (value := assigned_value(step)) and not any(isinstance(part, ast.Starred) for part in ast.walk(value)):
-            text = any(isinstance(part, ast.Constant) and type(part.value) in (str, bytes) for part in ast.walk(value))
-            if text and credentials_in_source(ast.unparse(step.node)):
-                self._found(CREDENTIAL, step.node, context)
+        if _has_credential(step):
+            self._found(CREDENTIAL, step.node, context)
         if self._mutable and not context.bodies:  # what it holds may have been changed after it was put in
             for path in shared_with(assigned_value(step)):
                 self._later(self._later_changes, context.scope, path[0], context.time)
@@ -159,7 +156,7 @@ class Provenance:
         self._scopes_seen(context.scope)
         for node, call in _references(root, self._nodes):
             path = dotted(node)
-            if not call and self._is_held(lookup(node, context.scope.namespace)):
+            if not call and self._code and self._is_held(lookup(node, context.scope.namespace)):
                 continue
             if path and path[0] in free:
                 self._reference(path, node, call, context)
@@ -173,16 +170,28 @@ class Provenance:
             self._scopes.add(scope)
             self._look_up_methods(self._attributes)
 
+    def _modules(self, name: str) -> tuple[Scope, str] | None:
+        """For a dotted name in one of the author's own modules: that module's scope, and the name within it."""
+        parts = name.split(".")
+        for count in range(len(parts) - 1, 0, -1):
+            if (module := ".".join(parts[:count])) in sys.modules:
+                return None if is_library(module) else (self._gathering.scope(vars(sys.modules[module])), parts[count])
+        return None
+
     def _is_held(self, value: object) -> bool:
         is_method = isinstance(value, MethodType | BuiltinMethodType)  # each look-up makes a new one
         return any(value is held or (is_method and type(held) is type(value) and value == held) for held in self._code)
 
     def _attribute(self, node: ast.Attribute, call: ast.Call | None, context: _Context) -> None:
-        fresh = {(name, context.time) for name in dotted(node)[1:] or [node.attr]} - self._attributes
-        self._attributes |= fresh
-        self._look_up_methods(fresh)
-        if call and not context.scope.methods(node.attr):
-            self._found(effect_of_call(call), node, context)
+        path = dotted(node)
+        is_local = any(name in body.locals for name in path[:1] for body in context.bodies)
+        may_be_method = is_local or not context.scope.is_library_member(path)
+        if may_be_method:
+            fresh = {(name, context.time) for name in path[1:] or [node.attr]} - self._attributes
+            self._attributes |= fresh
+            self._look_up_methods(fresh)
+        if not (may_be_method and context.scope.methods(node.attr)):
+            self._found(effect_of_call(call) if call else effect_of_method(node.attr), node, context)
 
     def _look_up_methods(self, attributes: set[tuple[str, Time]]) -> None:
         """An attribute may be a method or a property of a class in any module that has come up."""
@@ -203,6 +212,8 @@ class Provenance:
             library = scope.imported(name, context.time)
             if library is None and scope.binding(name, context.time) is None and _is_builtin(name):
                 library = f"builtins.{name}"
+            if call and self._has_hidden_inputs(scope.namespace.get(name)):
+                self._found(f"a call of the tool `{name}`", node, context)
             if library is None:
                 self._later(self._global, name, node, _Context(scope, context.time, context.label))
         if library is not None:
@@ -211,6 +222,10 @@ class Provenance:
                 self._later(self._global, own[1], node, _Context(own[0], NOW, context.label))
             else:
                 self._found(effect_of_name(full, call), node, context)
+
+    def _has_hidden_inputs(self, value: Any) -> bool:
+        host = self._gathering.host
+        return host.is_tool(value) and (host.function_of(value) is None or bool(value.nonLlmKwargs))
 
     def _local(self, name: str, context: _Context) -> None:
         body = context.bodies[-1]
@@ -258,9 +273,8 @@ class Provenance:
         for body in scope.functions(name, (*event.at[:2], event.at[2] + 1)) if name in event.step.binds else ():
             self._later(self._results, body, here.inside(body))
             self._later(self._changes, body, here.inside(body))
-        for part in ast.walk(node) if isinstance(assigned_value(event.step), ast.Lambda) else ():
-            if isinstance(part, ast.Lambda):  # its body reads the globals of the time at which it is called
-                self._later(self._expression, part, here)
+        if isinstance(value := assigned_value(event.step), ast.Lambda):  # it reads the globals of the time of the call
+            self._later(self._expression, value, here)
 
 
 def credential_fix() -> str:
@@ -270,18 +284,27 @@ def credential_fix() -> str:
     )
 
 
-def _references(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST, ast.Call | None]]:
+@lru_cache(maxsize=16384)
+def _has_credential(step: Step) -> bool:
+    value = assigned_value(step)
+    parts = ast.walk(value) if value is not None and not isinstance(value, ast.Starred) else ()
+    texts = (part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str | bytes))
+    return any(len(text) > 3 for text in texts) and bool(credentials_in_source(ast.unparse(step.node)))
+
+
+@lru_cache(maxsize=32768)
+def _references(root: ast.AST, skipped: frozenset[ast.AST]) -> list[tuple[ast.AST, ast.Call | None]]:
     """Each attribute, and each name that no attribute extends, with its call if it is being called."""
+    found: list[tuple[ast.AST, ast.Call | None]] = []
     stack: list[tuple[ast.AST, ast.Call | None]] = [(root, None)]
     while stack:
         node, call = stack.pop()
         if isinstance(node, ast.Name | ast.Attribute):
-            yield node, call
+            found.append((node, call))
         if node not in skipped and not dotted(node):
-            calling = node if isinstance(node, ast.Call) else None
-            stack += [
-                (part, calling if calling and part is calling.func else None) for part in ast.iter_child_nodes(node)
-            ]
+            function = node.func if isinstance(node, ast.Call) else None
+            stack += [(part, node if part is function else None) for part in ast.iter_child_nodes(node)]  # type: ignore[misc]
+    return found
 
 
 def _up_to(owner: Body, context: _Context) -> tuple[Body, ...]:

@@ -42,6 +42,8 @@ class Scope:
         self.writers = cache(self._writers)
         self.calls_writing = cache(lambda name: set(self._calls_writing(name)))
         self.methods = cache(self._methods)
+        self.imported = cache(self._imported)
+        self._holds_library_object = cache(self._is_library_object)
 
     def _bindings(self, name: str) -> list[Event]:
         return [event for event in self.history.mentioning(name) if name in event.step.binds]
@@ -74,7 +76,7 @@ class Scope:
         count = before(bindings, time)
         return bindings[count - 1] if count else None
 
-    def imported(self, name: str, time: Time = NOW) -> str | None:
+    def _imported(self, name: str, time: Time = NOW) -> str | None:
         """The dotted name of what `name` stood for at `time`, if an import statement bound it."""
         if (event := self.binding(name, time)) is not None:
             return import_target(event.step.node, name, self.namespace.get("__package__"))
@@ -120,10 +122,23 @@ class Scope:
         path = dotted(call.func)
         if len(path) == 1 or (len(path) == 2 and path[1] in _WAYS_IN):
             return self.functions(path[0], time)
-        return self.methods(called_name(call)) if called_name(call) else []
+        return self.methods(called_name(call)) if called_name(call) and not self.is_library_member(path) else []
+
+    def is_library_member(self, path: list[str]) -> bool:
+        """Whether `a.b` is surely no method of the author's, as `RATES.get` is not."""
+        return len(path) == 2 and self._holds_library_object(path[0])
+
+    def _is_library_object(self, name: str) -> bool:
+        value = self.namespace.get(name, object)
+        if isinstance(value, ModuleType):
+            return is_library(value.__name__)
+        is_settled = len({event.statement.code for event in self.bindings(name)}) == 1
+        return is_settled and not isinstance(value, type) and is_library(type(value).__module__)
 
     def _writers(self, name: str) -> dict[Body, Event]:
         """The functions that assign the global or change its object, each with the step that defined it."""
+        if isinstance(self.namespace.get(name), ModuleType):
+            return {}
         return {
             body: event
             for event in self.history.mentioning(name)
@@ -134,7 +149,7 @@ class Scope:
 
     def steps_writing(self, body: Body, name: str) -> list[Step]:
         """The steps of a function that write a global."""
-        if name in body.locals:
+        if name in body.locals or name not in body.names:
             return []
         direct = body.writing(name) if name in body.written_globals else []
         return [step for step in body.steps if step in direct or self._passes_on(step, name, NOW)]
@@ -156,7 +171,8 @@ class Scope:
 
     def is_call_writing(self, event: Event, name: str) -> bool:
         """Whether the step wrote the global only by calling a function that does."""
-        return name not in event.step.binds and event in self.calls_writing(name)
+        is_direct = name in event.step.binds or self.mutates(event.step, name, event.at)
+        return not is_direct and event in self.calls_writing(name)
 
     def _mutations(self, name: str, start: Time, end: Time, followed: set[str]) -> Iterator[Event]:
         for event in self.history.mentioning(name):

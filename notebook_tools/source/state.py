@@ -90,13 +90,8 @@ class State:
                     return False
                 if name in body.assigns and name in step.binds:
                     return not step.guards
-                called = (
-                    inner
-                    for call in step.calls
-                    if not step.guards
-                    for inner in scope.functions(*dotted(call.func)[:1] or [""])
-                )
-                bodies += [inner for inner in called if inner not in bodies]
+                called = [path[0] for call in step.calls if len(path := dotted(call.func)) == 1 and not step.guards]
+                bodies += [inner for word in called for inner in scope.functions(word) if inner not in bodies]
         return False
 
     def settled(self, scope: Scope, name: str) -> list[Event]:
@@ -108,12 +103,11 @@ class State:
             attributes = {path[-1] for path in mutated_paths(event.step) if path[0] == name}
             if attributes <= {*OPTIONS}:  # `t = t.publish()` or `t.timeout = 5`: the entry has its options
                 return bool(attributes) or name in event.step.binds or self.calls_entry(scope, event)
-        if name in event.step.binds or isinstance(event.step.node, Definition):
+        if isinstance(event.step.node, Definition) or not scope.is_call_writing(event, name):
             return False
-        if self.calls_entry(scope, event):
-            return True
-        writers = scope.writers(name)
-        return scope.is_call_writing(event, name) and all(b in self.bodies and _is_cache(b, name) for b in writers)
+        return self.calls_entry(scope, event) or all(
+            b in self.bodies and _is_cache(b, name) for b in scope.writers(name)
+        )
 
     def calls_entry(self, scope: Scope, event: Event) -> bool:
         called = [scope.namespace.get(path[0]) for call in event.step.calls if (path := dotted(call.func))]
@@ -125,15 +119,14 @@ class State:
     def check_sharing(self, scope: Scope, name: str) -> None:
         """Published tools are modules of their own, so what one writes, another never sees."""
         for body, event in scope.writers(name).items():
-            other = scope.namespace.get(getattr(event.step.node, "name", ""))
-            is_current = scope.binding(getattr(event.step.node, "name", "")) is event
-            if is_current and body not in self.bodies and self._gathering.host.is_tool(other) and self._is_read(name):
-                if not _is_cache(body, name):
-                    raise Unportable(
-                        f"is changed by the tool '{other.name}', and published tools share no globals",
-                        f"Either inject it (`--inject {name}`, with a value that the caller gives to both), keep it in a "
-                        "file or database that `initFunction` opens, or make both tools methods of one object.",
-                    )
+            other = getattr(event.step.node, "name", "")
+            is_tool = scope.binding(other) is event and self._gathering.host.is_tool(scope.namespace.get(other))
+            if is_tool and body not in self.bodies and self._is_read(name) and not _is_cache(body, name):
+                raise Unportable(
+                    f"is changed by the tool `{other}`, and published tools share no globals",
+                    f"Either inject it (`--inject {name}`, with one value that the caller gives to both), keep it in "
+                    "a file or database that `initFunction` opens, or make both tools methods of one object.",
+                )
 
     def _is_read(self, name: str) -> bool:
         """Whether the code does more with the global than add to it, as it would to a log."""
@@ -152,7 +145,7 @@ def _is_mutable(value: object) -> bool:
 
 def _parts(value: object) -> set[int]:
     """The identities of the mutable objects in a value, as far as it is small enough to be written."""
-    pending, found = [value], set()
+    pending, found = [value], set[int]()
     while pending and len(found) < MAX_ITEMS:
         item = pending.pop()
         if id(item) not in found and (isinstance(item, tuple) or _is_mutable(item)):

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -117,6 +118,7 @@ def local_names(function: Function | ast.Lambda) -> set[str]:
     return {arg.arg for arg in parameters(function.args)} | bound_names(body) - declared_global(body)
 
 
+@lru_cache(maxsize=32768)
 def uses(node: ast.AST) -> list[Use]:
     """Every read of a name that the code does not bind in a function or class of its own, in order."""
     reader = _Reader()
@@ -157,6 +159,8 @@ class _Reader:
                 return [node.target, node.value] if node.value else [node.target]
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
                 self._function(node, place)
+            case ast.stmt() if hasattr(node, "type_params") and not hasattr(node, "body"):  # `type Pair[T] = ...`
+                self._annotation(vars(node)["value"], self._generic(node, place))
             case ast.ClassDef():
                 self._class(node, place)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():

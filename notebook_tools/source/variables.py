@@ -3,38 +3,37 @@
 from __future__ import annotations
 
 import ast
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.secrets import secrets_in
-from notebook_tools.source.bodies import Body, assigned_value, body_of, called_name, mutated_paths, shared_with
+from notebook_tools.source.bodies import Body, assigned_value, body_of, shared_with
 from notebook_tools.source.errors import NotPlain, Unportable
 from notebook_tools.source.history import Event
-from notebook_tools.source.literals import CONSTRUCTORS, Text, kind_of, laid_out, one_line
+from notebook_tools.source.literals import MAX_ITEMS, Text, kind_of, laid_out, one_line, quoted
 from notebook_tools.source.locate import inner_functions, locate_function
-from notebook_tools.source.modules import MISSING, is_library, lookup, resolve
+from notebook_tools.source.modules import MISSING, is_library
 from notebook_tools.source.objects import Objects, Opaque, state_of
 from notebook_tools.source.pieces import Piece
 from notebook_tools.source.provenance import UNSEEN, Provenance, credential_fix
+from notebook_tools.source.replay import hitch, literal_value
 from notebook_tools.source.scope import Scope
-from notebook_tools.source.syntax import Definition, Function, Use, dotted, words
+from notebook_tools.source.syntax import Definition, Function, Use, words
 
 if TYPE_CHECKING:
     from notebook_tools.source.gather import Gathering
 
 # Libraries whose objects are a recipe and no more: type aliases, templates, getters, caches.
 _DECLARATIVE = words("""
-    _operator _struct annotated_types argparse asyncio builtins cachetools collections contextvars csv datetime
-    decimal difflib enum functools ipaddress itertools jinja2 json operator pydantic pydantic_core pydantic_settings
-    pytz dateutil queue random re string struct textwrap threading types typing typing_extensions urllib
+    _operator _random _struct abc annotated_types argparse asyncio builtins cachetools collections contextvars csv
+    datetime dateutil decimal difflib enum functools ipaddress itertools jinja2 json notebook_tools operator pydantic
+    pydantic_core pydantic_settings pytz queue random re string struct textwrap threading types typing
+    typing_extensions urllib
 """)
-_LITERAL = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Call, ast.keyword)
+_ASSIGN_BY_NAME = ("globals", "exec", "store", "user_ns", "push")
 
 
 @dataclass
@@ -111,10 +110,16 @@ class Variable:
         if self._unseen_changes().from_environment():
             raise Unportable("was given a value from the environment by a function that has run")
         text = laid_out(written, len(self.name) + 3)
-        is_secret = secrets_in(self.name, self.value) or any(secret in text for secret in _secret_variables())
-        if is_secret and self.gathering.request.stored:
-            raise Unportable("holds a credential" + _where(self.chain), credential_fix())
+        self._refuse_secrets(text)
         self.gathering.add(self.name, Piece(self._assignment(text)), self.scope, self._kind, "its current value")
+
+    def _refuse_secrets(self, text: str) -> None:
+        """What the value holds under a telling name is a secret, however the text spells it out."""
+        request = self.gathering.request
+        held = state_of(self.value) if self._is_instance else self.value
+        secrets = [*request.secrets, *secrets_in(self.name, held, widest=MAX_ITEMS)] if request.stored else []
+        if any(quoted(secret)[1:-1] in text for secret in secrets):
+            raise Unportable("holds a credential" + _where(self.chain), credential_fix())
 
     @property
     def _kind(self) -> str:
@@ -130,12 +135,11 @@ class Variable:
         return f"{self.name} = {text}"
 
     def _add_steps(self, events: list[Event], reads_environment: bool) -> None:
-        if not self.can_replay(events):
-            if reads_environment:
-                raise Unportable(
-                    f"was made from the environment{_where(events)} by steps that cannot be repeated: {self._hitch(events)}"
-                )
+        if (obstacle := self._hitch(events)) and reads_environment:
+            raise Unportable(f"was made from the environment{_where(events)}, and cannot be made again: {obstacle}")
+        if obstacle:
             raise self.refusal(self.written)
+        self._refuse_secrets("\n".join(event.statement.text for event in events))
         note = "stays a read of the environment" if reads_environment else "made again by its statements"
         self.gathering.replay(self.scope, self.name, events, self._kind, note)
 
@@ -145,14 +149,16 @@ class Variable:
         if isinstance(obstacle, Opaque):
             verb = "is" if obstacle.kind is type(self.value) else "holds"
             return Unportable(f"{verb} {kind_of(obstacle.kind)}, which cannot travel as source")
-        return Unportable(f"cannot travel: {obstacle}")
+        return Unportable(
+            f"cannot travel: {obstacle if isinstance(obstacle, NotPlain) else 'its steps cannot be repeated'}"
+        )
 
     def _is_declarative(self, obstacle: Opaque) -> bool:
         kind = obstacle.kind
         is_spent = issubclass(kind, Iterator) and kind.__module__ != "itertools"
-        is_known = kind.__module__.partition(".")[0] in _DECLARATIVE and not is_spent
+        libraries = {base.__module__.partition(".")[0] for base in kind.__mro__ if is_library(base.__module__)}
         wraps = callable(self.value) and any(map(self.gathering.is_authors, inner_functions(self.value)))
-        return is_known or wraps or not is_library(kind.__module__) or (self._is_instance and self._is_changed_by_calls)
+        return (libraries <= _DECLARATIVE and not is_spent) or wraps or self._is_changed_by_calls
 
     @cached_property
     def _is_changed_by_calls(self) -> bool:
@@ -161,9 +167,7 @@ class Variable:
     @cached_property
     def literal(self) -> Any:
         """What the only statement that wrote the name gives, if it is no more than literals; else `MISSING`."""
-        if len(self.chain) != 1 or self.chain[0].statement.node is not self.chain[0].step.node:
-            return MISSING
-        return literal_value(self.scope, self.chain[0], self.name)
+        return literal_value(self.scope, self.chain, self.name)
 
     def is_as_written(self) -> bool:
         if self.literal is MISSING or isinstance(self.written, Exception):
@@ -184,13 +188,16 @@ class Variable:
             raise Unportable(f"was set {UNSEEN}, so where its value came from is not known")
         if self.literal is MISSING or isinstance(self.written, Exception) or self._same_as(self.literal):
             return self.chain
-        others = [event for event in self.scope.history.mentioning(self.name) if event is not self.chain[0]]
-        others = [event for event in others if not isinstance(event.step.node, Definition)]
-        is_rebound = type(self.value).__hash__ is not None and not self._is_instance
-        if not self.scope.writers(self.name) and (is_rebound or not others):
-            if not any(event.step.binds & {self.name} for event in others) or self.chain[0].ran:
-                raise Unportable(f"was changed {UNSEEN}, so where its value came from is not known")
-        return self.chain + others
+        history = self.scope.history
+        others = [
+            e for e in history.mentioning(self.name) if e not in self.chain and not isinstance(e.step.node, Definition)
+        ]
+        is_mutable = type(self.value).__hash__ is None or self._is_instance
+        explains = [event for event in others if is_mutable or self.name in event.step.binds]
+        dynamic = [e for word in _ASSIGN_BY_NAME for e in history.mentioning(word) if e.at > self.chain[0].at]
+        if not (explains or self.scope.writers(self.name)):
+            raise Unportable(f"was changed {UNSEEN}, so where its value came from is not known")
+        return self.chain + others + dynamic
 
     def _unseen_changes(self) -> Provenance:
         """What functions and methods put into it. A widget, an agent or a trial call may have run them."""
@@ -214,53 +221,32 @@ class Variable:
                 if steps:
                     yield scope, body, steps, found.event
 
+    def _hitch(self, events: list[Event]) -> str:
+        return hitch(self.scope, self.gathering.state, self.name, events)
+
     def can_replay(self, events: list[Event]) -> bool:
         return not self._hitch(events)
 
-    def _hitch(self, events: list[Event]) -> str:
-        """Why running the statements of these steps again might not give the same value."""
-        if not events or not self.scope.starts(events[0], self.name):
-            return "the statement that began it is not known"
-        chosen = {event.at[:2] for event in events}
-        if len(chosen) > 1 and (unsure := [event for event in events[1:] if not event.ran]):
-            return f"{unsure[0].cell.label} failed part of the way"
-        cells = sorted({cell for cell, _ in chosen})
-        steps = [event for cell in cells for event in self.scope.history.events(cell) if event.at[:2] in chosen]
-        first = {name: event for event in reversed(steps) for name in event.step.binds}
-        for event in steps:
-            changed = {path[0] for path in mutated_paths(event.step)} | event.step.binds
-            if not all(name in first and self.scope.starts(first[name], name) for name in changed):
-                return f"{event.cell.label} changes other things in the same statement"
-            if _cannot_load(event):
-                return f"{event.cell.label} does there what a module cannot do as it loads"
-            for name in self.scope.stale_reads(event, {*first}):
-                since = [later for later in self.gathering.state.settled(self.scope, name) if later.at > event.at]
-                if name not in self.gathering.state.linked or any(name in later.step.binds for later in since):
-                    return f"`{name}` has changed since"
-        return ""
-
     def _add_state(self) -> None:
         """A global that the tool itself writes starts as the notebook set it up, not as trial calls have left it."""
-        events = self.settled
-        if len(events) == 1 and literal_value(self.scope, events[0], self.name) is not MISSING:
-            if events[0].statement.node is events[0].step.node:
-                return self.gathering.replay(self.scope, self.name, events, "state", "starts as first written")
-        if not events or self.gathering.state.is_set_by_init(self.scope, self.name):
-            if not events and self.value is not MISSING and not self.gathering.state.is_assigned(self.scope, self.name):
-                raise Unportable(f"was set {UNSEEN}, so where its value came from is not known")
+        events, state = self.settled, self.gathering.state
+        if literal_value(self.scope, events, self.name) is not MISSING:
+            return self.gathering.replay(self.scope, self.name, events, "state", "starts as first written")
+        if not events and not state.is_assigned(self.scope, self.name):
+            raise Unportable(f"was set {UNSEEN}, so where its value came from is not known")
+        if not events or state.is_set_by_init(self.scope, self.name):
             return self.gathering.report(self.name, "state", "set when the tool runs")
         if self._add_registry(events):
             return
-        if isinstance(obstacle := self.written, Opaque) and obstacle.kind is type(self.value):
-            if not self._is_declarative(obstacle):
-                raise self.refusal(obstacle)
+        obstacle = self.written
+        if isinstance(obstacle, Opaque) and obstacle.kind is type(self.value) and not self._is_declarative(obstacle):
+            raise self.refusal(obstacle)
         reads_environment = self.provenance(events).from_environment()
         is_direct = not any(self.scope.is_call_writing(event, self.name) for event in events)
-        if reads_environment or (is_direct and self.can_replay(events) and self._reads_travel(events)):
+        is_repeatable = is_direct and self.can_replay(events) and self._reads_travel(events)
+        if reads_environment or is_repeatable or isinstance(obstacle, Exception):
             return self._add_steps(events, reads_environment)
-        if isinstance(self.written, Exception):
-            return self._add_steps(events, False)
-        if self.name in self.gathering.state.linked:
+        if self.name in state.linked:
             raise Unportable("shares an object with another global that the tool changes, and a copy would not")
         self.add_value()
 
@@ -288,38 +274,6 @@ class Variable:
         return not any(isinstance(variable.written, Opaque) for variable in values)
 
 
-def literal_value(scope: Scope, event: Event, name: str) -> Any:
-    """The value of `name = <literals, arithmetic and the constructors of plain data>`, or `MISSING`."""
-    match event.step.node:
-        case ast.Assign([ast.Name(target)], node) | ast.AnnAssign(ast.Name(target), _, ast.expr() as node):
-            if target == name and event.ran | isinstance(node, ast.Constant | ast.Dict | ast.List):
-                try:
-                    if _is_literal(node, scope):
-                        return eval(compile(ast.Expression(node), "<literal>", "eval"), scope.namespace)
-                except (ArithmeticError, TypeError, ValueError, LookupError, RecursionError, re.error):
-                    pass
-    return MISSING
-
-
-def _is_literal(node: ast.AST, scope: Scope) -> bool:
-    if dotted(node):
-        value = lookup(node, scope.namespace)
-        allowed = [re.compile, Path, resolve("notebook_tools.project_path"), *map(resolve, _CONSTRUCTOR_NAMES)]
-        is_flag = isinstance(value, re.RegexFlag) or value is resolve("datetime.UTC")
-        is_imported = scope.imported(dotted(node)[0]) is not None or dotted(node)[0] not in scope.namespace
-        return value is not MISSING and is_imported and (is_flag or any(value is other for other in allowed))
-    children = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.keyword))
-    return isinstance(node, _LITERAL) and all(_is_literal(part, scope) for part in children)
-
-
-_CONSTRUCTOR_NAMES = [f"{module}.{name}" for name, module in CONSTRUCTORS.items()]
-
-
-def _cannot_load(event: Event) -> bool:
-    awaits = any(isinstance(node, ast.Await) for part in event.step.evaluated for node in ast.walk(part))
-    return awaits or any(called_name(call) in ("get_ipython", "display") for call in event.step.calls)
-
-
 def _code_name(value: FunctionType | type) -> str:
     return value.__code__.co_qualname if isinstance(value, FunctionType) else value.__qualname__
 
@@ -330,7 +284,3 @@ def _is_empty(value: object) -> bool:
 
 def _where(events: list[Event]) -> str:
     return f" (line {events[0].step.node.lineno} of {events[0].cell.label})" if events else ""
-
-
-def _secret_variables() -> list[str]:
-    return [secret for name, value in os.environ.items() for secret in secrets_in(name, value) if len(secret) >= 8]

@@ -11,7 +11,7 @@ from notebook_tools.core.secrets import credentials_in_source
 from notebook_tools.source.bodies import called_name
 from notebook_tools.source.cells import listing
 from notebook_tools.source.errors import Unportable
-from notebook_tools.source.imports import add_dotenv
+from notebook_tools.source.imports import add_dotenv, imported_modules
 from notebook_tools.source.literals import one_line
 from notebook_tools.source.modules import search_folder
 from notebook_tools.source.paths import anchor_paths
@@ -36,14 +36,16 @@ def write_module(gathering: Gathering) -> str:
     for variable in filter(None, variables):
         gathering.report(f"${variable}", "variable", "read where the tool runs, so set it there")
     try:
-        body = ordered([*setup, *_roots(gathering, own), *own], _providers(gathering))
+        body = ordered([*setup, *gathering.settings, *_roots(gathering, own), *own], _providers(gathering))
     except Cycle as cycle:
         gathering.refusals.setdefault(everything.get(cycle.piece, gathering.request.tool), cycle)
         return ""
     body = [piece for piece in body if piece not in header]
+    if gathering.refusals:
+        return ""
     text = joined([*header, *_opening(gathering, header, path), *body])
-    text += ending if own and body[-1] is own[-1] else "\n" + ending.strip() + "\n" * bool(ending.strip())
-    if gathering.request.stored and not gathering.refusals:
+    text += ending if own and body[-1:] == own[-1:] else "\n" + ending.strip() + "\n" * bool(ending.strip())
+    if gathering.request.stored:
         _check_credentials(gathering, Piece(text), gathering.request.tool)  # comments between the statements too
     return text
 
@@ -88,13 +90,10 @@ def _is_implied(item: Import, others: list[Import]) -> bool:
 
 def _search_path(gathering: Gathering, own: list[Piece]) -> list[Piece]:
     """Modules beside a notebook are found from its folder, which is not where the tool will run."""
-    pieces = [*own, *(piece for pieces in gathering.pieces.values() for piece in pieces)]
-    nodes = [node for piece in pieces for node in ast.walk(listing(piece.text).tree)]
-    modules = [item.module for item in gathering.imports]
-    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
     found = []
-    for folder in sorted({folder for module in modules if (folder := search_folder(module, gathering.root))}):
+    for folder in sorted(
+        {folder for module in imported_modules(gathering) if (folder := search_folder(module, gathering.root))}
+    ):
         writer = gathering.writer(gathering.home)
         text = f"{one_line(writer.write(sys))}.path.insert(0, {one_line(writer.write(str(gathering.root / folder)))})"
         if not any(text == piece.text for piece in own):
@@ -164,9 +163,9 @@ def _check_lookups(piece: Piece) -> None:
         name = called_name(call)
         if name == "__subclasses__":
             raise Unportable("finds classes with __subclasses__(), so which it needs cannot be told", "List them.")
-        if isinstance(call.func, ast.Name) and name in free:
-            if name == "globals" or (name in ("eval", "exec") and len(call.args) + len(call.keywords) == 1):
-                raise Unportable(
-                    f"reaches the notebook's names through {name}(), so which it needs cannot be told",
-                    'Put them in a dict and use that, as in eval(text, {"math": math}) or HANDLERS[name].',
-                )
+        is_dynamic = name == "globals" or (name in ("eval", "exec") and len(call.args) + len(call.keywords) == 1)
+        if is_dynamic and isinstance(call.func, ast.Name) and name in free:
+            raise Unportable(
+                f"reaches the notebook's names through {name}(), so which it needs cannot be told",
+                'Put them in a dict and use that, as in eval(text, {"math": math}) or HANDLERS[name].',
+            )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import linecache
 import re
 import sys
 from collections.abc import Iterator
@@ -20,17 +19,20 @@ from notebook_tools.source import targets
 from notebook_tools.source.cells import listing
 from notebook_tools.source.errors import GatherError, NotPlain, Unportable
 from notebook_tools.source.gather import Gathering, Request, gather
+from notebook_tools.source.history import file_text
+from notebook_tools.source.imports import settings_of
 from notebook_tools.source.literals import CONSTRUCTORS, Group, Text, one_line, quoted
 from notebook_tools.source.locate import inner_functions
-from notebook_tools.source.modules import is_importable, is_library, location, project_file, requirements
+from notebook_tools.source.modules import is_importable, is_library, project_file, requirements
 from notebook_tools.source.objects import Objects, state_of
 from notebook_tools.source.provenance import credential_fix
+from notebook_tools.source.scope import Scope
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools.decorator import tool as decorator
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.plain import ROOT, SOURCE, write_file
 from notebook_tools.tools.portable import Portable, portable_of
-from notebook_tools.tools.stored_values import store_values
+from notebook_tools.tools.stored_values import credentials_in_environment, store_values
 from notebook_tools.tools.tool import Tool
 
 _MACHINERY = ("_tool_state", "call_path", "nonLlmKwargs")
@@ -60,7 +62,7 @@ def _as_module(found: Portable, name: str, module: ModuleType, root: Path, store
         return (
             replace(found, module=module.__name__, requirements=needs) if is_importable(module.__name__, root) else None
         )
-    text = "".join(linecache.getlines(str(location(module.__name__))))
+    text = file_text(root / file)
     for credential in credentials_in_source(text) if stored else ():
         problem = Unportable(f"is a credential, written in line {credential.line} of {file}", credential_fix())
         raise GatherError(name, {credential.name or found.target: problem})
@@ -106,9 +108,6 @@ def _name_in(module: ModuleType, value: Any, origin: Origin) -> str:
 
 def _was_changed(origin: Origin, module: ModuleType) -> bool:
     """Whether the notebook has set something in the module, which a reference to it would lose."""
-    from notebook_tools.source.imports import settings_of
-    from notebook_tools.source.scope import Scope
-
     notebook = vars(sys.modules["__main__"])
     holders = [n for n, held in notebook.items() if held is module or (held is origin.owner and held is not None)]
     return bool(holders) and ROOT not in vars(module) and any(settings_of(Scope(notebook), n) for n in holders)
@@ -140,9 +139,10 @@ def by_source(bare: Portable, name: str, origin: Origin, spec: Spec, root: Path,
     if origin.target is None and (found := _as_given(bare, origin, spec)) is not None:
         return found
     entry = RegistryFile.read(root).entries.get(name) if stored else None
-    published = entry and entry.source
+    published = entry.source if entry else None
     whole = origin.style == "source" or origin.target is None or _is_reloaded(origin.source, published)
-    request = Request(name, root, TOOLS, _namespace_of(origin), origin.source, origin.attribute, whole, stored)
+    secrets = credentials_in_environment(root) if stored else []
+    request = Request(name, root, TOOLS, _namespace_of(origin), origin.source, origin.attribute, whole, stored, secrets)
     source, report, names = gather(request, start)
     if published and origin.style != "source" and _is_reloaded(source, published):
         source = published

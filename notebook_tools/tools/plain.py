@@ -42,7 +42,7 @@ def restore(kind: type[T], /, **state: Any) -> T:
     return made  # type: ignore[no-any-return]
 
 
-def write_file(writer: Writer, value: object) -> Text | None:
+def write_file(writer: Writer, value: Any) -> Text | None:
     """The text of a `c3.File`, or None for any other value."""
     c3 = sys.modules.get("notebook_tools.tools.c3")
     if c3 is None or type(value) is not c3.File:

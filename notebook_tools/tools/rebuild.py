@@ -185,7 +185,3 @@ _MAKERS: dict[str, Callable[[Portable, str, Spec, ModuleType, Any], Tool]] = {
     "executor": _executor,
     "method": _method,
 }
-
-
-def _run_file(file: Path, root: Path) -> ModuleType:
-    return import_file(str(file), root)

@@ -5,6 +5,7 @@ A notebook starts with `==== title`, has `key: value` lines that say what must h
 """
 
 import decimal
+import gc
 import json
 import linecache
 import os
@@ -78,8 +79,9 @@ def start_over(shell, folder, variables):
     for name in catalogue.drafts():
         catalogue.discard(name)
     decimal.setcontext(decimal.DefaultContext.copy())
+    gc.freeze()  # a reset collects garbage
     shell.compile.reset_compiler_flags()
-    shell.reset(new_session=False)
+    shell.reset(new_session=True)
     linecache.clearcache()
 
 

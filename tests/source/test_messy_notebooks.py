@@ -14,6 +14,11 @@ from tests.source.messy_notebooks import PRELUDE, call_published, read_all
 
 NOTEBOOKS = list(read_all())
 HELPERS = "__import__('tests.source.messy_notebooks').source.messy_notebooks"
+LIBRARIES = [
+    *("notebook_tools.tools." + name for name in ("registry", "rebuild", "classes", "c3", "decorator")),
+    *("notebook_tools.core." + name for name in ("call", "model_inputs", "schema_inputs")),
+    *("jsonschema", "pandas", "pydantic.main", "pydantic.type_adapter", "tomlkit", "filelock"),
+]
 each_notebook = pytest.mark.parametrize("messy", NOTEBOOKS, ids=lambda messy: messy.title.replace(" ", "-"))
 
 
@@ -32,7 +37,7 @@ def kernel(tmp_path_factory):
 def fresh():
     """Each call gets a process of its own, forked from one that has imported libraries and nothing else."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["notebook_tools.tools.rebuild", "notebook_tools.core.call", "pydantic.main"])
+    context.set_forkserver_preload(LIBRARIES)
     with context.Pool(1, maxtasksperchild=1) as pool:
         yield lambda *arguments: pool.apply(call_published, arguments)
 

@@ -1,0 +1,41 @@
+"""A terminal IPython shell in this process, for tests that need many histories."""
+
+import gc
+import linecache
+import sys
+from contextlib import contextmanager
+
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+
+@contextmanager
+def shell_here():
+    config = Config()
+    config.HistoryManager.enabled = False
+    main, known = sys.modules["__main__"], set(linecache.cache)
+    shell = InteractiveShell.instance(config=config)
+    shell.showtraceback = lambda *args, **kwargs: None  # cells fail on purpose, and formatting that is slow
+    gc.freeze()  # a reset collects garbage
+    try:
+        yield shell
+    finally:
+        gc.unfreeze()
+        InteractiveShell.clear_instance()
+        sys.modules["__main__"] = main
+        for name in linecache.cache.keys() - known:
+            del linecache.cache[name]
+
+
+def start(shell):
+    """Forget all that has run, and import the tools' names."""
+    shell.reset(new_session=True)
+    shell.history_manager.input_hist_parsed[:] = shell.history_manager.input_hist_raw[:] = [""]
+    for name in [name for name in linecache.cache if name.startswith("<ipython-input")]:
+        del linecache.cache[name]
+    run(shell, "from notebook_tools import C3Method, InjectedArg, NativePy, Toolset, tool")
+
+
+def run(shell, *cells, store_history=True):
+    for cell in cells:
+        shell.run_cell(cell, store_history=store_history).raise_error()
