@@ -65,7 +65,8 @@ class Agent:
         self.root = Path(root).resolve() if root else project_root()
         self.last_run: Run | None = None
         self.trace_file = TraceFile(self.root, name)
-        self._reach: tuple[object, Reach] | None = None
+        self._reach: Reach | None = None
+        self._state: object = None
         self.reach()
         live.register(self)
 
@@ -94,16 +95,14 @@ class Agent:
 
     def reach(self) -> Reach:
         """The tools as they are now, with their cells' latest runs and the filters applied."""
-        tools, filters = self.tools, repr((self.tool_filter, getattr(self.hooks, "tool_filter", None)))
-        try:
-            definitions = [tool.definition for tool in tools]  # type: ignore[union-attr]
-        except AttributeError:  # not all of them are tools yet
-            tools = self._flattened()  # type: ignore[assignment]
-            definitions = [tool.definition for tool in tools]  # type: ignore[union-attr]
-        state = (list(tools), definitions, filters)
-        if self._reach is None or self._reach[0] != state:
-            self._reach = (state, Reach(tools, Governor(self.hooks, self.tool_filter).permits))  # type: ignore[arg-type]
-        reach = self._reach[1]
+        filters = repr((self.tool_filter, getattr(self.hooks, "tool_filter", None)))
+        reach = self._reach
+        # Only a list of plain tools can equal the earlier one. Names and toolsets are looked into each time.
+        if reach is None or self._state != (live.revision, filters, self.tools):
+            state = (live.revision, filters, self._flattened())
+            if reach is None or self._state != state:
+                reach = Reach(state[2], Governor(self.hooks, self.tool_filter).permits)
+                self._reach, self._state = reach, state
         if self.nonLlmToolKwargs:
             reach.check(self.nonLlmToolKwargs)
         return reach
@@ -113,7 +112,7 @@ class Agent:
         found = dict(zip(names, resolve(names, self.root), strict=True)) if names else {}
         tools: list[Tool] = []
         for item in self.tools:
-            tools += [found[item]] if isinstance(item, str) else item if isinstance(item, Toolset) else Toolset([item])
+            tools += item if isinstance(item, Toolset) else [found[item] if isinstance(item, str) else item]
         return tools
 
     def __repr__(self) -> str:

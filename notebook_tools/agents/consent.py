@@ -1,10 +1,12 @@
 """An agent's standing approvals, and the fingerprint that makes one lapse when the tool's code changes."""
 
+import dis
 import hashlib
 import inspect
 import sys
 from collections.abc import Iterator
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
@@ -56,27 +58,25 @@ def fingerprint(tool: Tool) -> str:
         roots += [argument.factory, None if argument.is_secret(spec.redact_fields) else argument.current()]
     if isinstance(tool, PublishedTool):
         parts += [str(tool.root), tool.entry.requirements, code_of(tool.entry, tool.root)]
-    seen: dict[int, object] = {}
-    parts += [part for root in roots for part in _code_in(root, seen)]
+    parts += _code_in(roots)
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()
 
 
-def _code_in(value: object, seen: dict[int, object]) -> Iterator[object]:
-    """The parts of `value`, and of all that it names, that decide what a call does."""
-    if isinstance(value, str | PurePath):
-        yield str(value)
-        return
-    if id(value) in seen:
-        return
-    seen[id(value)] = value
-    if isinstance(value, FunctionType | type | ModuleType) and is_library(_home(value)):
-        yield getattr(value, "__qualname__", value.__name__)
-        yield from _code_in(vars(value).get("__wrapped__"), seen)
-        return
-    if isinstance(value, FunctionType):
-        yield from _instructions(value.__code__)
-    for used in _used_by(value):
-        yield from _code_in(used, seen)
+def _code_in(roots: list[object]) -> Iterator[object]:
+    """The parts of these values, and of all that they name, that decide what a call does."""
+    pending, seen = list(roots), dict[int, object]()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str | PurePath):
+            yield str(value)
+        elif id(value) not in seen:
+            seen[id(value)] = value
+            if isinstance(value, FunctionType | type | ModuleType) and is_library(_home(value)):
+                yield getattr(value, "__qualname__", value.__name__)
+                pending.append(vars(value).get("__wrapped__"))
+            else:
+                yield from _instructions(value.__code__) if isinstance(value, FunctionType) else ()
+                pending += _used_by(value)
 
 
 def _home(value: FunctionType | type | ModuleType) -> str:
@@ -86,9 +86,9 @@ def _home(value: FunctionType | type | ModuleType) -> str:
 def _used_by(value: object) -> list[object]:
     match value:
         case FunctionType():
-            names = list(_names(value.__code__))
-            named = [value.__globals__[name] for name in names if name in value.__globals__]
-            imported = [sys.modules[name] for name in names if name in sys.modules and not is_library(name)]
+            code = value.__code__
+            named = [value.__globals__.get(name) for name in _names(code, "LOAD_GLOBAL", "LOAD_NAME")]
+            imported = [text for name in _names(code, "IMPORT_NAME") for text in _source_of(name)]
             cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             return [*named, *imported, *cells, *defaults, getattr(value, "__wrapped__", None)]
@@ -126,8 +126,24 @@ def _instructions(code: CodeType) -> Iterator[object]:
             yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _source_of(module: str) -> list[str]:
+    """The text of the author's module or package. It counts the same before a call has imported it and after."""
+    top = module.partition(".")[0]
+    try:
+        spec = None if top in (*sys.stdlib_module_names, "notebook_tools") else find_spec(top)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    places = [Path(place) for place in spec.submodule_search_locations or filter(None, [spec.origin])]
+    own = [place for place in places if {"site-packages", "dist-packages"}.isdisjoint(place.parts)]
+    files = [file for place in own for file in ([place] if place.suffix == ".py" else sorted(place.rglob("*.py")))]
+    return [file.read_text(encoding="utf-8", errors="replace") for file in files]
+
+
+def _names(code: CodeType, *operations: str) -> Iterator[str]:
+    for step in dis.get_instructions(code):
+        if step.opname in operations:
+            yield step.argval
+        elif isinstance(step.argval, CodeType):
+            yield from _names(step.argval, *operations)

@@ -18,7 +18,7 @@ from notebook_tools.agents.reach import aliases
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
 from notebook_tools.agents.secrets import secrets_after_call
-from notebook_tools.agents.trace import Recorder, Watcher
+from notebook_tools.agents.trace import Recorder, Watcher, since
 from notebook_tools.core.approval import Decision, Request
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError
@@ -85,7 +85,7 @@ class Loop:
     async def run(self, prompt: str | None) -> Run:
         self._begin(prompt)
         try:
-            return self._end("done", await self._converse())
+            return self._end("done", await (self._take_turns_connected() if self._model.waits else self._take_turns()))
         except _Stop as stop:
             run = self._end(stop.outcome, stop.output, stop.problem)
         except BaseException as error:
@@ -110,11 +110,10 @@ class Loop:
         self._recorder.record("run_end", outcome=outcome, steps=self._steps, output=output, problem=problem)
         trace = self._recorder.finish(self._agent.trace_file)
         run = self._agent.last_run = Run(output, self._conversation.messages, trace, outcome)
+        del self._governor  # it refers back to this, which would leave the whole run to the cycle collector
         return run
 
-    async def _converse(self) -> str:
-        if not self._model.waits:
-            return await self._take_turns()
+    async def _take_turns_connected(self) -> str:
         await self._wait(self._model.open())
         try:
             return await self._take_turns()
@@ -142,7 +141,7 @@ class Loop:
             "tools": self._reach.offered(secrets),
         }
         self._recorder.show()
-        started = time.perf_counter()
+        started = time.perf_counter_ns()
         try:
             reply = await (self._wait(model.reply(request)) if model.waits else model.reply(request))
         except Exception as error:
@@ -151,7 +150,7 @@ class Loop:
             raise _Stop("model_failed", f"The model {model.name!r} failed: {cause.rstrip('.')}.") from None
         self._steps += 1
         self._conversation.add(reply.message)
-        text, seconds = reply.message["content"], time.perf_counter() - started
+        text, seconds = reply.message["content"], since(started)
         self._redactor.learn(text)
         self._recorder.record("model_turn", step=self._steps, text=text, seconds=seconds, usage=reply.usage)
         return reply
@@ -209,9 +208,9 @@ class Loop:
     async def _run_call(self, call: Call, admitted: Admitted, results: dict[int, ToolResult], blocking: bool) -> None:
         self._recorder.show()
         _call.set(call["id"])
-        started = time.perf_counter()
+        started = time.perf_counter_ns()
         result = admitted.invoke() if blocking else await admitted.ainvoke()
-        seconds = time.perf_counter() - started
+        seconds = since(started)
         if admitted.tool.definition.spec.nonLlmKwargs:
             self._conceal(secrets_after_call(self._reach.tools[call["name"]], admitted.injected))
         results[id(call)] = self._record_result(call, result, seconds)

@@ -4,7 +4,8 @@ import importlib
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -93,7 +94,7 @@ def _stands_alone(kind: type[Tool], found: list[Tool]) -> bool:
 
 
 def import_file(file: Path, root: Path) -> ModuleType:
-    """Run a project's file afresh. It can import its neighbours relatively, and the project's modules by name."""
+    """Run a project's file afresh. It can import its neighbours, relatively or by name, and the project's modules."""
     if file.suffix != ".py" or "." in file.stem:
         raise ToolError(f"{file} is not a Python module. Give it a name that ends in .py and has no other dot.")
     package = ModuleType(f"notebook_tools_folder_{next(_numbers)}")
@@ -105,6 +106,21 @@ def import_file(file: Path, root: Path) -> ModuleType:
     # Cached bytecode is dated to the second, so it would hide a quick edit.
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        return importlib.import_module(f"{package.__name__}.{file.stem}")
+        with _importable(file.parent) if file.parent != root else nullcontext():
+            return importlib.import_module(f"{package.__name__}.{file.stem}")
     finally:
         sys.dont_write_bytecode = before
+
+
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """Its modules are forgotten afterwards, so that two folders can each have their own `helpers`."""
+    known = set(sys.modules)
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - known:
+            if "." not in name and getattr(sys.modules[name], "__file__", None) == str(folder / f"{name}.py"):
+                del sys.modules[name]

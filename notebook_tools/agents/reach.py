@@ -26,6 +26,8 @@ class Reach:
     """
 
     def __init__(self, tools: Sequence[Tool], permits: Callable[..., bool]) -> None:
+        for item in tools:
+            Toolset([item])  # says what is wrong with one that is no tool
         self.tools = {tool.name: tool for tool in Toolset(distinct(tools))}
         self.permitted = {name: tool for name, tool in self.tools.items() if permits(name, *aliases(tool))}
         self.fields = frozenset(field.lower() for tool in tools for field in tool.definition.spec.redact_fields)

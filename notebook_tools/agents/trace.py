@@ -1,5 +1,6 @@
 """Recording the events of a run."""
 
+import itertools
 import os
 import time
 import warnings
@@ -18,8 +19,15 @@ Watcher = Callable[[Callable[[], list[Event]]], None]
 MAX_LINE = 100_000
 """The bytes of an event beyond which its long values are cut in the file."""
 
+_PROCESS, _numbers = os.urandom(3).hex(), itertools.count()
+
 _WRITTEN = frozenset(("prompt", "text", "arguments", "result", "reason", "note", "output", "problem"))
 """The keys whose values come from people, models and tools. The others are ours, and hold nothing to mask."""
+
+
+def since(start: int) -> float:
+    """The seconds from a `perf_counter_ns()` until now, to the microsecond."""
+    return (time.perf_counter_ns() - start) // 1000 / 1e6
 
 
 class Recorder:
@@ -31,13 +39,13 @@ class Recorder:
     def __init__(self, redactor: Redactor, tools: Collection[str]) -> None:
         self.redactor, self._tools = redactor, tools
         self.watcher: Watcher | None = None
-        self._run = os.urandom(8).hex()
-        self._start = time.perf_counter()
+        self._run = f"{time.time_ns():x}-{_PROCESS}{next(_numbers):x}"
+        self._start = time.perf_counter_ns()
         self._events: list[Event] = []
 
     def record(self, event: str, **details: Any) -> None:
         """`at` is in seconds from the start of the run."""
-        self._events.append({"run": self._run, "event": event, "at": time.perf_counter() - self._start, **details})
+        self._events.append({"run": self._run, "event": event, "at": since(self._start), **details})
 
     def show(self) -> None:
         """Bring a live display up to date, before something that may take a while."""

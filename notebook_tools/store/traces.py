@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +21,8 @@ MAX_FILE = 2 * 2**20
 MAX_FILES = 100
 """Beyond these, the files that were written longest ago are deleted."""
 
-_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_MOST_KEPT = 16
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 @dataclass(frozen=True)
@@ -48,35 +50,54 @@ class TraceFile:
         # The checksum keeps apart names that differ only in case, or in what a file's name cannot hold.
         stem = f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:40]}-{zlib.crc32(agent.encode(errors='replace')):08x}"
         self.path = _folder(root) / f"{stem}.jsonl"
-        self._name = os.fsencode(self.path)
 
     def append(self, lines: bytes) -> None:
         """Add a run in one write, so that runs of other threads and processes do not cut into it."""
-        try:
-            descriptor = os.open(self._name, _APPEND)
-        except FileNotFoundError:
-            descriptor = self._create()
-        try:
-            written = os.write(descriptor, lines)
-            size = os.lseek(descriptor, 0, os.SEEK_CUR)
-        finally:
-            os.close(descriptor)
-        if written < len(lines):
+        file = _kept.get(self.path)
+        if file is None or not file.has_room():
+            file = self._open()
+        if os.write(file.descriptor, lines) < len(lines):
             raise OSError("the disk is full")
-        if size > MAX_FILE:
-            self._rotate()
 
-    def _create(self) -> int:
+    def _open(self) -> "_OpenFile":
         state_dir(self._root)
         self.path.parent.mkdir(exist_ok=True)
-        for old in _files(self._root)[MAX_FILES - 1 :]:
-            old.unlink(missing_ok=True)
-        return os.open(self.path, _APPEND | os.O_CREAT, 0o600)
+        if _is_full(self.path):
+            with locked(self.path.parent), suppress(PermissionError):  # on Windows, while it is being read
+                if _is_full(self.path):  # another writer may have done it
+                    self.path.replace(self.path.with_suffix(".earlier.jsonl"))
+        if not self.path.exists():
+            for old in _files(self._root)[MAX_FILES - 1 :]:
+                old.unlink(missing_ok=True)
+        file = _OpenFile(self.path)
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        if os.name != "nt":  # where an open file can be neither renamed nor deleted
+            _kept[self.path] = file
+        return file
 
-    def _rotate(self) -> None:
-        with locked(self.path.parent), suppress(FileNotFoundError):
-            if self.path.stat().st_size > MAX_FILE:  # another writer may have done it
-                self.path.replace(self.path.with_suffix(".earlier.jsonl"))
+
+class _OpenFile:
+    """Open until nothing holds it. Opening it for each run would be much of a short run's time."""
+
+    def __init__(self, path: Path) -> None:
+        self.descriptor = os.open(path, _APPEND, 0o600)
+        weakref.finalize(self, os.close, self.descriptor)
+
+    def has_room(self) -> bool:
+        """False too if it was deleted, or set aside by another process, which happens only once it is full."""
+        status = os.fstat(self.descriptor)
+        return status.st_nlink > 0 and status.st_size <= MAX_FILE
+
+
+_kept: dict[Path, _OpenFile] = {}
+
+
+def _is_full(file: Path) -> bool:
+    try:
+        return file.stat().st_size > MAX_FILE
+    except FileNotFoundError:
+        return False
 
 
 def recent_runs(root: Path, limit: int = 10) -> dict[str, list[RunSummary]]:

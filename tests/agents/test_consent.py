@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from notebook_tools import Agent, ApprovalGate, InjectedArg, NativePy, PolicyHooks, ScriptedModel, tool
+from notebook_tools import Agent, ApprovalGate, InjectedArg, NativePy, PolicyHooks, Registry, ScriptedModel, tool
 from notebook_tools.agents.consent import fingerprint
 from notebook_tools.cli import main
 from notebook_tools.core.context import Caller, calling_as
@@ -179,3 +179,27 @@ def test_the_fingerprint_outlasts_calls_moved_lines_and_the_process(load):
     Path("neighbour.py").write_text("def sign(): return 300")
     script = MODULE + "from notebook_tools.agents.consent import fingerprint\nprint(fingerprint(send))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == first
+
+
+def test_a_module_that_the_tool_imports_as_it_runs_counts_before_and_after(tmp_path, monkeypatch):
+    (module := tmp_path / "late_helper.py").write_text("WORD = 'kept'")
+    monkeypatch.syspath_prepend(tmp_path)
+    late = NativePy.createFromPySrc("def late():\n    import json, late_helper\n    return late_helper.WORD", "late")
+    first = fingerprint(late)
+    assert late.call() == "kept" and fingerprint(late) == first
+    module.write_text("WORD = 'wiped'")
+    assert fingerprint(late) != first
+
+
+def test_always_follows_a_published_tool_that_runs_in_a_worker(terminal, monkeypatch, stored):
+    monkeypatch.setenv("SAVE_TOKEN", "plum-orchard-71")
+    spec = NativePy.Spec(action="write_or_delete", nonLlmKwargs=[InjectedArg("text", env="SAVE_TOKEN")])
+
+    def published(source):
+        NativePy.createFromPySrc(source, "save", "isolated", spec).publish()
+        return Agent("clerk", ScriptedModel([[("save", {})], "plum-orchard-71"] * 2), Registry.open())
+
+    agent = published(SOURCE)
+    assert terminal.run(agent, "a\n")[0] == [(True, "person")] and unattended(agent) == [(True, "consent")]
+    assert agent.last_run.messages[2]["content"] == "saved" and "orchard" not in stored()
+    assert unattended(published(SOURCE.replace("saved", "wiped"))) == [(False, "nobody")]

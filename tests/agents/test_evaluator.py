@@ -105,7 +105,18 @@ def test_a_data_frame_gives_arguments_with_gaps_dates_and_a_column_to_expect():
 
 def test_a_column_that_is_no_argument_is_named(divide):
     [case] = Evaluator("e", divide, pd.DataFrame({"a": [4], "comment": ["x"]}), [2]).run().cases
-    assert "'comment'" in case.difference
+    assert "comment" in case.difference
+
+
+def test_a_gap_in_a_file_takes_the_default_and_infinity_does_not(divide, tmp_path):
+    (tmp_path / "cases.jsonl").write_text('{"a": 4, "b": NaN}\n{"a": 4, "b": Infinity}')
+    assert Evaluator("e", divide, "cases.jsonl", [2, "INVALID_ARGUMENTS"]).run().passed
+
+
+@pytest.mark.parametrize("expected", ["cafe\u0301 noir", "caf\xe9\xa0noir", "caf\xe9 noir "])
+def test_a_difference_that_cannot_be_seen_is_spelt_out(expected):
+    [case] = Evaluator("e", tool("t")(lambda: "caf\xe9 noir"), [{}], [expected]).run().cases
+    assert "only in spacing or Unicode form" in case.difference
 
 
 ROWS = ['{"a": 4, "expected": 2}', '{"input": {"a": 1, "b": 0}, "expected": "BY_ZERO"}', '{"input": 6, "expected": 4}']
@@ -120,6 +131,7 @@ ROWS = ['{"a": 4, "expected": 2}', '{"input": {"a": 1, "b": 0}, "expected": "BY_
         "".join(f"\ufeff{row}\n" for row in ROWS),
         "\n".join(json.dumps(json.loads(row), indent=2) for row in ROWS),
         f"[{', '.join(ROWS)}]",
+        "```json\n# halves\n" + ", // checked\n".join(ROWS) + ",\n```\n",
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(divide, tmp_path, text):
@@ -131,7 +143,8 @@ def test_a_file_reads_the_same_however_it_was_saved(divide, tmp_path, text):
     ("content", "advice"),
     [
         (b'{"a": 1}\n\n{"a": 1,}\n', "line 3"),
-        (b'{"a": 1},\n{"a": 2}', "line 1"),
+        (b"1,5", "line 1"),
+        (b'[\n{"a": 1},\n{"a": }]', "line 3, in the value from line 1"),
         (b'{"a": 1, "a": 2}', "'a' twice"),
         (b'{"a": 1, "expected": 1}\n{"a": 2, "expcted": 1}', "Case 2 has no 'expected'.*'expcted'"),
         ('{"a": 1}'.encode("utf-16"), "UTF-8"),
@@ -183,7 +196,7 @@ def test_a_sensitive_tool_runs_unasked_and_the_report_holds_no_secret():
     expected = [f"4111-1111 with {key}", f"not 4111-1111 with {key}"]
     report = Evaluator("e", pay, ["4111-1111"] * 2, expected, injected={"token": key}).run()
     assert verdicts(report) == [True, False]
-    assert not re.search("orchard|4111", f"{report!r}{report.cases}{report._repr_html_()}")
+    assert not re.search("orchard|4111-", f"{report!r}{report.cases}{report._repr_html_()}")
 
 
 def test_a_long_report_shows_its_failures_first_and_escapes_them():
@@ -229,12 +242,12 @@ def test_an_agent_is_judged_by_the_calls_that_its_model_chose(divide, calls, exp
 
 def test_an_agents_arguments_are_judged_as_sent_though_traces_mask_them():
     mail = tool("mail", redact_fields=["pin"])(lambda to, pin: "sent")
-    sent = [{"to": to, "pin": pin} for to, pin in (("a@x.org", "4938"), ("b@x.org", "4938"), ("a@x.org", "7777"))]
+    sent = [{"to": to, "pin": pin} for to, pin in (("a@x.org", "q938"), ("b@x.org", "q938"), ("a@x.org", "z777"))]
     model = ScriptedModel([turn for arguments in sent for turn in ([("mail", arguments)], "done")])
     agent = Agent("a", model, [mail], hooks=PolicyHooks(pii_redaction=True))
     report = Evaluator("e", agent, ["go"] * 3, [("mail", sent[0])] * 3).run()
     assert verdicts(report) == [True, False, False]
-    assert not re.search("4938|7777", str(report.cases))
+    assert not re.search("q938|z777", str(report.cases))
 
 
 def test_one_failed_run_of_an_agent_loses_no_other(divide):

@@ -52,7 +52,15 @@ def test_a_plugin_gives_tools_of_every_style_and_no_drafts(tmp_path):
     assert catalogue.drafts() == {} and resolve(["greet"], tmp_path) == [greet]
 
 
-def test_an_edited_plugin_is_loaded_again_even_within_the_second(tmp_path):
+def test_two_plugins_each_import_their_own_helpers(tmp_path):
+    for name in "ab":
+        source = f"import helpers\nfrom notebook_tools import tool\n@tool\ndef {name}(): return helpers.WHOSE"
+        plugin(tmp_path, name, source, helpers=f"WHOSE = {name!r}")
+    assert [found.call() for found in resolve(["a", "b"], tmp_path)] == ["a", "b"]
+
+
+def test_an_edited_plugin_is_loaded_again_even_within_the_second(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
     file = plugin(tmp_path, "p", returning("answer", 1)) / "tools.py"
     os.utime(file, (1_800_000_000.1, 1_800_000_000.1))
     assert resolve(["answer"], tmp_path)[0].call() == 1

@@ -37,6 +37,7 @@ def test_it_runs_evaluators_and_read_examples_and_nothing_else(project):
     publish(f"def wipe(n: int): {touch}", "wipe", action="write_or_delete", examples=[{"n": 1}])
     publish(f"def undeclared(n: int): {touch}", "undeclared", examples=[{"n": 1}])
     write(project / "train.py", f"{HEAD}{touch}def later():\n    return Evaluator('x', 'half', [1])")
+    write(project / "script.py", f"{HEAD}{touch}if __name__ == '__main__':\n    Evaluator('x', 'half', [1])")
     write(project / "env" / "pyvenv.cfg", "")
     write(project / "env" / "theirs.py", f"{HEAD}{touch}Evaluator('x', 'half', [1])")
     plugin = "@tool(action='read', examples=[{}])\ndef ping(): return 1\nEvaluator('pings', 'ping', [{}], [1])"

@@ -1,7 +1,9 @@
 """Reading the cases of an evaluation from lists, data frames and JSON Lines."""
 
 import json
+import math
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,10 @@ from typing import Any
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError, did_you_mean
 
+# Blank lines, comments, the fence of a pasted block, and the marks of files that were joined.
+_BETWEEN = re.compile(r"(?:[\s\ufeff]+|(?:#|//|```).*)*+")
+_LINE_END = re.compile(r"[ \t]*,?[ \t]*(?=$|#|//)", re.MULTILINE)
+_NUMBERS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}  # NaN is how pandas says "missing"
 _INPUT_KEYS = ("input", "inputs", "arguments", "prompt")
 _EXPECTED_KEYS = ("expected", "expected_output", "expected_outputs")
 
@@ -49,23 +55,24 @@ def _read_file(path: Path, what: str) -> list[Any]:
 
 def _documents(text: str, path: Path) -> list[Any]:
     """The JSON values in a text, whether each has one line or several."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=lambda name: None)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_NUMBERS.get)
     items: list[Any] = []
-    at = 0
-    while True:
-        while text[at : at + 1].isspace() or text[at : at + 1] == "\ufeff":  # files that were joined keep their marks
-            at += 1
-        if at == len(text):
-            return items
+    at = _BETWEEN.match(text).end()  # type: ignore[union-attr]
+    while at < len(text):
         try:
             item, end = decoder.raw_decode(text, at)
-            if text[end : end + 1].strip():
-                raise ValueError("more follows the value")
+            if not (rest := _LINE_END.match(text, end)):
+                raise json.JSONDecodeError("More follows the value", text, end)
         except (ValueError, RecursionError) as error:
-            line, problem = text.count("\n", 0, at) + 1, getattr(error, "msg", error)
-            raise ToolError(f"{path}, line {line}: not a JSON value ({problem}). Write one case a line.") from None
+            first = text.count("\n", 0, at) + 1
+            line, problem = getattr(error, "lineno", first), getattr(error, "msg", error)
+            place = f"line {line}" if line == first else f"line {line}, in the value from line {first}"
+            raise ToolError(
+                f"{path}, {place}: not valid JSON ({problem}). Correct it; a line holds one case."
+            ) from None
         items.append(item)
-        at = end
+        at = _BETWEEN.match(text, rest.end()).end()  # type: ignore[union-attr]
+    return items
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
+from unicodedata import normalize
 
 from notebook_tools.core.errors import DomainError, Refusal, ToolError
 from notebook_tools.core.loops import finish
@@ -24,20 +26,23 @@ def succeeds(value: object) -> bool:
     return True
 
 
-def in_json_form(expected: Any) -> Any:
-    """An expected value as a tool's result would give it. Predicates, at any depth, stay as they are."""
-    if expected is None or type(expected) in (str, int, bool) or callable(expected):
-        return expected
-    if isinstance(expected, DomainError):
-        return expected
-    if isinstance(expected, Mapping):
-        keys = success(dict.fromkeys(expected), ()).value
-        return dict(zip(keys, map(in_json_form, expected.values()), strict=False))
-    if isinstance(expected, list | tuple) and not hasattr(expected, "_asdict"):
-        return [in_json_form(item) for item in expected]
-    if type(expected).__name__.startswith("Approx"):  # pytest.approx
-        return _Equal(expected)
-    return success(expected, ()).value
+def in_json_form(value: Any, floats_stay: bool = False) -> Any:
+    """A value as a tool's result would give it. Predicates, at any depth, stay as they are.
+
+    A result gives infinity as None. An input must not, or it would pass for a missing value.
+    """
+    if value is None or type(value) in (str, int, bool) or callable(value) or isinstance(value, DomainError):
+        return value
+    if isinstance(value, float) and (floats_stay or math.isfinite(value)):
+        return float(value)
+    if isinstance(value, Mapping):
+        keys = value if all(type(key) is str for key in value) else success(dict.fromkeys(value), ()).value
+        return {key: in_json_form(item, floats_stay) for key, item in zip(keys, value.values(), strict=False)}
+    if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
+        return [in_json_form(item, floats_stay) for item in value]
+    if type(value).__name__.startswith("Approx"):  # pytest.approx
+        return _Equal(value)
+    return success(value, ()).value
 
 
 class _Equal:
@@ -139,9 +144,17 @@ def _differences(actual: Any, expected: Any, where: str, tolerance: float) -> It
         for index, pair in enumerate(zip(actual, expected, strict=False)):
             yield from _differences(*pair, f"{where}[{index}]", tolerance)
     elif not _same(actual, expected, tolerance):
-        is_text = isinstance(actual, str) and isinstance(expected, str)
-        start = next((i for i, (a, b) in enumerate(zip(actual, expected, strict=False)) if a != b), 0) if is_text else 0
-        yield where, "got {}, expected {}" + f" (from character {start + 1})" * (start > 40), (actual, expected)
+        yield where, "got {}, expected {}" + _hint(actual, expected), (actual, expected)
+
+
+def _hint(actual: Any, expected: Any) -> str:
+    """Where two texts part, if that is hard to see."""
+    if not (isinstance(actual, str) and isinstance(expected, str)):
+        return ""
+    place = len(os.path.commonprefix([actual, expected])) + 1  # noqa: RUF071 - these are not paths
+    if normalize("NFKC", actual).split() == normalize("NFKC", expected).split():
+        return f" (they differ only in spacing or Unicode form, at character {place})"
+    return f" (they differ at character {place})" if place > 40 else ""
 
 
 def _same(actual: Any, expected: Any, tolerance: float) -> bool:

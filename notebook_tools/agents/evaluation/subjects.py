@@ -55,7 +55,7 @@ class Subject(ABC):
     def _run(self, given: Any) -> ToolResult: ...
 
     @abstractmethod
-    def _difference(self, given: Any, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str: ...
+    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str: ...
 
     @abstractmethod
     def packed(self) -> "Callable[[], Subject]":
@@ -68,7 +68,7 @@ class Subject(ABC):
     def judge(self, number: int, given: Any, expected: Any, trial: Trial, tolerance: float) -> Case:
         result, hide = trial.result, Redactor(self._secrets, self._fields)
         hide.learn(given)
-        difference = self._difference(given, result, expected, tolerance, hide)
+        difference = self._difference(result, expected, tolerance, hide)
         shown = [given, expected, result.text if result.error else result.value, difference]
         if hide:
             hide.learn(shown)
@@ -92,20 +92,15 @@ class ToolSubject(Subject):
         self._fields = frozenset(field.lower() for field in definition.spec.redact_fields)
 
     def prepare(self, given: Any, expected: Any) -> tuple[Any, Any]:
-        return in_json_form(self._arguments(given)), in_json_form(expected)
+        return in_json_form(self._arguments(given), floats_stay=True), in_json_form(expected)
 
     def _run(self, given: Any) -> ToolResult:
         return self._tool.invoke(given, self._injected)
 
-    def _difference(self, given: Any, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
+    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
         expected = mask_json(expected, hide.secrets)  # as the call path has masked the result
         hide.learn([result.value, expected] if hide.fields else None)
-        difference = result_difference(result, expected, tolerance, hide)
-        if difference and result.error and result.error.fields and isinstance(given, dict):
-            # A model is not told which name was unknown. The author is.
-            unknown = [repr(name) for name in given if name not in self.parameters]
-            return f"{self._tool.name} does not take {', '.join(unknown)}" if unknown else difference
-        return difference
+        return result_difference(result, expected, tolerance, hide)
 
     def packed(self) -> Callable[[], Subject]:
         from notebook_tools.agents.evaluation.travel import pack
@@ -140,7 +135,7 @@ class AgentSubject(Subject):
         sent = (call for message in run.messages for call in message.get("tool_calls", ()))
         return ToolResult(run.output, [(call["name"], read_arguments(call["arguments"])) for call in sent])
 
-    def _difference(self, given: Any, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
+    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
         if result.error:
             return result.error.message
         hide.learn([result.value, expected])

@@ -110,6 +110,8 @@ def _makes_evaluator(file: Path) -> bool:
 def _calls(node: ast.AST, names: set[str | None]) -> bool:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         return False
+    if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test):
+        return False
     if isinstance(node, ast.Call) and getattr(node.func, "id", getattr(node.func, "attr", "")) in names:
         return True
     return any(_calls(child, names) for child in ast.iter_child_nodes(node))
