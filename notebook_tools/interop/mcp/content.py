@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from notebook_tools.core.arguments import refuse
 from notebook_tools.core.definition import Definition, JsonSchema
+from notebook_tools.core.repair import Problems
 from notebook_tools.core.results import ToolResult
 from notebook_tools.interop.mcp.listing import output_schema
 
@@ -21,7 +23,7 @@ class Presenter:
         self.definition = definition
         self._schema, self._wrapped = output_schema(definition)
         self._plain = _plain_types(definition.output_schema or {})
-        self._find_misfit: Callable[[Any], str] | None = None
+        self._find_problems: Callable[[Any], Problems] | None = None
 
     def present(self, result: ToolResult) -> dict[str, Any]:
         """The body of a `tools/call` response."""
@@ -38,9 +40,11 @@ class Presenter:
         return {"content": content, "isError": result.error is not None, "resultType": "complete", **structured}
 
     def _misfit(self, content: Any) -> str:
-        if self._find_misfit is None:
-            self._find_misfit = _checker(self._schema or {})
-        return self._find_misfit(content)
+        from notebook_tools.core.checking import checker
+
+        self._find_problems = self._find_problems or checker(self._schema or {})
+        problems = self._find_problems(content)
+        return refuse(problems).message.partition("\n")[0].removesuffix(".") if problems else ""
 
 
 def _plain_types(schema: JsonSchema) -> tuple[type, ...]:
@@ -49,19 +53,3 @@ def _plain_types(schema: JsonSchema) -> tuple[type, ...]:
     if says_more or schema.get("additionalProperties", True) is not True:
         return ()
     return _PLAIN.get(str(schema.get("type")), ())
-
-
-def _checker(schema: JsonSchema) -> Callable[[Any], str]:
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
-
-    validator = Draft202012Validator(schema, registry=Registry())  # with an empty one, no reference is fetched
-
-    def find_misfit(content: Any) -> str:
-        error = next(validator.iter_errors(content), None)
-        if error is None:
-            return ""
-        place = error.json_path.removeprefix("$").removeprefix(".") or "it"
-        return f"{place[:200]} does not meet {error.validator}: {str(error.validator_value)[:200]}"
-
-    return find_misfit
