@@ -4,18 +4,16 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError
-from jsonschema.exceptions import best_match
+from jsonschema_rs import ValidationError, meta
 from pydantic_core import to_jsonable_python
 
 from notebook_tools.core.arguments import Invalid
+from notebook_tools.core.checking import checker
 from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.inputs import Inputs, Kwargs, Parameter, Validators
-from notebook_tools.core.repair import Problems
 from notebook_tools.core.schema import inline, map_subschemas
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.core.signature import SignatureInputs
@@ -46,6 +44,10 @@ class SchemaInputs(Inputs):
             for name in dict.fromkeys([*properties, *required])
         }
         self._match_executor()
+        try:
+            checker(self.schema(()))
+        except ValidationError as error:  # such as a pattern that does not compile
+            raise DefinitionError(f"input_schema is not valid JSON Schema: {error.message}.") from None
 
     def _read(self, name: str, part: Any, whole: JsonSchema, required: bool) -> Parameter:
         schema, definitions = inline(part, whole, titles=True) if isinstance(part, dict) else ({}, {})
@@ -74,7 +76,7 @@ class SchemaInputs(Inputs):
                 self.parameters[name] = replace(parameter, schema=None, fault="", obstacle="it is not in input_schema")
 
     def validators(self, schema: JsonSchema) -> Validators:
-        validator = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+        find_problems = checker(schema, formats=True)
         offered = schema["properties"]
         withheld = (self.parameters.keys() - offered.keys()) | set(self._executor.context)
         defaults = {name: fresh for name in offered if (fresh := self.parameters[name].fresh)}
@@ -82,10 +84,7 @@ class SchemaInputs(Inputs):
         def check(data: Kwargs) -> Kwargs:
             # A schema that takes any name lets these come so far. To refuse them would show that they exist.
             data = {name: value for name, value in data.items() if name not in withheld}
-            problems: Problems = {}
-            for error in islice(validator.iter_errors(data), 100):
-                problems |= _explain(best_match([error]))
-            if problems:
+            if problems := find_problems(data):
                 raise Invalid(problems)
             return {name: fresh() for name, fresh in defaults.items() if name not in data} | data
 
@@ -131,16 +130,10 @@ def _modernised(schema: JsonSchema) -> JsonSchema:
 
 def _checked(schema: JsonSchema) -> JsonSchema:
     try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise DefinitionError(f"input_schema is not valid JSON Schema at {error.json_path}: {error.message}.") from None
+        meta.validate({keyword: value for keyword, value in schema.items() if keyword != "$schema"})
+    except ValidationError as error:
+        place = ".".join(map(str, error.instance_path))
+        raise DefinitionError(f"input_schema is not valid JSON Schema at {place}: {error.message}.") from None
+    except ValueError as error:
+        raise DefinitionError(f"input_schema must be JSON data: {error}.") from None
     return schema
-
-
-def _explain(error: ValidationError) -> Problems:
-    """Say what is wrong without quoting the value, as jsonschema's own messages do."""
-    at = tuple(error.absolute_path)
-    rule: Any = error.validator_value
-    if error.validator == "required":
-        return {(*at, name): "is required." for name in rule if name not in error.instance}  # type: ignore[operator]
-    return {at: f"does not meet the schema's {error.validator}: {str(rule)[:300]}."}

@@ -77,7 +77,7 @@ def test_tells_the_model_about_an_empty_text():
 '''
 
 # A module under tools/ can be imported by its bare name, so with one of these it would hide what its tool needs.
-_TAKEN = {*sys.stdlib_module_names, "tools", "notebook_tools", "pydantic", "packaging", "jsonschema", "dotenv"}
+_TAKEN = {*sys.stdlib_module_names, "tools", "notebook_tools", "pydantic", "packaging", "jsonschema_rs", "dotenv"}
 _IGNORED = ".env\n*.toolpack\n__pycache__/\n"
 
 

@@ -17,7 +17,7 @@ from notebook_tools.runtime.interpreters import OLDEST, THIS_PYTHON, find_interp
 from notebook_tools.store.atomic import write_failure
 from notebook_tools.store.project import user_dir
 
-WORKER_NEEDS = ("cloudpickle>=3", "jsonschema>=4.21", "packaging>=24", "pydantic>=2.12", "python-dotenv>=1.0")
+WORKER_NEEDS = ("cloudpickle>=3", "jsonschema-rs>=0.68", "packaging>=24", "pydantic>=2.12", "python-dotenv>=1.0")
 """What our own code imports in a worker. The package itself is not installed there: see `boot.py`."""
 
 _FINISHED = "environment.json"

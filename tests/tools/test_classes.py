@@ -189,6 +189,8 @@ def test_an_open_schema_does_not_let_a_model_set_a_hidden_argument():
     [
         ({"input": "string"}, "must be a schema"),
         ({"input": {"type": "text"}}, "not valid JSON Schema"),
+        ({"input": {"pattern": "("}}, "not valid JSON Schema"),
+        ({"input": {"type": str}}, "must be JSON data"),
         ({"input": {"$ref": "other.json"}}, "does not define"),
         ({"text": {"type": "string"}}, "executor does not take"),
     ],
