@@ -26,6 +26,7 @@ MOST_IDLE = 32
 MOST_UNUSED = 4
 """The most workers that are kept for tools which have not been called yet."""
 
+_JUST_NOW = 0.001  # a worker that answered so lately is not asked whether it is alive
 _age = attrgetter("started")
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 _lock = threading.RLock()  # entered directly: an interrupt inside `Condition.__enter__` would leave it held for good
@@ -39,7 +40,7 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self.used = self._closed = False
+        self.used = self._closed = self._waited = False
         self._idle: list[Worker] = []
         self._out = self._starting = 0
         self._last_quick = 0.0
@@ -58,7 +59,7 @@ class Pool:
             while True:
                 if self._idle:
                     worker = self._idle.pop(0)
-                    if worker.is_alive:
+                    if 0 <= asked - worker.since < _JUST_NOW or worker.is_alive:
                         self._out += 1
                         worker.since = time.monotonic()
                         return worker
@@ -69,6 +70,7 @@ class Pool:
                     break
                 else:
                     stop_if_cancelled()
+                    self._waited = True
                     self._changed.wait(QUICK if time.monotonic() - asked < QUICK else PAUSE)
         started = 0
         try:
@@ -94,12 +96,14 @@ class Pool:
                 self._last_quick = now
             worker.since = now
             self._out -= 1
-            insort(self._idle, worker, key=_age)
+            if not worker.is_gone:
+                insort(self._idle, worker, key=_age)
             if self._closed:
                 _retire(self._idle, self._idle)
             elif len(self._idle) > 1:
                 _retire(self._idle, [extra for extra in self._idle[1:] if now - extra.since > SURPLUS_LIFE])
-            self._changed.notify()
+            if self._waited:
+                self._changed.notify()
 
     def close(self) -> None:
         """End the idle workers now, and the others when they are given back."""

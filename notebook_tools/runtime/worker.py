@@ -62,6 +62,7 @@ class Worker:
 
     Attributes:
         notes: For its user to record what the process has been told.
+        is_gone: Whether it has been killed.
         since: For its pool to record when it was last taken or given back.
     """
 
@@ -69,6 +70,7 @@ class Worker:
         if os.name != "posix":
             raise ToolError("Runtimes need Linux, macOS or WSL. Run the tool there, or remove its runtime.")
         self.notes: dict[int, Any] = {}
+        self.is_gone = False
         self.started = self.since = time.monotonic()
         self._spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `kill`
         (requests, outgoing), (incoming, replies), (lifeline, held) = os.pipe(), os.pipe(), os.pipe()
@@ -99,7 +101,7 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        return bool(self._descriptors) and self._channel.is_open
+        return not self.is_gone and self._channel.is_open
 
     def ask(self, request: str, arguments: tuple[Any, ...], listener: Listener, timeout: float | None = None) -> Any:
         """The reply to a request. Raises a `Refusal` if the worker crashes, or is killed for passing its timeout."""
@@ -123,8 +125,10 @@ class Worker:
         """Handle the worker's messages until one of the wanted kind comes."""
         limit = inf if timeout is None else timeout
         deadline = time.monotonic() + limit
+        # Only a signal can end an untimed wait of the main thread, and that needs no looking up.
+        blocking = timeout is None and threading.get_ident() == threading.main_thread().ident
         while (left := deadline - time.monotonic()) > 0:
-            kind, content = self._channel.receive(min(left, PAUSE))
+            kind, content = self._channel.receive(None if blocking else min(left, PAUSE))
             if kind == wanted:
                 return content
             if not kind and self._process.poll() is not None:  # a process that it started still has the pipe
@@ -166,8 +170,10 @@ class Worker:
 
     def _show_spilled(self, listener: Listener) -> None:
         """Show what C code and child processes wrote. The worker shares our position in these files."""
+        if self.is_gone or not (self._spills[0].tell() or self._spills[1].tell()):
+            return
         for number, file in enumerate(self._spills, 1):
-            if not file.closed and (size := file.tell()):
+            if size := file.tell():
                 skipped = file.seek(max(size - MOST_SPILLED, 0))
                 data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
                 file.seek(0)
@@ -200,6 +206,7 @@ class Worker:
         self._let_go()
 
     def _let_go(self) -> None:
+        self.is_gone = True
         while self._descriptors:
             os.close(self._descriptors.pop())
         for file in self._spills:

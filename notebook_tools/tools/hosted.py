@@ -47,6 +47,7 @@ class Hosted:
         self._tools: dict[int, HostedTool] = {}
         self._modules: dict[str, ModuleType] = {}
         self._variables: Variables = {}
+        self._caller: tuple[str, bool] | None = None
 
     def enter(self, runtime: str, folders: Sequence[str]) -> None:
         """Take on the runtime's name, and the project's folders to import from."""
@@ -68,10 +69,17 @@ class Hosted:
         """Pass a request on to one of the tools."""
         return getattr(self._tools[number], request)(*arguments)
 
-    def run(self, number: int, variables: Variables, cwd: str, *arguments: Any) -> Any:
+    def run(self, number: int, variables: Variables, cwd: str, agent: str, is_super: bool, *arguments: Any) -> Any:
         """Call one of the tools, with its own variables in the environment and no other's."""
         self._follow(variables, cwd)
+        if (agent, is_super) != self._caller:  # it stays the caller until there is another
+            calling_as(Caller(agent, is_super, attended=False, relay=self._ask_host)).__enter__()
+            self._caller = agent, is_super
         return self._tools[number].run(*arguments)
+
+    def _ask_host(self, request: "Request") -> None:
+        if refusal := self._host.ask(replace(request, consent=None)):
+            raise Refusal(*refusal)
 
     def _follow(self, variables: Variables, cwd: str) -> None:
         os.chdir(cwd)
@@ -145,26 +153,19 @@ class HostedTool:
             return Raised.of(error, self._crossing, ())
         return None
 
-    def run(
-        self, way: str, arguments: Any, small: Kwargs, held: list[str], given: list[str], agent: str, is_super: bool
-    ) -> Any:
+    def run(self, way: str, arguments: Any, small: Kwargs, held: list[str], given: list[str]) -> Any:
         """Call the tool. `small` and `held` are the injected values, of which the caller gave those named `given`."""
         values = self._values
-        values.clear()
-        values.update(small)
-        for name in held:
-            values[name] = self._held[name]
+        if values or small or held:
+            values.clear()
+            values.update(small)
+            values.update({name: self._held[name] for name in held})
         injected = {name: values[name] for name in given} if given else None
-        with calling_as(Caller(agent, is_super, attended=False, relay=self._ask_host)):
-            if way == "invoke":
-                result = self._path.invoke(arguments, injected)
-                return result if result.error or result.images else (result.text, result.value)  # which is quicker
-            args, kwargs = arguments or self._held.pop("")
-            return self._for_author(way, args, kwargs, injected)
-
-    def _ask_host(self, request: "Request") -> None:
-        if refusal := self._host.ask(replace(request, consent=None)):
-            raise Refusal(*refusal)
+        if way == "invoke":
+            result = self._path.invoke(arguments, injected)
+            return result if result.error or result.images else (result.text, result.value)  # which is quicker
+        args, kwargs = arguments or self._held.pop("")
+        return self._for_author(way, args, kwargs, injected)
 
     def _for_author(self, way: str, args: tuple[Any, ...], kwargs: Kwargs, injected: Any) -> Any:
         """The kind of value and its pickle, or else the exception."""

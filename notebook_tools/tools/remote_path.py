@@ -42,6 +42,7 @@ class RemotePath(CallPath):
         self.is_async, self._guard = True, None  # a guard runs in the worker, and its question comes back
         self.runner, self._environment = runner, environment
         self.options = ([Hidden.of(argument) for argument in hidden], list(definition.spec.redact_fields))
+        self.hides = bool(hidden)
         self._variables = [argument.env for argument in hidden if argument.env]
         self._sent = [argument for argument in hidden if Hidden.of(argument).sent]
 
@@ -171,7 +172,7 @@ class _Call:
     def _reply(self, timeout: float | None) -> Any:
         __tracebackhide__ = True
         path, version = self._path, self._version
-        variables = path.variables()
+        variables = path.variables() if path.hides else {}
         worker = version.take(variables, self)
         version.pool.used = True
         try:
@@ -180,10 +181,10 @@ class _Call:
                 told.options = None
                 worker.ask("tell", (version.number, "configure", *path.options), self)
                 told.options = path.options
-            small, held = self._send_values(worker, told.values)
+            small, held = self._send_values(worker, told.values) if path.hides or self._given else ({}, [])
             arguments, caller = self._send_arguments(worker), current_caller()
             stop_if_cancelled()
-            call = (self._way, arguments, small, held, list(self._given or ()), caller.name, caller.is_super)
+            call = (caller.name, caller.is_super, self._way, arguments, small, held, list(self._given or ()))
             return worker.ask("run", (version.number, variables, os.getcwd(), *call), self, timeout)
         except _NeedsMore:
             self._version = path.runner.version(path.definition.spec)

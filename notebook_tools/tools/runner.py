@@ -100,7 +100,7 @@ class Runner:
 
     def version(self, spec: Spec) -> Version:
         """The code and the environment as they are now. If they have not changed, neither have the workers."""
-        current, more = self._current, (self._learned, *_factories(spec).values())
+        current, more = self._current, (self._learned, spec)
         if current is not None and current[1].holds(more):
             return current[0]
         with self._lock:
@@ -112,7 +112,8 @@ class Runner:
                 version = Version(self, code, environment)
             names = [each.name for each in getattr(code, "report", ())]
             owner = origin.target if origin.style == "subclass" else origin.owner
-            self._current = version, Watch(self.root, self.home, names, owner, more)
+            declared = environment is not None and self._environment is None
+            self._current = version, Watch(self.root if declared else None, self.home, names, owner, more)
             return version
 
     def _code(self, spec: Spec) -> Entry | Portable:

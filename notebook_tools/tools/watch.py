@@ -14,10 +14,13 @@ class Watch:
     """How things stand now: the project's manifest, and the globals and the object that the code was gathered from.
 
     What is too large to look into on each call is taken to have changed whenever the notebook runs a cell.
+    `root` is None where the manifest has no say.
     """
 
-    def __init__(self, root: Path, home: Mapping[str, Any], names: Iterable[str], owner: Any, more: Collection[Any]):
-        self._manifest = os.fspath(root / REGISTRY_NAME)
+    def __init__(
+        self, root: Path | None, home: Mapping[str, Any], names: Iterable[str], owner: Any, more: Collection[Any]
+    ):
+        self._manifest = None if root is None else os.fspath(root / REGISTRY_NAME)
         self._shell = getattr(home.get("get_ipython"), "__self__", None)
         self._home, self._names = home, [name for name in names if name in home]
         self._attributes: Mapping[str, Any] = getattr(owner, "__dict__", {})
@@ -38,7 +41,7 @@ class Watch:
 
     def _signs_of(self, objects: list[Any]) -> tuple[object, ...]:
         try:
-            edited = os.stat(self._manifest).st_mtime_ns
+            edited = self._manifest and os.stat(self._manifest).st_mtime_ns
         except OSError:
             edited = None
         return edited, self._shell and self._shell.execution_count, *map(id, objects), *map(Snapshot, self._plain)
