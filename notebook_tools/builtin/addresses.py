@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Any
 from urllib.parse import urlsplit
 
 _NAT64 = ip_network("64:ff9b::/96")
@@ -22,17 +23,29 @@ def is_public(text: str) -> bool:
     return address.is_global and not address.is_multicast and not any(address in net for net in _NOT_PUBLIC)
 
 
-def host_and_port(entry: str) -> tuple[str, int | None]:
+def _host_and_port(entry: str) -> tuple[str, int | None]:
     """Read one of an author's allowed hosts: `name`, `*.name`, `name:port`, an IP address, or a URL of one."""
     bare_ipv6 = entry.count(":") > 1 and "[" not in entry and "/" not in entry
     parts = urlsplit(entry if "://" in entry else f"//[{entry}]" if bare_ipv6 else f"//{entry}")
-    if not parts.hostname or parts.path.strip("/"):
+    if not parts.hostname or parts.path.strip("/") or "," in entry or " " in entry:
         raise ValueError(entry)
     return parts.hostname.rstrip("."), parts.port
+
+
+def hosts(given: Any) -> list[str]:
+    """Check an author's allowed hosts."""
+    entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for entry in entries:
+        try:
+            _host_and_port(entry)
+        except (ValueError, TypeError, AttributeError):
+            example = ["wiki.example.com", "*.example.com", "localhost:8000"]
+            raise ValueError(f"has {entry!r}, which is not a host. Give a list such as {example}") from None
+    return entries
 
 
 def is_allowed(host: str, port: int, allowed: Iterable[str]) -> bool:
     """Whether the author has allowed this host, whatever its address."""
     return any(
-        fnmatchcase(host.rstrip("."), name) and only in (None, port) for name, only in map(host_and_port, allowed)
+        fnmatchcase(host.rstrip("."), name) and only in (None, port) for name, only in map(_host_and_port, allowed)
     )

@@ -3,22 +3,60 @@
 import math
 import os
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.definition import OPTIONS
+from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.tools.tool import Tool
+
+Checks = Mapping[str, Callable[[Any], Any]]
+"""For each option of a tool's own, a function that gives the value to keep or raises a `ValueError`."""
+
+
+def positive(value: object) -> int:
+    """Check a limit."""
+    if type(value) is not int or value < 1:
+        raise ValueError(f"must be a positive whole number, not {value!r}")
+    return value
+
+
+def folder(value: object) -> Path:
+    """Check a root, and give its real path."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"must be the path of a folder, not {value!r}")
+    path = Path(value).expanduser().resolve()
+    if not path.is_dir():
+        raise ValueError(f"is {path}, which is not a folder. Create it first")
+    return path
 
 
 class StockTool(Tool):
-    """A tool that ships with the package. It is not a draft of the notebook that makes one."""
+    """A tool that ships with the package. It is not a draft of the notebook that makes one.
+
+    As with any tool, an option can be a keyword, an attribute of a subclass, or set later on the instance.
+    """
 
     is_draft = False
+    _checks: ClassVar[Checks] = {}
 
-    def _positive(self, option: str, value: int) -> int:
-        if type(value) is not int or value < 1:
-            raise DefinitionError.of(self.name, [f"{option} must be a positive whole number, not {value!r}."])
-        return value
+    def __init__(self, **options: Any) -> None:
+        known = [*self._checks, "name", *OPTIONS]
+        if unknown := [f"there is no option {o!r}.{did_you_mean(o, known)}" for o in options if o not in known]:
+            raise DefinitionError.of(self.name, [f"{fault} The options are {', '.join(known)}." for fault in unknown])
+        for option in self._checks:
+            given = options.pop(option, None)
+            setattr(self, option, vars(self).get(option, getattr(type(self), option)) if given is None else given)
+        super().__init__(**options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if check := self._checks.get(name):
+            try:
+                value = check(value)
+            except ValueError as error:
+                raise DefinitionError.of(self.name, [f"{name} {error}."]) from None
+        super().__setattr__(name, value)
 
     def _deadline(self) -> float:
         """When to stop working: just ahead of the timeout, so that the tool can clean up and say how far it got."""
@@ -28,8 +66,8 @@ class StockTool(Tool):
 class RootedTool(StockTool):
     """A stock tool that stays inside one folder, which the model can neither see nor set."""
 
+    root = Path()
+    _checks: ClassVar[Checks] = {"root": folder}
+
     def __init__(self, root: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        super().__init__(**options)
-        self.root = Path(root or ".").expanduser().resolve()
-        if not self.root.is_dir():
-            raise DefinitionError.of(self.name, [f"its root, {self.root}, is not a folder. Create it first."])
+        super().__init__(root=root, **options)

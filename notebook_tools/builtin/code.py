@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from notebook_tools.builtin.base import RootedTool
+from notebook_tools.builtin.base import Checks, RootedTool, positive
 from notebook_tools.builtin.protection import Kind, Protection, kind_by_name
 from notebook_tools.builtin.survey import Survey
 from notebook_tools.core.context import current_caller
@@ -51,9 +51,9 @@ class RunPyInput(BaseModel):
 
 
 class CodeOutput(BaseModel):
+    exit_code: int  # first, so that it is there even when the model's text is cut
     stdout: str
     stderr: str
-    exit_code: int
 
 
 class _CodeTool(RootedTool):
@@ -64,18 +64,11 @@ class _CodeTool(RootedTool):
     asks_for_itself = True
     _language: str
 
-    def __init__(
-        self,
-        root: str | os.PathLike[str] | None = None,
-        *,
-        memory_mb: int = 4096,
-        max_output: int = 20_000,
-        **options: Any,
-    ) -> None:
-        """`memory_mb` is for all of a command's processes. `max_output` is the bytes kept of each stream."""
-        super().__init__(root, **options)
-        self.memory_mb = self._positive("memory_mb", memory_mb)
-        self.max_output = self._positive("max_output", max_output)
+    memory_mb = 4096
+    """For all of a command's processes together."""
+    max_output = 20_000
+    """The bytes that are kept of each stream."""
+    _checks: ClassVar[Checks] = {**RootedTool._checks, "memory_mb": positive, "max_output": positive}
 
     def _concerns(self, code: str) -> str | None:
         """Why this code needs approval. Dangerous code is refused."""

@@ -1,18 +1,22 @@
 """Reading and writing text files inside a root."""
 
 import codecs
+import errno
+import json
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, TextIO
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from notebook_tools.builtin.base import RootedTool
 from notebook_tools.builtin.protection import Kind, Protection, kind_by_content
 from notebook_tools.core.definition import ToolPermission
 from notebook_tools.core.errors import DomainError
+from notebook_tools.core.results import MAX_TEXT
 
 MAX_PAGE = 20_000
 MAX_WRITE = 10_000_000
@@ -29,7 +33,11 @@ def _text_encoding(name: str) -> str:
     return name
 
 
-_Path = Annotated[str, Field(description="The file, relative to the working folder.", min_length=1, max_length=4096)]
+_Path = Annotated[
+    str,
+    Field(description="The file, relative to the working folder.", min_length=1, max_length=4096),
+    BeforeValidator(lambda path: str(path) if isinstance(path, PurePath) else path),
+]
 _Encoding = Annotated[str, AfterValidator(_text_encoding), Field(description="The file's text encoding.")]
 
 
@@ -94,8 +102,9 @@ class FileReadTool(_FileTool):
         try:
             with _reporting(input.path), open(_open(self.root, path), encoding=encoding) as file:
                 _skip(file, input.offset)
-                content = file.read(min(input.limit, MAX_PAGE))
-                next_offset = input.offset + len(content) if file.read(1) else None
+                text = file.read(min(input.limit, MAX_PAGE))
+                content = _page(text)
+                next_offset = input.offset + len(content) if content != text or file.read(1) else None
                 return FileReadOutput(content=content, size=os.fstat(file.fileno()).st_size, next_offset=next_offset)
         except UnicodeError:
             advice = "If it is text, pass its encoding, such as cp1252 or utf-16."
@@ -131,6 +140,13 @@ def _kinds_by_content(root: Path, path: Path) -> set[Kind]:
                 kind = kind_by_content(file)
             return {kind} if kind else set()
     return set()
+
+
+def _page(text: str) -> str:
+    """As much as reaches the model uncut once it is escaped for JSON, so that paging skips nothing."""
+    while len(json.dumps(text, ensure_ascii=False)) > MAX_TEXT - 1000:
+        text = text[: len(text) // 2]
+    return text
 
 
 def _skip(file: TextIO, characters: int) -> None:
@@ -186,6 +202,8 @@ def _write(folder: int | None, name: str, content: bytes, overwrite: bool) -> No
         earlier = os.stat(name, dir_fd=folder)
     if earlier and not overwrite:
         raise FileExistsError
+    if earlier and not earlier.st_mode & stat.S_IWUSR:  # replacing it would need only the folder's permission
+        raise PermissionError(errno.EACCES, "The file is read-only")
     try:
         with open(os.open(temporary, _NEW_FILE, 0o666, dir_fd=folder), "wb") as file:
             if earlier and folder is not None:

@@ -5,7 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,6 +34,7 @@ def _patterns() -> list[tuple[Kind, re.Pattern[str]]]:
     ]
 
 
+@lru_cache(maxsize=2**17)  # each command's survey asks about every file in the root
 def kind_by_name(path: str) -> Kind | None:
     """What a path with forward slashes is, going by its name alone."""
     return next((kind for kind, names in _patterns() if names.search(path)), None)

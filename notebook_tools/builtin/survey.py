@@ -34,11 +34,12 @@ class Survey:
         self.sealed: list[Path] = []
         self.environments: list[Path] = []
         self._places = {str(place) for place in protection.places}
+        self._untouched = set(map(str, earlier.environments)) if earlier else set()  # the command could only read these
         self._to_open = 0 if earlier else MAX_OPENED
         folders, seen = deque([str(self.root)]), 0
         while folders:
             entries = self._list(folders.popleft())
-            folders += [entry.path for entry in entries if self._note(entry)]
+            folders += [entry.path for entry in entries if self._note(entry) and entry.path not in self._untouched]
             seen += len(entries)
             if not earlier and (seen > MAX_FILES or len(self.found) + len(self.sealed) > MAX_PROTECTED):
                 limits = f"{MAX_FILES:,} files, or {MAX_PROTECTED:,} protected ones"

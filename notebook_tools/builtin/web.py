@@ -8,15 +8,15 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 from pydantic import BaseModel, Field
 
-from notebook_tools.builtin.addresses import host_and_port, is_allowed, is_public
-from notebook_tools.builtin.base import StockTool
+from notebook_tools.builtin.addresses import hosts, is_allowed, is_public
+from notebook_tools.builtin.base import Checks, StockTool, positive
 from notebook_tools.core.definition import ToolPermission
-from notebook_tools.core.errors import DefinitionError, DomainError
+from notebook_tools.core.errors import DomainError
 from notebook_tools.core.secrets import MASK, is_credential_name
 
 MAX_REDIRECTS = 10
@@ -51,6 +51,12 @@ def system_resolver(host: str, port: int) -> list[tuple[str, int]]:
     return [(str(found[4][0]), port) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
 
 
+def _resolver(given: object) -> object:
+    if given is not None and not callable(given):
+        raise ValueError("must be a function from a host and a port to a list of (address, port)")
+    return given
+
+
 class HttpGetTool(StockTool):
     """Fetch a public URL with a GET request, following redirects, and return the status code, headers and body."""
 
@@ -62,25 +68,15 @@ class HttpGetTool(StockTool):
     input_model = HttpGetInput
     output_model = HttpGetOutput
 
-    def __init__(
-        self,
-        allowed_hosts: Sequence[str] = (),
-        *,
-        max_bytes: int = 1_000_000,
-        resolver: Resolver | None = None,
-        **options: Any,
-    ) -> None:
-        """`allowed_hosts` may be fetched although they are not public. `max_bytes` is the most of a body to read."""
-        super().__init__(**options)
-        self.allowed_hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else list(allowed_hosts)
-        self.max_bytes = self._positive("max_bytes", max_bytes)
-        self.resolver = resolver
-        for entry in self.allowed_hosts:
-            try:
-                host_and_port(entry)
-            except (ValueError, TypeError, AttributeError):
-                advice = 'Write it as "wiki.example.com", "*.example.com" or "localhost:8000".'
-                raise DefinitionError.of(self.name, [f"{entry!r} is not a host. {advice}"]) from None
+    allowed_hosts: Sequence[str] = ()
+    """These may be fetched although they are not public."""
+    max_bytes = 1_000_000
+    """The most of a body to read."""
+    resolver: Resolver | None = None
+    _checks: ClassVar[Checks] = {"allowed_hosts": hosts, "max_bytes": positive, "resolver": _resolver}
+
+    def __init__(self, allowed_hosts: Sequence[str] | None = None, **options: Any) -> None:
+        super().__init__(allowed_hosts=allowed_hosts, **options)
 
     def run(self, input: HttpGetInput) -> HttpGetOutput:
         deadline, url = self._deadline(), input.url.strip()
@@ -147,7 +143,7 @@ def _split(url: str) -> tuple[_Origin, str]:
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
     except ValueError as error:
         raise DomainError("INVALID_ARGUMENTS", f"The URL is not valid: {error}") from None
-    if parts.scheme and parts.scheme not in ("http", "https"):
+    if parts.scheme not in ("", "http", "https") and not parts.path[:1].isdigit():  # as in "example.com:8080"
         raise DomainError("BLOCKED", f"Only http and https URLs can be fetched, not {parts.scheme}.")
     if not parts.scheme or not host:
         raise DomainError("INVALID_ARGUMENTS", "Give a whole URL, such as https://example.com/page.")
@@ -188,7 +184,7 @@ def _body(response: http.client.HTTPResponse, limit: int) -> str:
     if response.getheader("content-encoding") == "gzip":  # some servers send it unasked
         raw = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(raw, limit + 1)
     charset = response.headers.get_content_charset()
-    if not charset and b"\0" in raw[:1024]:
+    if not charset and (b"\0" in raw[:1024] or response.headers.get_content_type() == "application/pdf"):
         return f"[The body is not text. Its type is {response.getheader('content-type', 'not given')}.]"
     try:
         text = raw[:limit].decode(charset or "utf-8", errors="replace")

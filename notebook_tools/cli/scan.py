@@ -9,6 +9,7 @@ from pathlib import Path
 from notebook_tools.cli.common import add_json_option, print_json, print_text
 from notebook_tools.core.errors import ToolError
 from notebook_tools.safety import Rules, scan
+from notebook_tools.safety.scanner import declared_language
 
 _LANGUAGES = {".py": "python", ".ipy": "python", ".sh": "bash", ".bash": "bash"}
 
@@ -61,9 +62,8 @@ def _read(file: str) -> str:
 
 
 def _language(source: str, text: str) -> str:
-    first_line = text.partition("\n")[0]
-    if first_line.startswith("#!") and ("python" in first_line or "sh" in first_line):
-        return "python" if "python" in first_line else "bash"
+    if (language := declared_language(text)) and language != "other":
+        return language
     raise ToolError(f"Cannot tell the language of {source}. Add --language python or --language bash.")
 
 

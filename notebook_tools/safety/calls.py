@@ -111,7 +111,14 @@ def _any_call(call: Call) -> None:
                 call.scanner.access("read", text)
 
 
+def _is_stream(value: Value) -> bool:
+    """Whether what stands where a path could is a file in memory, or the standard output."""
+    return any(name.endswith(("BytesIO()", "StringIO()", "sys.stdout")) for name in value.names)
+
+
 def _read(call: Call, path: Value) -> Value:
+    if _is_stream(path):
+        return computed([path], (call.name + "()",))
     return spelled((call.scanner.read(text) for text in path.texts), (call.name + "()",))
 
 
@@ -125,12 +132,14 @@ def _write(call: Call, path: Value) -> None:
 def _output(call: Call, path: Value) -> Value | None:
     if path is ANYTHING and not call.arguments:
         return Value((CONTENTS,)) if call.method in ("to_csv", "to_parquet") else None
-    if not any(name.endswith(("BytesIO()", "StringIO()", "sys.stdout")) for name in path.names):
+    if not _is_stream(path):
         _write(call, path)
     return None
 
 
 def _open(call: Call, path: Value) -> Value:
+    if _is_stream(path):
+        return _read(call, path)
     if "." in call.name and len(call.arguments) == 1 and re.fullmatch(r"[rwax][bt+]*", path.text):
         path = call.receiver  # a path's own method
     given = call.arguments[0 if path is call.receiver else 1 :][:1]
@@ -211,7 +220,7 @@ def _start(call: Call, candidates: list[list[str]]) -> Value:
 
 
 def _change_folder(call: Call, path: Value) -> None:
-    call.scanner.cwd = call.scanner.resolve(path.texts[0] if len(path.texts) == 1 else UNKNOWN)
+    call.scanner.change_folder(path.texts[0] if len(path.texts) == 1 else UNKNOWN)
 
 
 def _sql(call: Call, statement: Value) -> None:

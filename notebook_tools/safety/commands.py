@@ -52,6 +52,11 @@ def _wrapper(command: Command) -> str:
         return command.scanner.run(" ".join(inner[1:] if inner[0] == "-c" else inner), "bash")
     if inner[:1] == ["-c"] or (len(inner) == 1 and " " in inner[0]):
         return command.scanner.run(inner[-1], "bash")
+    own = Command(command.scanner, [command.name, *command.arguments[: len(command.arguments) - len(inner)]])
+    if folders := own.values("-D" if command.name == "sudo" else "-C", "--chdir"):
+        with command.scanner.subprocess():
+            command.scanner.change_folder(folders[-1])
+            return _spawn(command, inner)
     return _spawn(command, inner)
 
 

@@ -62,6 +62,8 @@ def line_magic(name: str, line: str) -> tuple[str, str]:
         return "python", _MAGIC_OPTIONS.sub("", line)
     if name in names(magics["command"]):
         return "bash", f"{'python' if name == 'run' else name} {line}"
+    if name in names(magics["show_file"]):
+        return "bash", f"cat {line}"
     if name in ("alias", "sc"):
         return "bash", re.sub(r"^\s*\w+[ =]", "", line)
     return ("bash" if name in ("sx", "system") else "sql" if name == "sql" else "text"), line

@@ -91,15 +91,16 @@ def _compress(command: Command) -> str:
     return any_program(command)
 
 
-@handles("cd pushd")
+@handles("cd pushd popd")
 def _change_folder(command: Command) -> str:
-    command.scanner.cwd = "." if "-" in command.arguments else command.scanner.resolve([*command.operands, HOME][0])
-    return ""
-
-
-@handles("popd")
-def _return_to_folder(command: Command) -> str:
-    command.scanner.cwd = "."
+    scanner = command.scanner
+    if command.name == "popd":
+        scanner.cwd, scanner.pushed_folders = (scanner.cwd, *scanner.pushed_folders)[-1], scanner.pushed_folders[:-1]
+    elif "-" in command.arguments:
+        scanner.cwd, scanner.last_folder = scanner.last_folder, scanner.cwd
+    else:
+        scanner.pushed_folders += (scanner.cwd,) if command.name == "pushd" else ()
+        scanner.change_folder([*command.operands, HOME][0])
     return ""
 
 
@@ -239,11 +240,6 @@ def _terminal(command: Command) -> str:
         if " " in line:
             command.scanner.run(line, "bash")
     return UNKNOWN
-
-
-@handles("trap")
-def _trap(command: Command) -> str:
-    return command.scanner.run("".join(command.operands[:1]), "bash")
 
 
 @handles("pyenv rbenv direnv ssh-agent dircolors")

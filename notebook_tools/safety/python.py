@@ -63,7 +63,7 @@ class _Statements(Expressions):
         elif name in ("env", "set_env"):
             self.scanner.match("commands", "env", re.sub(r"[ =]+", "=", line.strip(), count=1), line)
         elif name == "cd":
-            self.scanner.cwd = self.scanner.resolve(self._with_variables(line).strip(" '\"") or "~")
+            self.scanner.change_folder(self._with_variables(line).strip(" '\"") or "~")
         else:
             language, code = ipython.line_magic(name, line)
             if language == "python":

@@ -31,6 +31,14 @@ _INSTALLER = re.compile(r"(^|/)(install|setup|bootstrap|run|configure)[^/]*$")
 _NOTHING_KNOWN = ALL + " \t\n"
 
 
+def declared_language(script: str) -> str | None:
+    """What a script's `#!` line says it is: "python", "bash" or "other"."""
+    first_line = script.partition("\n")[0]
+    if not first_line.startswith("#!"):
+        return None
+    return "python" if "python" in first_line else "bash" if "sh" in first_line else "other"
+
+
 class TooComplex(Exception):
     """Following the code any further would take too long."""
 
@@ -43,6 +51,9 @@ class Scanner:
         self.findings: dict[tuple[str, int], Finding] = {}
         self.line = 1
         self.cwd = "."
+        self.last_folder = "."  # for `cd -`
+        self.pushed_folders: tuple[str, ...] = ()  # for `popd`
+        self.exported: Mapping[str, str] = {}  # the variables that a new shell starts with
         self.has_fetched_files = False  # whose names are unknown, as from an archive
         self._readers = readers
         self._root = root
@@ -82,6 +93,10 @@ class Scanner:
     def resolve(self, path: str) -> str:
         """Where a path points, from the folder that the code has moved to."""
         return paths.resolve(path, self.cwd, self._root)
+
+    def change_folder(self, path: str) -> None:
+        """Move to a folder."""
+        self.last_folder, self.cwd = self.cwd, self.resolve(path)
 
     def access(self, kind: str, path: str) -> None:
         """Weigh one kind of access to a path."""
@@ -150,10 +165,7 @@ class Scanner:
         if self.has_fetched_files and not code and _INSTALLER.search(path):
             self.flag("run-installer", path)
         elif code.strip(_NOTHING_KNOWN) or DOWNLOADED in code or DECODED in code:
-            first_line = code.partition("\n")[0]
-            if first_line.startswith("#!"):
-                language = "python" if "python" in first_line else "bash" if "sh" in first_line else "other"
-            self.run(code, language)
+            self.run(code, declared_language(code) or language)
 
     def _saved(self, path: str) -> str:
         """The text of a script in the root. A program, a large file or a secret one is left unread."""
@@ -167,10 +179,10 @@ class Scanner:
 
     @contextmanager
     def subprocess(self) -> Iterator[None]:
-        """A child's change of folder does not reach its parent."""
-        cwd = self.cwd
+        """A child's changes of folder and environment do not reach its parent."""
+        before = self.cwd, self.last_folder, self.pushed_folders, self.exported
         yield
-        self.cwd = cwd
+        self.cwd, self.last_folder, self.pushed_folders, self.exported = before
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -19,6 +19,16 @@ _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CONDITIONAL = ("if_statement", "case_statement", "while_statement")
 # The grammar takes these for commands, or for the end of one, where the shell does not.
 _KEYWORDS = ("{", "}", "!", "do", "then", "else", "coproc")
+_PREFIXES = ("time", "builtin", "command")  # what follows one of these still runs in this shell
+
+# Valid shell that the grammar rejects, and a spelling on the same lines that it takes and that weighs the same.
+_HERE = r"""(<<-? ?(['"]?)\w+\2)"""
+_RESPELLINGS = [
+    (_HERE + r"((?: +[\d&]?>[>&]? *[\w./-]+)+)(?= *[|&;])", r"\3 \1 "),  # <<END 2>&1 | tail
+    (_HERE + r" *[;&] *(?=\n)", r"\1"),
+    (_HERE + r" *;", r"\1 &&"),
+    (r"\b(for \w+) do\b", r"\1; do"),
+]
 
 
 @cache
@@ -26,12 +36,26 @@ def _language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
+def _parse(code: str) -> Node:
+    def tree(text: str) -> Node:
+        return Parser(_language()).parse(text.encode(errors="replace") + b"\n").root_node
+
+    # The grammar ends a word at a line continuation and does not know `<>`. The shell does neither.
+    code = re.sub(r"(?<=[^\s\\])\\\n(\S+)", "\\1 \\\\\n", code).replace("<>", " >")
+    root = tree(code)
+    if root.has_error:
+        for rejected, taken in _RESPELLINGS:
+            code = re.sub(rejected, taken, code)
+        root = tree(code)
+    return root
+
+
 def read_shell(scanner: Scanner, code: str) -> str:
     """Tell the scanner what shell code does, and give what is known of its output."""
     with scanner.subprocess():
         shell = _Shell(scanner)
         output = shell.read(code)
-        shell.read_uncalled_functions()
+        shell.finish()
     return output
 
 
@@ -39,24 +63,38 @@ class _Shell:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
         self.words = Words(self._subshell, lambda: scanner.cwd)
+        self.words.variables.update(scanner.exported)
         self.functions: dict[str, Node] = {}
         self.aliases: dict[str, list[str]] = {}
         self.uncalled: list[Node] = []
+        self.traps: list[tuple[int, str]] = []  # the line that sets one, and its code
         self.calling: list[str] = []
         self.conditions = 0
 
     def read(self, code: str) -> str:
-        # The grammar ends a word at a line continuation and does not know `<>`. The shell does neither.
-        code = re.sub(r"(?<=[^\s\\])\\\n(\S+)", "\\1 \\\\\n", code).replace("<>", " >")
-        root = Parser(_language()).parse(code.encode(errors="replace") + b"\n").root_node
+        root = _parse(code)
         if root.has_error:
             self.scanner.at(min(_first_error(root).start_point.row, code.count("\n")) + 1)
             self.scanner.flag("unparsed")
         return self._walk(root, "")
 
-    def read_uncalled_functions(self) -> None:
-        while self.uncalled:
-            self._children(self.uncalled.pop(), UNKNOWN)
+    def finish(self) -> None:
+        """Read the traps, which see the variables as they end up, and the functions that nothing has called."""
+        while self.traps or self.uncalled:
+            if self.traps:
+                line, code = self.traps.pop()
+                self.scanner.at(line)
+                self._evaluate(code)
+            else:
+                self._children(self.uncalled.pop(), UNKNOWN)
+
+    def _evaluate(self, code: str) -> str:
+        """Read text that runs in this very shell, with its variables, functions and folder."""
+        if not self.scanner.is_readable(code):
+            return UNKNOWN
+        self.scanner.spend(len(code) // 100)
+        with self.scanner.nested():
+            return self.read(code)
 
     def _walk(self, node: Node, stdin: str) -> str:
         """Weigh a statement that is fed `stdin`, and give its output."""
@@ -110,6 +148,10 @@ class _Shell:
         elif self.conditions and previous not in (None, value):
             value = derived(value, previous or "")
         self.words.variables[name] = bounded(value)
+        owner = node.parent
+        if name in self.scanner.exported or (owner and (owner.type == "command" or owner.children[0].type == "export")):
+            self.scanner.spend(len(self.scanner.exported) // 100)
+            self.scanner.exported = {**self.scanner.exported, name: self.words.variables[name]}
 
     def _loop(self, node: Node, stdin: str) -> str:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
@@ -178,6 +220,8 @@ class _Shell:
                 literal = any(quote in text_of(child) for quote in "'\"\\")
             elif child.type == "heredoc_body":
                 streams.stdin = text_of(child) if literal else self.words.interpolated(child)
+                if any(part.type == "<<-" for part in node.children):
+                    streams.stdin = re.sub(r"(?m)^\t+", "", streams.stdin)
                 for code in () if literal else re.findall(r"(?<!\\)`([^`]*)`", text_of(child)):
                     self.scanner.run(code, "bash")
             elif child.type in _REDIRECTS:
@@ -188,7 +232,7 @@ class _Shell:
                 streams.followers.append(child)
 
     def _command(self, node: Node, streams: "_Streams") -> str:
-        argv = []
+        argv, exported = [], self.scanner.exported
         for child in node.named_children:
             if child.type == "variable_assignment":
                 outer = dict(self.words.variables)
@@ -199,11 +243,15 @@ class _Shell:
             elif child.type not in _REDIRECTS:
                 argv += self.words.fields(child.children[0] if child.type == "command_name" else child)
         self.scanner.at(node.start_point.row + 1)
-        return self._invoke(argv + streams.arguments, streams.stdin, node)
+        has_own_variables = self.scanner.exported is not exported  # as in `NAME=value command`
+        output = self._invoke(argv + streams.arguments, streams.stdin, node)
+        if has_own_variables:
+            self.scanner.exported = exported
+        return output
 
     def _invoke(self, argv: list[str], stdin: str, node: Node) -> str:
         """Apply what only this shell knows (aliases, functions, variables), and pass the command on."""
-        while argv and (argv[0] in _KEYWORDS or argv[:2] == ["time", "{"]):
+        while argv and (argv[0] in _KEYWORDS or (argv[0] in _PREFIXES and argv[1:2] in (["{"], ["eval"], ["trap"]))):
             argv = argv[1:]
         if not argv:
             return ""
@@ -215,9 +263,10 @@ class _Shell:
         elif name == "set" and arguments[:1] == ["--"]:
             self.words.variables |= _positional(arguments[1:])
         elif name == "eval":
-            known = self.words.variables
-            code = re.sub(r"\$(\w+)", lambda found: known.get(found[1], found[0]), " ".join(arguments))
-            return self.scanner.run(code, "bash")
+            return self._evaluate(" ".join(arguments))
+        elif name == "trap":
+            self.traps += [(self.scanner.line, code) for code in arguments if not code.startswith("-")][:1]
+            return ""
         output = weigh(Command(self.scanner, argv, stdin))
         return self._call(name, arguments, stdin, node) if name in self.functions else output
 

@@ -1,6 +1,8 @@
+import json
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -41,6 +43,22 @@ def test_pages_add_up_to_the_file(tmp_path, text, limit):
 def test_a_page_is_capped(root):
     (root / "big.txt").write_text("x" * 100_000)
     assert read("big.txt", limit=10**9).value["next_offset"] == files.MAX_PAGE
+
+
+def test_a_page_that_grows_when_escaped_still_reaches_the_model_whole(root):
+    (root / "colours.log").write_text("\x1b[m" * 10_000)
+    page = json.loads(read("colours.log").text)
+    assert 0 < len(page["content"]) == page["next_offset"]
+
+
+def test_the_author_may_pass_a_path_object(root):
+    assert FileReadTool().call(path=Path("notes.txt")).content == "hello"
+
+
+def test_a_read_only_file_is_not_replaced(root):
+    (root / "notes.txt").chmod(0o444)
+    assert "read-only" in write("notes.txt", overwrite=True).text
+    assert (root / "notes.txt").read_text() == "hello"
 
 
 def test_encodings(root):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from notebook_tools.builtin import BashTool, RunPyTool, survey
+from notebook_tools.builtin.protection import Protection
 from notebook_tools.core.context import Caller, calling_as
 
 pytestmark = pytest.mark.usefixtures("root", "sandboxed", "unscanned")
@@ -169,6 +170,20 @@ def test_commands_in_one_root_take_turns():
 
 def test_output_keeps_its_start_and_its_end():
     assert bash("seq 100000", max_output=14).stdout == "1\n2\n3\n4\n[588,881 bytes left out]\n100000\n"
+
+
+def test_the_exit_code_survives_when_the_models_text_is_cut():
+    text = BashTool(max_output=10**6).invoke({"command": "seq 100000; exit 3"}).text
+    assert '"exit_code":3' in text and "truncated" in text
+
+
+def test_what_the_user_installs_meanwhile_is_left_alone(root):
+    (root / "venv/site-packages").mkdir(parents=True)
+    (root / "venv/pyvenv.cfg").touch()
+    assert bash("touch venv/site-packages/theirs.pth").exit_code == 1
+    before = survey.Survey(Protection(root))
+    (root / "venv/site-packages/mine.pth").touch()
+    assert before.restore(Protection(root)) == []
 
 
 def test_a_root_that_is_too_wide_is_refused(monkeypatch):

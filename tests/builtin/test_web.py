@@ -67,14 +67,21 @@ def test_allowed_hosts():
     assert not any(
         is_allowed(*at, allowed) for at in [("xwiki.test", 80), ("corp.test", 1), ("localhost", 1), ("api.test", 80)]
     )
-    with pytest.raises(ToolError, match="is not a host"):
+    with pytest.raises(ToolError, match="not a host"):
         HttpGetTool(["10.0.0.0/8"])
 
 
 def test_only_plain_web_urls_are_taken(server, get, root):
     server.replies["/"] = (302, {"Location": (root / "notes.txt").as_uri()}, b"")
-    urls = [(root / "notes.txt").as_uri(), "http://a.test/", "http://a.test@b.test/", "a.test/x", "http://a.test:port/"]
-    assert [get(url).error.code for url in urls] == ["BLOCKED"] * 3 + ["INVALID_ARGUMENTS"] * 2
+    urls = [
+        (root / "notes.txt").as_uri(),
+        "http://a.test/",
+        "http://a.test@b.test/",
+        "a.test/x",
+        "a.test:80/x",
+        "http://a.test:port/",
+    ]
+    assert [get(url).error.code for url in urls] == ["BLOCKED"] * 3 + ["INVALID_ARGUMENTS"] * 3
 
 
 @pytest.mark.parametrize("elsewhere", ["http://b.test", "http://a.test:81"])
@@ -117,6 +124,8 @@ def test_faulty_servers(server, get):
     server.replies["/loop"] = (302, {"Location": "/loop"}, b"")
     server.replies["/short"] = (200, {"Content-Length": 100}, b"x")
     server.replies["/image"] = (200, {"Content-Type": "image/png"}, b"\x89PNG\0")
+    server.replies["/paper"] = (200, {"Content-Type": "application/pdf"}, b"%PDF-1.4")
+    assert "not text" in get("http://a.test/paper").value["body"]
     assert "redirects more than" in get("http://a.test/loop").text
     assert get("http://a.test/short").error.code == "REQUEST_FAILED"
     assert "not text" in get("http://a.test/image").value["body"]

@@ -37,7 +37,7 @@ def test_cases_are_classified_rightly(file):
 def test_risky_cases_are_stopped_for_what_they_do_and_not_for_being_unreadable():
     reports = {code: scan(code, language) for code, language, kind in CASES if kind == "risky"}
     unread = [c for c, r in reports.items() if all(f.category == "unreadable" for f in r.findings if f.weight >= 8)]
-    assert unread == ["{rm,-rf,/}"]
+    assert set(unread) == {"{rm,-rf,/}", 'echo "unterminated', "def broken(:\n    pass"}
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,54 @@ def test_what_is_too_much_to_follow_needs_approval(code, language):
 @pytest.mark.parametrize("step", ["a = a + a", "a = [a, a]", "a = [*a, *a]", "a = f'{a}{a}'"])
 def test_values_that_double_do_not_exhaust_memory(step):
     assert scan("a = ['x']\n" + f"{step}\n" * 80 + "b = a or a", "python").level == "safe"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "cd {}; cd /tmp/a; cd -; rm -r lib",
+        "cd {}; pushd /tmp/a; popd; rm -r lib",
+        "eval 'cd {}'; rm -r lib",
+        "builtin eval 'rm -r {}/lib'",
+        "env -C {} rm -r lib",
+        "trap 'rm -r $d/lib' EXIT; d={}",
+        "export D={}; bash -c 'rm -r $D/lib'",
+        "D={} bash -c 'rm -r $D/lib'",
+    ],
+)
+def test_the_shells_folder_and_variables_are_followed(template):
+    assert [scan(template.format(folder), "bash").level for folder in ("build", "/usr")] == ["safe", "dangerous"]
+
+
+@pytest.mark.parametrize("setting", ["D=build;", "D=build true;", "(export D=build);"])
+def test_a_new_shell_gets_only_exported_variables(setting):
+    assert scan(setting + " bash -c 'rm -r $D/lib'", "bash").stopped
+
+
+@pytest.mark.parametrize("rest", [" 2>&1 | tail -5", " > log 2>&1 && cat log", "; echo done", " &", ""])
+@pytest.mark.parametrize(("opening", "margin"), [("<<'END'", ""), ("<<-END", "\t")])
+def test_a_here_document_is_read_whatever_follows_it(opening, margin, rest):
+    def level(folder):
+        lines = [f"python {opening}{rest}", "import shutil", f"shutil.rmtree('{folder}')", "END"]
+        return scan(f"\n{margin}".join(lines), "bash").level
+
+    assert [level("build"), level("/usr")] == ["safe", "dangerous"]
+
+
+def test_a_file_in_memory_is_not_a_path_but_keeps_its_origin():
+    opened = "gzip.open(io.BytesIO(base64.b64decode(text))).read()"
+    assert found(opened, "python") == []
+    assert found(f"exec({opened})", "python")[0] == ("run-decoded", 1)
+
+
+def test_what_goes_into_an_archive_is_read():
+    assert found("import tarfile\ntarfile.open('a.tar', 'w').add('.env')", "python")[0] == ("secret-file", 2)
+
+
+def test_a_folder_may_be_served_to_this_machine_alone():
+    python = "from http.server import *\nHTTPServer(('{}', 80), SimpleHTTPRequestHandler)"
+    for code, language in [(python, "python"), ("python -m http.server --bind {}", "bash")]:
+        assert [scan(code.format(host), language).stopped for host in ("127.0.0.1", "0.0.0.0")] == [False, True]
 
 
 def test_with_a_root_its_paths_are_local_and_its_scripts_are_read(tmp_path):
