@@ -43,7 +43,7 @@ class Pool:
         self.used = self._closed = self._waited = False
         self._idle: list[Worker] = []
         self._out = self._starting = 0
-        self._last_quick = 0.0
+        self._last_quick = self._first_ready = 0.0
         self._changed = threading.Condition(_lock)
         weakref.finalize(self, _retire, self._idle, self._idle).atexit = False
         with _lock:
@@ -75,9 +75,12 @@ class Pool:
         started = 0
         try:
             worker, started = start(), 1
+            worker.since = time.monotonic()
             return worker
         finally:
             with _lock:
+                if not self._out:
+                    self._first_ready = time.monotonic()
                 self._starting -= 1
                 self._out += started
                 self._changed.notify()
@@ -85,8 +88,9 @@ class Pool:
     def _may_grow(self, asked: float) -> bool:
         """Not while calls end quickly: then a worker is free sooner than a new one is ready."""
         size, now = self._out + self._starting, time.monotonic()
-        if size >= MOST_WORKERS or self._starting >= MOST_STARTING:
+        if size >= MOST_WORKERS or self._starting >= (MOST_STARTING if self._out else 1):
             return False
+        asked = max(asked, self._first_ready)  # the wait for a first worker says nothing of how long calls take
         return not size or now - max(asked, self._last_quick) > QUICK or now - asked > PATIENCE
 
     def give_back(self, worker: Worker) -> None:
