@@ -39,7 +39,7 @@ def loaded_afresh(entries: Sequence[Entry], root: Path, secrets: Sequence[str] =
 
 
 def _loaded_in_runtime(entry: Entry, root: Path) -> Entry:
-    from notebook_tools.tools.remote import loaded_in_runtime
+    from notebook_tools.tools.remote.making import loaded_in_runtime
 
     return with_schemas(entry, loaded_in_runtime(entry, root).offered(), root)
 

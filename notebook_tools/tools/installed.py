@@ -47,7 +47,7 @@ class InstalledTool(PublishedTool):
     _own_name: str
 
     def _make(self) -> Tool:
-        from notebook_tools.tools.remote import remote_tool
+        from notebook_tools.tools.remote.making import remote_tool
 
         if not self.package.file.path.exists():
             raise ToolError(f"The package {self.package.name!r} was upgraded or removed. Look the tool up again.")

@@ -71,7 +71,7 @@ class PublishedTool(Tool):
     def _make(self) -> Tool:
         """Make the tool that does the work."""
         if self.entry.runtime:
-            from notebook_tools.tools.remote import remote_tool
+            from notebook_tools.tools.remote.making import remote_tool
 
             return remote_tool(self.entry, self.root)
         return self._code.load(self.entry, self.root)

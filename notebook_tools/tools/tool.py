@@ -139,7 +139,7 @@ class Tool(metaclass=_ToolType):
         if origin.init is not None:
             code.init = Once(origin.init)
         if code.runner is None and is_elsewhere(spec.actionRequirement):
-            from notebook_tools.tools.remote import runner_for
+            from notebook_tools.tools.remote.making import runner_for
 
             code.runner = runner_for(name, spec, origin, root)
         if earlier and earlier.implementation.runner is not None:

@@ -21,12 +21,12 @@ from notebook_tools.core.supply import UNAVAILABLE, Environment
 from notebook_tools.runtime.changes import Snapshot
 from notebook_tools.runtime.crossing import Raised, stays_in_runtime
 from notebook_tools.runtime.worker import Worker, cancellation, stop_if_cancelled
-from notebook_tools.tools.outline import SMALL, Hidden, Variables, is_coroutine
+from notebook_tools.tools.remote.messages import SMALL, Hidden, Variables, is_coroutine
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request
-    from notebook_tools.tools.runner import Runner
-    from notebook_tools.tools.version import Told, Version
+    from notebook_tools.tools.remote.runner import Runner
+    from notebook_tools.tools.remote.version import Told, Version
 
 _LONG_TEXT = 4096  # characters; a longer text is sent once, like any large value
 

@@ -17,10 +17,10 @@ from notebook_tools.runtime.worker import Listener, Worker
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import environment as variables_of
 from notebook_tools.tools.origin import Origin
-from notebook_tools.tools.outline import home_of
 from notebook_tools.tools.portable import Portable, portable_of
-from notebook_tools.tools.version import Version
-from notebook_tools.tools.watch import Watch
+from notebook_tools.tools.remote.messages import home_of
+from notebook_tools.tools.remote.staleness import Watch
+from notebook_tools.tools.remote.version import Version
 
 if TYPE_CHECKING:
     from notebook_tools.core.call import CallPath
@@ -61,7 +61,7 @@ class Runner:
         self._environment_with(())  # so that an unknown name is an error at once
 
     def call_path(self, definition: Definition, code: Implementation, variable: "ReadVariable") -> "CallPath":
-        from notebook_tools.tools.remote_path import RemotePath
+        from notebook_tools.tools.remote.call_path import RemotePath
 
         self.spec = definition.spec
         return RemotePath(definition, code, variable, self)

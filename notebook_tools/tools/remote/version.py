@@ -24,11 +24,11 @@ from notebook_tools.runtime.pool import Pool
 from notebook_tools.runtime.worker import Listener, Worker
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
-from notebook_tools.tools.outline import Loading, Outline, Variables
+from notebook_tools.tools.remote.messages import Loading, Outline, Variables
 
 if TYPE_CHECKING:
     from notebook_tools.tools.portable import Portable
-    from notebook_tools.tools.runner import Runner
+    from notebook_tools.tools.remote.runner import Runner
 
 _numbers = count(1)
 _shared: "weakref.WeakValueDictionary[Hashable, Pool]" = weakref.WeakValueDictionary()
@@ -87,7 +87,7 @@ class Version:
 
     def _start(self, variables: Variables, listener: Listener) -> Worker:
         python = None if self.environment is None else build(self.environment)
-        worker = Worker(python, "notebook_tools.tools.hosted:Hosted")
+        worker = Worker(python, "notebook_tools.tools.remote.in_worker:Hosted")
         try:
             worker.ask("enter", (self._runner.runtime, _project_folders(self._runner.root)), listener)
             self._load(worker, variables, listener)

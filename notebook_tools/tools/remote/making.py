@@ -11,8 +11,8 @@ from notebook_tools.runtime.environments import Environment
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.tools.origin import Origin
-from notebook_tools.tools.outline import home_of
-from notebook_tools.tools.runner import Runner
+from notebook_tools.tools.remote.messages import home_of
+from notebook_tools.tools.remote.runner import Runner
 from notebook_tools.tools.tool import Tool
 
 

@@ -30,8 +30,8 @@ from notebook_tools.runtime.crossing import Crossing, Raised, stays_in_runtime
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools.native import function_named
 from notebook_tools.tools.origin import find_init
-from notebook_tools.tools.outline import SMALL, Hidden, Loading, Outline, Variables, home_of
 from notebook_tools.tools.rebuild import rebuild
+from notebook_tools.tools.remote.messages import SMALL, Hidden, Loading, Outline, Variables, home_of
 from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
