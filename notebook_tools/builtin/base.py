@@ -46,9 +46,15 @@ class StockTool(Tool):
         if unknown := [f"there is no option {o!r}.{did_you_mean(o, known)}" for o in options if o not in known]:
             raise DefinitionError.of(self.name, [f"{fault} The options are {', '.join(known)}." for fault in unknown])
         for option in self._checks:
-            given = options.pop(option, None)
-            setattr(self, option, vars(self).get(option, getattr(type(self), option)) if given is None else given)
+            if (given := options.pop(option, None)) is not None:
+                setattr(self, option, given)
         super().__init__(**options)
+
+    def _install(self, *parts: Any, **keywords: Any) -> None:
+        """Check the options that came by no keyword: a subclass's attributes, and those of a published tool."""
+        for option in self._checks:
+            setattr(self, option, vars(self).get(option, getattr(type(self), option)))
+        super()._install(*parts, **keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if check := self._checks.get(name):
@@ -71,3 +77,12 @@ class RootedTool(StockTool):
 
     def __init__(self, root: str | os.PathLike[str] | None = None, **options: Any) -> None:
         super().__init__(root=root, **options)
+
+    def _install(self, *parts: Any, **keywords: Any) -> None:
+        """A root is published as a real path. If it is a link now, a model's command may have made it one."""
+        if (stored := vars(self).get("root")) and (real := stored.resolve()) != stored:
+            fault = (
+                f"its root, {stored}, has become a link to {real}. If that is meant, make and publish the tool again."
+            )
+            raise DefinitionError.of(self.name, [fault])
+        super()._install(*parts, **keywords)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from notebook_tools import ToolError
+from notebook_tools import Registry, ToolError
 from notebook_tools.builtin import BashTool, FileReadTool, HttpGetTool
 
 
@@ -17,6 +17,19 @@ def test_a_root_holds_however_it_is_given(root):
         assert tool.call(path="a.txt").content == "inside"
         assert tool.invoke({"path": "../notes.txt"}).error.code == "BLOCKED"
     assert ReadData(root=".").root == root
+
+
+def test_a_published_root_follows_its_project_but_cannot_be_swapped_for_a_link(root):
+    def read(project):
+        return Registry.open(project / "tools.toml").invoke("read_file", {"path": "outside.txt"}).text
+
+    FileReadTool("data").publish()
+    (root.parent / "shortcut").symlink_to(root)
+    assert read(root.parent / "shortcut").startswith("NOT_FOUND")
+    (root / "data").rename(root / "moved")
+    assert "not a folder" in read(root)
+    (root / "data").symlink_to("..")
+    assert "has become a link" in read(root)
 
 
 def test_a_subclass_sets_limits_and_hosts():
