@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(_as_json(result))
     else:
         print_text(result.text)
-    if result.error and result.error.advice:
+    if result.error and result.error.advice not in result.text:
         note(result.error.advice)
     return 0 if result.ok else 1
 

@@ -1,7 +1,9 @@
 """`notebook-tools lab`: JupyterLab on the current folder, or in a clone on a copy of the quick-start notebook."""
 
 import argparse
+import os
 import shutil
+import sysconfig
 from pathlib import Path
 
 from notebook_tools.core.extras import require
@@ -21,6 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Run JupyterLab in this process until it is stopped."""
     lab = require("jupyterlab.labapp", "lab")
+    # So that `!notebook-tools` works in a cell, also where this environment is not activated.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     lab.LabApp.launch_instance(argv=lab_arguments(args.passed_on, Path.cwd()))
     return 0
 
