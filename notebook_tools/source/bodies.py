@@ -81,6 +81,19 @@ def assigned_value(step: Step) -> ast.expr | None:
     return step.node.value if isinstance(step.node, ast.Assign | ast.AnnAssign) else None
 
 
+@lru_cache(maxsize=16384)
+def handed_on(step: Step) -> list[str]:
+    """The variables whose objects the step assigns, returns or puts into another, so that two then hold them."""
+    value = step.node.value if isinstance(step.node, ast.Return | ast.AugAssign) else assigned_value(step)
+    stored = [
+        part
+        for call in step.calls
+        if called_name(call) in MUTATORS
+        for part in [*call.args, *(k.value for k in call.keywords)]
+    ]
+    return list(dict.fromkeys(path[0] for part in [value, *stored] for path in shared_with(part)))
+
+
 class Body:
     """A function's steps, taken in any order."""
 

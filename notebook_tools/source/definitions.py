@@ -330,6 +330,7 @@ def _add_attributes(gathering: Gathering, scope: Scope, name: str, values: dict[
         except NotPlain as error:
             raise Unportable(f"has an attribute {attribute} in which {error}") from None
         if gathering.provenance(value, writer).add_events(scope, events).from_environment():
-            gathering.replay(scope, name, events)
-            return
+            if not all(event.ran and not scope.stale_reads(event, {name}) for event in events):
+                raise Unportable(f"has an attribute {attribute} from the environment that cannot be made again")
+            return gathering.replay(scope, name, events)
         gathering.add(name, Piece(f"{name}.{attribute} = {text}"), scope)

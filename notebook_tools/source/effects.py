@@ -45,7 +45,8 @@ _BY_NAME = _table(
         PROCESS: "subprocess os.system os.popen os.getpid builtins.get_ipython",
         DYNAMIC: "builtins.eval builtins.exec builtins.globals builtins.locals builtins.__import__ "
         "importlib.import_module",
-        "": "time.sleep time.strptime time.mktime requests.codes requests.exceptions httpx.codes",
+        "": "tempfile.mkdtemp tempfile.TemporaryDirectory "
+        "time.sleep time.strptime time.mktime requests.codes requests.exceptions httpx.codes",
     }
 )
 # Methods and functions that mean the same on whatever they are called.

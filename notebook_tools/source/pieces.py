@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from notebook_tools.source.cells import Statement, listing
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import Event
 from notebook_tools.source.literals import Group, laid_out
-from notebook_tools.source.syntax import Definition, Use
+from notebook_tools.source.syntax import Definition, Use, is_block
 
 
 class Gathered(NamedTuple):
@@ -97,9 +98,17 @@ def ordered(roots: Sequence[Piece], by_name: Mapping[str, list[Piece]]) -> list[
     result = _depth_first(wanted, first)
     position = {piece: index for index, piece in enumerate(result)}
     for piece in result:
-        if any(position[other] > position[piece] for other in eager[piece]):
+        if any(position[other] > position[piece] for other in eager[piece]) or _needs_itself(piece, by_name):
             raise Cycle(piece)
     return result
+
+
+def _needs_itself(piece: Piece, by_name: Mapping[str, list[Piece]]) -> bool:
+    names = (use.name for use in piece.uses if use.eager and not use.optional and not hasattr(builtins, use.name))
+    is_simple = piece.gap is None and not any(is_block(statement.node) for statement in piece.statements)
+    return is_simple and any(
+        name in piece.statements[0].binds and by_name.get(name, [])[:1] == [piece] for name in names
+    )
 
 
 class _Graph(dict[Piece, list[Piece]]):

@@ -12,7 +12,7 @@ from types import BuiltinMethodType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.secrets import credentials_in_source
-from notebook_tools.source.bodies import Body, assigned_value, body_of, called_name, shared_with
+from notebook_tools.source.bodies import Body, assigned_value, body_of, called_name, handed_on, shared_with
 from notebook_tools.source.cells import Step
 from notebook_tools.source.effects import CHANCE, ENVIRONMENT, effect_of_call, effect_of_method, effect_of_name
 from notebook_tools.source.errors import Unportable
@@ -81,7 +81,7 @@ class Provenance:
         """An expression in a definition. Inside a function it may have read that function's arguments."""
         bodies = tuple(body_of(outer) for outer in found.enclosing if isinstance(outer, Function))
         context = _Context(scope, NOW if bodies else found.event.at, found.event.cell.label, bodies)
-        self._later(self._expression, node, context)
+        self._shared(node, context)
         for body in bodies:
             for event in scope.history.mentioning(body.node.name):
                 for call in (call for call in event.step.calls if called_name(call) == body.node.name):
@@ -90,8 +90,13 @@ class Provenance:
         return self
 
     def add_expression(self, scope: Scope, node: ast.AST, event: Event) -> Provenance:
-        self._later(self._expression, node, _Context(scope, event.at, event.cell.label))
+        self._shared(node, _Context(scope, event.at, event.cell.label))
         return self
+
+    def _shared(self, node: ast.AST, context: _Context) -> None:
+        self._later(self._expression, node, context)
+        for path in shared_with(node.value if isinstance(node, ast.keyword) else node) if self._mutable else ():
+            self._later(self._later_changes, context.scope, path[0], context.time)
 
     def add_steps(self, scope: Scope, body: Body, steps: Iterable[Step], event: Event) -> Provenance:
         """Steps of a function that `event` defined, as if it were called now."""
@@ -140,16 +145,21 @@ class Provenance:
             self._expression(part, context)
         if _has_credential(step):
             self._found(CREDENTIAL, step.node, context)
-        if self._mutable and not context.bodies:  # what it holds may have been changed after it was put in
-            for path in shared_with(assigned_value(step)):
-                self._later(self._later_changes, context.scope, path[0], context.time)
+        if self._mutable:  # what it holds may have been changed after it was put in
+            passed = [part for call in step.calls if context.scope.called(call, context.time) for part in call.args]
+            for name in [*handed_on(step), *(path[0] for part in passed for path in shared_with(part))]:
+                if not any(name in body.locals for body in context.bodies):
+                    self._later(self._later_changes, context.scope, name, context.time)
 
     def _later_changes(self, scope: Scope, name: str, time: Time) -> None:
         writes = scope.writes(name)
         for event in writes[before(writes, time) :] if scope.imported(name, time) is None else ():
-            if scope.replaces(event, name):
+            if scope.replaces(event, name) or ("later", name, event) in self._seen:
                 break
+            self._seen.add(("later", name, event))
             self._later(self._event, scope, event)
+            if scope.is_call_writing(event, name):
+                self.add_writers(scope, name)
 
     def _expression(self, root: ast.AST, context: _Context) -> None:
         free = {use.name for use in uses(root)}

@@ -62,6 +62,9 @@ def hitch(scope: Scope, state: State, name: str, events: list[Event]) -> str:
             return f"{event.cell.label} does other things in the same statement"
         if _cannot_load(event):
             return f"{event.cell.label} does there what a module cannot do as it loads"
+        for read in sorted((scope.reads(event) & first.keys()) - {name}):
+            if any(other.at[:2] not in chosen for other in scope.chain(read, event.at)):
+                return f"`{read}` was also set elsewhere"
         for read in scope.stale_reads(event, {*first}):
             since = [later for later in state.settled(scope, read) if later.at > event.at]
             if read not in state.linked or any(read in later.step.binds for later in since):

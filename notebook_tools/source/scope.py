@@ -15,6 +15,7 @@ from notebook_tools.source.bodies import (
     bodies_in,
     body_of,
     called_name,
+    handed_on,
     mutated_paths,
     shared_with,
 )
@@ -26,7 +27,7 @@ from notebook_tools.source.syntax import Definition, Function, access_path, dott
 _WAYS_IN = frozenset({"call", "acall", "invoke", "ainvoke"})
 _RUNNERS = frozenset({"map", "submit", "apply", "Thread", "to_thread", "run_in_executor"})
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "model_post_init", "__init_subclass__")
-_IMMUTABLE = (str, bytes, int, float, complex, frozenset, type(None), ModuleType)
+_IMMUTABLE = (str, bytes, int, float, complex, frozenset, type(None))
 
 
 class Scope:
@@ -51,7 +52,8 @@ class Scope:
     def _writes(self, name: str) -> list[Event]:
         """Every step that assigned the name or changed its object: directly, through an alias, or by a call."""
         found = {*self.bindings(name), *self.calls_writing(name)}
-        if not isinstance(self.namespace.get(name, []), _IMMUTABLE):
+        value = self.namespace.get(name, [])
+        if not (isinstance(value, ModuleType) or (isinstance(value, _IMMUTABLE) and len(self.bindings(name)) < 2)):
             found.update(self._mutations(name, (0, 0, 0), NOW, {name}))
         return sorted(found, key=lambda event: event.at)
 
@@ -180,13 +182,22 @@ class Scope:
                 continue
             if self.mutates(event.step, name, event.at):
                 yield event
-            if any(path[0] == name for path in shared_with(assigned_value(event.step))):
-                for alias in sorted(event.step.binds - followed):
-                    later = self.bindings(alias)[before(self.bindings(alias), event.at) + 1 :]
+            is_twin = len(getattr(event.step.node, "targets", ())) > 1 and name in event.step.binds  # `a = b = []`
+            if (is_twin or name in handed_on(event.step)) and not self._was_immutable(name):
+                holders = event.step.binds | {path[0] for path in mutated_paths(event.step)}
+                for alias in sorted(holders - followed):
+                    later = (other for other in self.bindings(alias) if other.at > event.at)
                     until = next((other.at for other in later if self.starts(other, alias)), NOW)
                     changes = self._mutations(alias, event.at, until, followed | {alias})
-                    if found := [change for change in changes if alias not in change.step.binds]:
+                    if found := [
+                        change for change in changes if change is not event and not self.starts(change, alias)
+                    ]:
                         yield from (event, *found)
+
+    def _was_immutable(self, name: str) -> bool:
+        """Whether every value that the name has had is a number or text, as far as its statements show."""
+        values = (assigned_value(event.step) for event in self.bindings(name))
+        return isinstance(self.namespace.get(name, []), _IMMUTABLE) and all(isinstance(v, ast.Constant) for v in values)
 
     def mutates(self, step: Step, name: str, time: Time) -> bool:
         """Whether the step changes the object called `name` in place."""

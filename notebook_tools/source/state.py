@@ -143,7 +143,7 @@ def _is_mutable(value: object) -> bool:
     return isinstance(value, dict | list | set | deque) or not (callable(value) or is_library(type(value).__module__))
 
 
-def _parts(value: object) -> set[int]:
+def parts_of(value: object) -> set[int]:
     """The identities of the mutable objects in a value, as far as it is small enough to be written."""
     pending, found = [value], set[int]()
     while pending and len(found) < MAX_ITEMS:
@@ -156,7 +156,7 @@ def _parts(value: object) -> set[int]:
 
 
 def _overlap(one: object, other: object) -> bool:
-    return not _parts(one).isdisjoint(_parts(other))
+    return not parts_of(one).isdisjoint(parts_of(other))
 
 
 def _is_cache(body: Body, name: str) -> bool:

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.secrets import secrets_in
-from notebook_tools.source.bodies import Body, assigned_value, body_of, shared_with
+from notebook_tools.source.bodies import Body, assigned_value, body_of, handed_on, shared_with
 from notebook_tools.source.errors import NotPlain, Unportable
 from notebook_tools.source.history import Event
 from notebook_tools.source.literals import MAX_ITEMS, Text, kind_of, laid_out, one_line, quoted
@@ -21,6 +21,7 @@ from notebook_tools.source.pieces import Piece
 from notebook_tools.source.provenance import UNSEEN, Provenance, credential_fix
 from notebook_tools.source.replay import hitch, literal_value
 from notebook_tools.source.scope import Scope
+from notebook_tools.source.state import parts_of
 from notebook_tools.source.syntax import Definition, Function, Use, words
 
 if TYPE_CHECKING:
@@ -84,6 +85,8 @@ class Variable:
             raise self.refusal(obstacle)
         if self.is_as_written():
             return self.gathering.replay(self.scope, self.name, self.chain, "constant", "copied as written")
+        if self._is_only_held():
+            return self.gathering.replay(self.scope, self.name, self.chain[:1], "constant", "copied as written")
         reads_environment = self.provenance(self._suspects()).from_environment()
         is_inner = isinstance(self.value, FunctionType | type) and "<locals>" in _code_name(self.value)
         is_closure = is_inner and self.can_replay(self.chain) and self._reads_travel(self.chain)
@@ -108,7 +111,7 @@ class Variable:
         if isinstance(written, Exception):
             raise self.refusal(written)
         if self._unseen_changes().from_environment():
-            raise Unportable("was given a value from the environment by a function that has run")
+            raise Unportable("was given a value from the environment, by a function or under another name")
         text = laid_out(written, len(self.name) + 3)
         self._refuse_secrets(text)
         self.gathering.add(self.name, Piece(self._assignment(text)), self.scope, self._kind, "its current value")
@@ -178,6 +181,20 @@ class Variable:
         except NotPlain:
             return False
 
+    def _is_only_held(self) -> bool:
+        """Whether it is still its literal, and all that was changed since is something else that holds it."""
+        later = [event for event in self.chain[1:] if self.name in event.statement.words]
+        if not later or any(self.name not in handed_on(event.step) for event in later):
+            return False
+        first = literal_value(self.scope, self.chain[:1], self.name)
+        return (
+            bool(first)
+            and first is not MISSING
+            and not isinstance(self.written, Exception)
+            and not self.writer.is_anchored
+            and self._same_as(first)
+        )
+
     def _same_as(self, other: Any) -> bool:
         assert not isinstance(self.written, Exception)
         return one_line(self.gathering.writer(self.scope).write(other)) == one_line(self.written)
@@ -200,8 +217,11 @@ class Variable:
         return self.chain + others + dynamic
 
     def _unseen_changes(self) -> Provenance:
-        """What functions and methods put into it. A widget, an agent or a trial call may have run them."""
+        """What was put into it under another name, or by functions, which a widget or an agent may have run."""
         provenance = self.gathering.provenance(self.value, self.writer).add_writers(self.scope, self.name)
+        parts = parts_of(self.value)
+        for name in [name for name, held in self.scope.namespace.items() if id(held) in parts and name != self.name]:
+            provenance.add_events(self.scope, [e for e in self.scope.chain(name) if name not in e.step.binds])
         for scope, body, steps, event in self._late_attributes():
             provenance.add_steps(scope, body, steps, event)
         return provenance

@@ -1,6 +1,5 @@
 """A terminal IPython shell in this process, for tests that need many histories."""
 
-import gc
 import linecache
 import sys
 from contextlib import contextmanager
@@ -16,11 +15,9 @@ def shell_here():
     main, known = sys.modules["__main__"], set(linecache.cache)
     shell = InteractiveShell.instance(config=config)
     shell.showtraceback = lambda *args, **kwargs: None  # cells fail on purpose, and formatting that is slow
-    gc.freeze()  # a reset collects garbage
     try:
         yield shell
     finally:
-        gc.unfreeze()
         InteractiveShell.clear_instance()
         sys.modules["__main__"] = main
         for name in linecache.cache.keys() - known:
@@ -29,8 +26,12 @@ def shell_here():
 
 def start(shell):
     """Forget all that has run, and import the tools' names."""
-    shell.reset(new_session=True)
-    shell.history_manager.input_hist_parsed[:] = shell.history_manager.input_hist_raw[:] = [""]
+    for name in [name for name in shell.user_ns if name not in shell.user_ns_hidden and name[0] != "_"]:
+        del shell.user_ns[name]
+    history = shell.history_manager
+    history.input_hist_parsed[:] = history.input_hist_raw[:] = [""]
+    getattr(history, "exceptions", {}).clear()
+    shell.execution_count = 1
     for name in [name for name in linecache.cache if name.startswith("<ipython-input")]:
         del linecache.cache[name]
     run(shell, "from notebook_tools import C3Method, InjectedArg, NativePy, Toolset, tool")

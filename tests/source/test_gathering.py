@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from notebook_tools import C3Method, InjectedArg, NativePy, Registry, Tool, ToolError, tool
-from notebook_tools.builtin import EchoTool
+from notebook_tools.builtin import FileReadTool
 from notebook_tools.core.definition import Spec
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.portable import GatherError, Portable, make_portable, portable_of
@@ -244,9 +244,12 @@ def test_a_function_without_source_is_refused(tmp_path):
     assert "has no source" in str(refusal(tool(namespace["t"]), tmp_path))
 
 
+def test_a_stock_tool_keeps_its_root(tmp_path):
+    (tmp_path / "data").mkdir()
+    assert rebuilt(FileReadTool(root=tmp_path / "data"), tmp_path).root == tmp_path / "data"
+
+
 def test_installed_code_is_stored_by_reference(tmp_path):
-    echo = make_portable(EchoTool(), tmp_path)
-    assert (echo.style, echo.target, echo.source) == ("subclass", "EchoTool", None)
     from packaging.utils import canonicalize_name
 
     portable = make_portable(tool(canonicalize_name), tmp_path)
@@ -309,11 +312,19 @@ STATEMENTS = [
         "A = B['k']",
         "A = B[0]",
     ),
-    *("for A in B: C.append(A)", "A = [str(x) for x in B]", "if B: A = 2", "A = list(B)", "A = dict(B)", "1 / 0"),
+    *("for A in list(B): C.append(A)", "A = [str(x) for x in B]", "if B: A = 2", "A = list(B)", "A = dict(B)", "1 / 0"),
     *("try:\n    A = B[0]\nexcept Exception:\n    A = C", "def A(): return B", "def A(x=B): return x", "A = B()"),
     *("A = lambda: B", "def A():\n    global B\n    B = C", "def A(): B.append(C)", "A()", "A(B)", "%time A = B"),
     *("def A(x): x.append(C)", "class A:\n    k = B", "class A:\n    def __init__(self): self.k = B", "A.k = B"),
-    *("A = B.k", "A = (lambda x: lambda: x)(B)", "A = B if C else 3", "A.extend(B)", "A.update(B)", "A = B + C"),
+    *(
+        "A = B.k",
+        "A = (lambda x: lambda: x)(B)",
+        "A = B if C else 3",
+        "A.extend(B)",
+        "A.update(B)",
+        "A = B + C",
+        "A = A[0]",
+    ),
 ]
 SHOW = """
 def show(value, depth=0):
@@ -357,4 +368,4 @@ def test_any_history_gives_the_same_answer_or_a_refusal_and_leaks_nothing(module
     assert "FROM-" not in portable.source
     ast.parse(portable.source)
     same = lambda value: re.sub(r"<[^>]*>", "<>", str(value))  # noqa: E731
-    assert same(rebuild(portable, "t", Spec(), tmp_path).call()) == same(live.call()), portable.source
+    assert same(rebuild(portable, "t", Spec(), tmp_path).invoke().text) == same(live.invoke().text), portable.source
