@@ -57,8 +57,8 @@ def run(args: argparse.Namespace) -> int:
         print_json(_as_json(result))
     else:
         print_text(result.text)
-    if result.error and result.error.advice not in result.text:
-        note(result.error.advice)
+    if result.error and (advice := result.error.advice.removeprefix(result.error.message).strip()):
+        note(advice)
     return 0 if result.ok else 1
 
 
