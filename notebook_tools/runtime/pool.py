@@ -1,10 +1,11 @@
-"""The warm workers of a tool. Each call has one to itself, so no call can hold up, cross or kill another."""
+"""The warm workers of a tool. Each call has one to itself; a tool that holds state has only one, and a line for it."""
 
 import os
 import threading
 import time
 import weakref
 from bisect import insort
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
@@ -22,7 +23,7 @@ PATIENCE = 1.0
 SURPLUS_LIFE = 60.0
 """The seconds that a tool's extra workers are kept unused."""
 MOST_IDLE = 32
-"""The most idle workers of all tools together. Those that have waited longest go first."""
+"""The most idle workers of all stateless tools together. Those that have waited longest go first."""
 MOST_UNUSED = 4
 """The most workers that are kept for tools which have not been called yet."""
 
@@ -36,10 +37,13 @@ class Pool:
     """Its workers end when it is no longer referred to.
 
     Attributes:
-        used: Whether its workers hold any state that is worth keeping.
+        holds_state: Whether all calls must meet one worker, which is then kept however long it is idle.
+        used: Whether a tool has been called in it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, holds_state: bool) -> None:
+        self.holds_state = holds_state
+        self._line: deque[threading.Lock] = deque()
         self.used = self._closed = self._waited = False
         self._idle: list[Worker] = []
         self._out = self._starting = 0
@@ -49,11 +53,12 @@ class Pool:
         with _lock:
             _pools.add(self)
 
-    def take(self, start: Callable[[], Worker]) -> Worker:
-        """The oldest idle worker, or else a new one from `start`. Give it back, dead or alive.
+    def line_up(self) -> "Turn":
+        """A place behind the calls that have come so far. This does not wait."""
+        return Turn(self._line)
 
-        So calls that come one after another meet the same state, whatever came between them.
-        """
+    def take(self, start: Callable[[], Worker]) -> Worker:
+        """The oldest idle worker, or else a new one from `start`. Give it back, dead or alive."""
         asked = time.monotonic()
         with _lock:
             while True:
@@ -88,7 +93,7 @@ class Pool:
     def _may_grow(self, asked: float) -> bool:
         """Not while calls end quickly: then a worker is free sooner than a new one is ready."""
         size, now = self._out + self._starting, time.monotonic()
-        if size >= MOST_WORKERS or self._starting >= (MOST_STARTING if self._out else 1):
+        if size >= (1 if self.holds_state else MOST_WORKERS) or self._starting >= (MOST_STARTING if self._out else 1):
             return False
         asked = max(asked, self._first_ready)  # the wait for a first worker says nothing of how long calls take
         return not size or now - max(asked, self._last_quick) > QUICK or now - asked > PATIENCE
@@ -116,9 +121,33 @@ class Pool:
             _retire(self._idle, self._idle)
 
 
+class Turn:
+    """A place in a line, from its making until `leave`. Its lock is free once it is the first."""
+
+    def __init__(self, line: "deque[threading.Lock]") -> None:
+        self._line, self._held_back = line, threading.Lock()
+        with _lock:
+            if line:
+                self._held_back.acquire()
+            line.append(self._held_back)
+
+    def wait(self) -> None:
+        while not self._held_back.acquire(timeout=PAUSE):
+            stop_if_cancelled()
+
+    def leave(self) -> None:
+        """To leave again does nothing."""
+        with _lock, suppress(ValueError):
+            place = self._line.index(self._held_back)
+            del self._line[place]
+            if self._line and not place:
+                self._line[0].release()
+
+
 def _make_room() -> None:
     """Retire idle workers, so that a process with many tools does not keep one for each."""
-    for pools, most in (([pool for pool in _pools if not pool.used], MOST_UNUSED), (list(_pools), MOST_IDLE)):
+    unused, stateless = [pool for pool in _pools if not pool.used], [pool for pool in _pools if not pool.holds_state]
+    for pools, most in ((unused, MOST_UNUSED), (stateless, MOST_IDLE)):
         waiting = [(worker, pool) for pool in pools for worker in pool._idle]
         for worker, pool in sorted(waiting, key=lambda pair: -pair[0].since)[most - 1 :]:
             _retire(pool._idle, [worker])
@@ -137,6 +166,7 @@ def _start_afresh() -> None:
     for pool in _pools:
         pool._changed = threading.Condition(_lock)
         pool._idle.clear()
+        pool._line.clear()
         pool._out = pool._starting = 0
 
 

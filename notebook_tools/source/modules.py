@@ -120,16 +120,27 @@ def home_of(value: object, root: Path) -> tuple[str, str] | None:
 def requirements(source: str, root: Path, folder: Path | None = None) -> tuple[str, ...]:
     """The distributions that the source imports, also by way of the project's modules, as `name==version`."""
     found: set[str] = set()
+    for name, is_optional, files in _imports_reached(source, root, folder):
+        if not files and (top := name.partition(".")[0]) not in (*sys.stdlib_module_names, OURS, "", "__main__"):
+            found.update(_distributions(name) or ([] if is_optional else [_KNOWN_AS.get(top, top)]))
+    return tuple(sorted(found, key=str.lower))
+
+
+def project_imports(source: str, root: Path, folder: Path | None = None) -> set[Path]:
+    """The project's files that the source imports, also by way of each other."""
+    return {file for _, _, files in _imports_reached(source, root, folder) for file in files}
+
+
+def _imports_reached(source: str, root: Path, folder: Path | None) -> Iterator[tuple[str, bool, set[Path]]]:
+    """As `_imports`, through the project's modules, and with the files of the project that each import runs."""
     pending, seen = [(source, folder or root)], set[Path]()
     while pending:
         text, near = pending.pop()
         for name, is_optional in _imports(listing(text).tree):
-            if files := _project_files(name, root, near):
-                pending += [(file_text(file), file.parent) for file in files - seen]
-                seen |= files
-            elif (top := name.partition(".")[0]) not in (*sys.stdlib_module_names, OURS, "", "__main__"):
-                found.update(_distributions(name) or ([] if is_optional else [_KNOWN_AS.get(top, top)]))
-    return tuple(sorted(found, key=str.lower))
+            files = _project_files(name, root, near)
+            pending += [(file_text(file), file.parent) for file in files - seen]
+            seen |= files
+            yield name, is_optional, files
 
 
 def _imports(node: ast.AST, is_optional: bool = False) -> Iterator[tuple[str, bool]]:

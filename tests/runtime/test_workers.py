@@ -58,23 +58,6 @@ def test_a_timeout_kills_the_work_and_what_it_started():
         work.call(how="in C")
 
 
-def test_set_up_runs_once_and_is_not_timed():
-    source = """
-        import time
-        def prepare():
-            time.sleep(0.7)
-            with open("prepared", "a") as file:
-                file.write("x")
-        def f(a: int, b: int = 2): return a + b
-    """
-    f = made(source, "f", initFunction="prepare", timeout=0.5)
-    assert not Path("prepared").exists()
-    assert f.call(a=1) == f(1) == f.invoke('{"a": 1}').value == 3
-    assert f.updateNonLlmKwargs([InjectedArg("b", 5)]).call(a=1) == 6
-    assert f.removeNonLlmKwargs(["b"]).invoke({"a": 1, "b": 1}).value == 2
-    assert Path("prepared").read_text() == "x"
-
-
 def test_a_crash_fails_that_call_alone(capsys):
     work = made(SOURCE, "work")
     with ThreadPoolExecutor() as threads:

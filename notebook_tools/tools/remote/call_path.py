@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import AsyncIterator, Collection
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.arguments import Arguments, parse
@@ -20,6 +21,7 @@ from notebook_tools.core.secrets import mask
 from notebook_tools.core.supply import UNAVAILABLE, Environment
 from notebook_tools.runtime.changes import Snapshot
 from notebook_tools.runtime.crossing import Raised, stays_in_runtime
+from notebook_tools.runtime.pool import Pool, Turn
 from notebook_tools.runtime.worker import Worker, cancellation, stop_if_cancelled
 from notebook_tools.tools.remote.messages import SMALL, Hidden, Variables, is_coroutine
 
@@ -29,6 +31,9 @@ if TYPE_CHECKING:
     from notebook_tools.tools.remote.version import Told, Version
 
 _LONG_TEXT = 4096  # characters; a longer text is sent once, like any large value
+
+_asking: ContextVar[Pool | None] = ContextVar("asking", default=None)
+"""The pool whose worker waits for the approval that is being sought."""
 
 
 class RemotePath(CallPath):
@@ -137,10 +142,13 @@ class _Call:
         """Have a call approved that the worker asks about. Gives the refusal, if it is not."""
         from notebook_tools.core.approval import seek_approval
 
+        token = _asking.set(self._version.pool)
         try:
             at_once(seek_approval(question, current_caller(), blocking=True))
         except Refusal as refusal:
             return refusal.code, refusal.message, refusal.advice
+        finally:
+            _asking.reset(token)
         return None
 
     def run(self) -> Any:
@@ -148,7 +156,7 @@ class _Call:
         delay, timeout = (0, None) if self._way == "plain" else self._path.limits()
         if delay:
             time.sleep(delay)
-        return self._received(self._reply(timeout))
+        return self._received(self._reply_in(self._line_up(), timeout))
 
     async def arun(self) -> Any:
         import asyncio
@@ -161,13 +169,33 @@ class _Call:
             await asyncio.sleep(delay)
         cancelled = threading.Event()
         try:
-            return self._received(await in_thread(self._reply_unless, cancelled, timeout))
+            return self._received(await in_thread(self._reply_unless, cancelled, self._line_up(), timeout))
         finally:
             cancelled.set()
 
-    def _reply_unless(self, cancelled: threading.Event, timeout: float | None) -> Any:
+    def _line_up(self) -> Turn | None:
+        """Done before any change of thread, so that calls meet a tool's state in the order in which they were made."""
+        pool = self._version.pool
+        if not pool.holds_state:
+            return None
+        if _asking.get() is pool:
+            raise Refusal("EXECUTION_FAILED", "The tool's one worker is waiting for this approval. Call it afterwards.")
+        return pool.line_up()
+
+    def _reply_unless(self, cancelled: threading.Event, turn: Turn | None, timeout: float | None) -> Any:
         cancellation.set(cancelled)
-        return self._reply(timeout)
+        return self._reply_in(turn, timeout)
+
+    def _reply_in(self, turn: Turn | None, timeout: float | None) -> Any:
+        """The wait for a turn does not count against the timeout."""
+        __tracebackhide__ = True
+        if turn is None:
+            return self._reply(timeout)
+        try:
+            turn.wait()
+            return self._reply(timeout)
+        finally:
+            turn.leave()
 
     def _reply(self, timeout: float | None) -> Any:
         __tracebackhide__ = True
@@ -188,6 +216,10 @@ class _Call:
             return worker.ask("run", (version.number, variables, os.getcwd(), *call), self, timeout)
         except _NeedsMore:
             self._version = path.runner.version(path.definition.spec)
+        except Refusal as refusal:
+            if worker.is_gone and version.pool.holds_state:
+                raise Refusal(refusal.code, f"{refusal.message} What it had kept in memory is lost.") from None
+            raise
         finally:
             version.pool.give_back(worker)
         return self._reply(timeout)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.definition import Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, Refusal
 from notebook_tools.core.implementation import Implementation
+from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.repair import Problems
 from notebook_tools.core.secrets import credentials_in_source
@@ -20,6 +21,7 @@ from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.portable import Portable, portable_of
 from notebook_tools.tools.remote.messages import home_of
 from notebook_tools.tools.remote.staleness import Watch
+from notebook_tools.tools.remote.state import is_constant
 from notebook_tools.tools.remote.version import Version
 
 if TYPE_CHECKING:
@@ -106,10 +108,10 @@ class Runner:
         with self._lock:
             code, origin = self._code(spec), self.origin
             environment = self._environment_with((*code.requirements, *self._learned))
-            version = self._current[0] if self._current else None
-            if version is None or (version.code, version.environment) != (code, environment):
+            version, basis = self._current[0] if self._current else None, (code, environment, _gives_state(spec, code))
+            if version is None or (version.code, version.environment, version.given_state) != basis:
                 self.close()
-                version = Version(self, code, environment)
+                version = Version(self, *basis)
             names = [each.name for each in getattr(code, "report", ())]
             owner = origin.target if origin.style == "subclass" else origin.owner
             declared = environment is not None and self._environment is None
@@ -152,6 +154,12 @@ class Runner:
 
 def _factories(spec: Spec) -> dict[str, Any]:
     return {argument.name: argument.factory for argument in spec.nonLlmKwargs if argument.factory is not None}
+
+
+def _gives_state(spec: Spec, code: Entry | Portable) -> bool:
+    """Whether a worker keeps, between calls, what set-up has made or a value that the tool could change."""
+    values = (argument.current() for argument in spec.nonLlmKwargs)
+    return bool(code.init or _factories(spec)) or not all(each is UNSET or is_constant(each) for each in values)
 
 
 class _Onlooker:

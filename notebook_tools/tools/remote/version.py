@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
@@ -22,9 +23,12 @@ from notebook_tools.runtime.environments import Environment, build
 from notebook_tools.runtime.interpreters import THIS_PYTHON
 from notebook_tools.runtime.pool import Pool
 from notebook_tools.runtime.worker import Listener, Worker
+from notebook_tools.source.history import file_text
+from notebook_tools.source.modules import project_imports
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.remote.messages import Loading, Outline, Variables
+from notebook_tools.tools.remote.state import holds_state
 
 if TYPE_CHECKING:
     from notebook_tools.tools.portable import Portable
@@ -32,6 +36,10 @@ if TYPE_CHECKING:
 
 _numbers = count(1)
 _shared: "weakref.WeakValueDictionary[Hashable, Pool]" = weakref.WeakValueDictionary()
+_texts: "weakref.WeakKeyDictionary[Pool, dict[Path, str]]" = weakref.WeakKeyDictionary()
+_sharing = threading.Lock()
+_WHOLE_PROJECT = object()
+"""Stands for all tools that import a module of the project which holds state."""
 
 
 class Version:
@@ -40,20 +48,40 @@ class Version:
     Attributes:
         number: What a worker knows it by.
         outline: What a worker has said of the tool, once one has loaded it.
+        given_state: Whether its options give it something to keep between calls, whatever its code does.
     """
 
-    def __init__(self, runner: "Runner", code: "Entry | Portable", environment: Environment | None) -> None:
-        self._runner, self.code, self.environment = runner, code, environment
+    def __init__(
+        self, runner: "Runner", code: "Entry | Portable", environment: Environment | None, given_state: bool
+    ) -> None:
+        self._runner, self.code, self.environment, self.given_state = runner, code, environment, given_state
         self.number = next(_numbers)
         self.outline: Outline | None = None
         self._text = code.source if code.module is None else _module_text(runner.root / code.module)
-        self._is_shared = runner.compare and (code.module is not None or code.style == "method")
-        key = (code.module, self._text, id(runner.origin.owner), environment, runner.runtime, runner.root)
-        self.pool = _shared.setdefault(key, Pool()) if self._is_shared else Pool()
+        self.pool, self._is_shared = self._pool()
         self._module = runner.home.get("__name__") or f"notebook_tools_outline_{self.number}"
         same_python = environment is None or f"{environment.version}.".startswith(f"{THIS_PYTHON}.")
         self._local = _local_classes(runner.origin.target)
         self.crossing = Crossing(self._module, (), self._find, same_python, self._local.values())
+
+    def _pool(self) -> tuple[Pool, bool]:
+        """Its workers, and whether other tools may have them too."""
+        runner, code, text = self._runner, self.code, self._text
+        file = runner.root / (code.module or "")
+        folder = file.parent if code.module else None
+        files = {helper: file_text(helper) for helper in project_imports(text or "", runner.root, folder)}
+        in_helper = any(holds_state(helper, is_imported=True) for helper in files.values())
+        in_code = in_helper or holds_state(text, keeps_self=code.style in ("subclass", "method"))
+        pool = Pool(holds_state=in_code or self.given_state)
+        sharers: Hashable
+        if code.module is None and code.style == "method":
+            sharers = text, id(runner.origin.owner)
+        else:
+            sharers = _WHOLE_PROJECT if in_helper else code.module
+        if sharers is None or not runner.compare:
+            return pool, False
+        key = (sharers, pool.holds_state, self.environment, runner.runtime, runner.root)
+        return _joined(key, pool, files | ({file: text or ""} if code.module else {})), True
 
     def close(self) -> None:
         """End its workers, once the calls that are under way have ended. Shared ones end with their last tool."""
@@ -119,6 +147,17 @@ class Told:
     def __init__(self) -> None:
         self.options: object = None
         self.values: dict[str, Snapshot] = {}
+
+
+def _joined(key: Hashable, new: Pool, files: dict[Path, str]) -> Pool:
+    """The pool that others have under this key, unless one of the files has been edited since they read it."""
+    with _sharing:
+        pool = _shared.get(key, new)
+        if any(_texts.get(pool, {}).get(file, text) != text for file, text in files.items()):
+            pool = new
+        _shared[key] = pool
+        _texts.setdefault(pool, {}).update(files)
+        return pool
 
 
 def _local_classes(function: Any) -> dict[str, type]:
