@@ -11,6 +11,7 @@ from notebook_tools.core.secrets import mask_source
 from notebook_tools.jupyter import session
 from notebook_tools.jupyter.view import forms
 from notebook_tools.jupyter.view.live import CardRequests
+from notebook_tools.jupyter.view.shelf import stock
 from notebook_tools.safety import review
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
@@ -23,10 +24,11 @@ _cards: "dict[tuple[str, bool], tuple[View, CardRequests]]" = {}
 
 
 def prepare() -> None:
-    """Follow the catalogue, and load now what a card needs, so that the first is as quick as the rest."""
+    """Follow the catalogue, and load now what the widgets need, so that the first is as quick as the rest."""
     session.start()
     if session.kernel_shell():
         _view_class()
+        stock()
         import_module("filelock")
         review(mask_source("print('This compiles the patterns of both.')"))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 Data = dict[str, Any]
 
-MOST_ROWS = 50
+MOST_ROWS = 30
 _STATUS = {"changed": "changed since publishing"}
 _BEGIN = (
     "This project has no tools yet. Run %load_ext notebook_tools, then start a cell with %%tool and write a function."
