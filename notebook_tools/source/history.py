@@ -95,8 +95,14 @@ class History:
                     self._words[index][word].append(event)
         return self._words[index]
 
-    def containing(self, text: str) -> Iterator[Event]:
-        return (e for index, cell in enumerate(self.cells) if text in cell.text for e in self.events(index))
+    def latest_first(self, word: str) -> Iterator[Event]:
+        """As `mentioning`, but parsing no further back than it is read."""
+        return (e for index in reversed(self._cells_by_word[word]) for e in reversed(self._by_word(index)[word]))
+
+    def matching(self, pattern: str) -> Iterator[Event]:
+        """The steps of the cells in whose text a regular expression is found."""
+        search = re.compile(pattern).search
+        return (e for index, cell in enumerate(self.cells) if search(cell.text) for e in self.events(index))
 
 
 @lru_cache(maxsize=8192)

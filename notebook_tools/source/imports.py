@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,10 +76,8 @@ def add_settings(gathering: Gathering) -> None:
     packages = {module.partition(".")[0] for module in imported_modules(gathering)}
     uses_project = any(not is_library(package) for package in packages)
     for scope in dict.fromkeys([*gathering.notebook(), *([gathering.home] if gathering.home.is_live else [])]):
-        statements = (
-            e for e in scope.history.containing("import") if isinstance(e.step.node, ast.Import | ast.ImportFrom)
-        )
-        for name in sorted({name for event in statements for name in event.step.binds} & scope.namespace.keys()):
+        lines = {line for cell in scope.history.cells for line in re.findall(r"import\s*(?:\([^)]*|.*)", cell.text)}
+        for name in sorted(set(re.findall(r"\w+", " ".join(lines))) & scope.namespace.keys()):
             target = scope.imported(name) or ""
             package = target.partition(".")[0]
             if target and (package in packages or (uses_project and not is_library(package))):
@@ -117,7 +116,10 @@ def _add_settings_of(gathering: Gathering, scope: Scope, name: str, target: str)
 def settings_of(scope: Scope, name: str) -> list[Event]:
     """The steps that changed what was imported under a name."""
     if isinstance(scope.namespace.get(name), ModuleType):
-        steps = (event for event in scope.history.mentioning(name) if not isinstance(event.step.node, Definition))
+        starts_a_statement = rf"""(?m)(?:^|[;:'"]|\\n)[ \t]*{re.escape(name)}\."""
+        steps = (
+            event for event in scope.history.matching(starts_a_statement) if not isinstance(event.step.node, Definition)
+        )
         return [event for event in steps if _sets(event.step, name)]
     return [event for event in scope.writes(name) if scope.imported(name, event.at) and name not in event.step.binds]
 

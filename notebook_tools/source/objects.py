@@ -103,9 +103,11 @@ class Objects(Writer):
         if value is Ellipsis:
             return "..."
         if kind is re.Pattern:
-            flags = value.flags & ~re.UNICODE
+            flags = re.RegexFlag(value.flags & ~re.UNICODE)
             compile = one_line(self.write(re)) + ".compile"
             return self.applied(compile, [value.pattern, *([flags] if flags else [])], {})
+        if kind is re.RegexFlag and value:
+            return " | ".join(f"{one_line(self.write(re))}.{flag.name}" for flag in value)
         if kind is partial:
             return self.applied(self.name("functools", "partial"), [value.func, *value.args], value.keywords)
         if kind in _LOCKS:

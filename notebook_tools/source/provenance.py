@@ -20,7 +20,7 @@ from notebook_tools.source.history import NOW, Event, Time, before
 from notebook_tools.source.locate import Located, inner_functions
 from notebook_tools.source.modules import is_library, lookup
 from notebook_tools.source.scope import Scope, import_target
-from notebook_tools.source.syntax import Function, defaults, dotted, uses
+from notebook_tools.source.syntax import Function, bound_names, defaults, dotted, uses
 
 CREDENTIAL = "a credential"
 UNSEEN = "outside the cells that can be read"
@@ -141,8 +141,14 @@ class Provenance:
                     self._later(self._changes, inner, context.inside(inner))
 
     def _step(self, step: Step, context: _Context) -> None:
+        is_class = isinstance(step.node, ast.ClassDef)  # whose body reads its own members too
+        members = (
+            bound_names(getattr(step.node, "body", ())) - {u.name for u in uses(step.node) if u.eager}
+            if is_class
+            else set()
+        )
         for part in [*step.evaluated, *step.guards]:
-            self._expression(part, context)
+            self._expression(part, context, members)
         if _has_credential(step):
             self._found(CREDENTIAL, step.node, context)
         if self._mutable:  # what it holds may have been changed after it was put in
@@ -161,8 +167,8 @@ class Provenance:
             if scope.is_call_writing(event, name):
                 self.add_writers(scope, name)
 
-    def _expression(self, root: ast.AST, context: _Context) -> None:
-        free = {use.name for use in uses(root)}
+    def _expression(self, root: ast.AST, context: _Context, bound: Iterable[str] = ()) -> None:
+        free = {use.name for use in uses(root)}.difference(bound)
         self._scopes_seen(context.scope)
         for node, call in _references(root, self._nodes):
             path = dotted(node)

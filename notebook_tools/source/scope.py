@@ -6,6 +6,7 @@ import ast
 import sys
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -39,6 +40,7 @@ class Scope:
         self.is_live = shell_of(namespace) is not None or namespace.get("__name__") == "__main__"
         # Cached for this object alone: the next gathering sees a longer history.
         self.bindings = cache(self._bindings)
+        self.binding = cache(self._binding)
         self.writes = cache(self._writes)
         self.writers = cache(self._writers)
         self.calls_writing = cache(lambda name: set(self._calls_writing(name)))
@@ -72,8 +74,10 @@ class Scope:
         start = next((index for index in reversed(range(end)) if self.replaces(writes[index], name)), 0)
         return writes[start:end]
 
-    def binding(self, name: str, time: Time = NOW) -> Event | None:
+    def _binding(self, name: str, time: Time = NOW) -> Event | None:
         """The last step before `time` that assigned the name."""
+        if time == NOW:
+            return next((event for event in self.history.latest_first(name) if name in event.step.binds), None)
         bindings = self.bindings(name)
         count = before(bindings, time)
         return bindings[count - 1] if count else None
@@ -93,8 +97,7 @@ class Scope:
         """The `from module import *` statements."""
         return [
             (event, sys.modules[node.module])
-            for event in self.history.containing("*")
-            if "import" in event.cell.text
+            for event in self.history.matching(r"import\s*\*")
             if isinstance(node := event.step.node, ast.ImportFrom) and node.names[0].name == "*"
             if node.module in sys.modules and node.module
         ]
@@ -177,22 +180,29 @@ class Scope:
         return not is_direct and event in self.calls_writing(name)
 
     def _mutations(self, name: str, start: Time, end: Time, followed: set[str]) -> Iterator[Event]:
-        for event in self.history.mentioning(name):
-            if not start <= event.at < end:
-                continue
+        last_change: dict[tuple[str, Time], Time] = {}  # so that each holder is followed once
+        mentions = self.history.mentioning(name)
+        for event in mentions[before(mentions, start) : before(mentions, end)]:
             if self.mutates(event.step, name, event.at):
                 yield event
-            is_twin = len(getattr(event.step.node, "targets", ())) > 1 and name in event.step.binds  # `a = b = []`
-            if (is_twin or name in handed_on(event.step)) and not self._was_immutable(name):
-                holders = event.step.binds | {path[0] for path in mutated_paths(event.step)}
-                for alias in sorted(holders - followed):
-                    later = (other for other in self.bindings(alias) if other.at > event.at)
-                    until = next((other.at for other in later if self.starts(other, alias)), NOW)
+            for alias in sorted(self._holders(event, name) - followed):
+                bindings = self.bindings(alias)
+                later = islice(bindings, before(bindings, event.at), None)
+                until = next((other.at for other in later if other is not event and self.starts(other, alias)), NOW)
+                if (alias, until) not in last_change:
                     changes = self._mutations(alias, event.at, until, followed | {alias})
-                    if found := [
-                        change for change in changes if change is not event and not self.starts(change, alias)
-                    ]:
-                        yield from (event, *found)
+                    found = [change for change in changes if change is not event and not self.starts(change, alias)]
+                    last_change[alias, until] = max((change.at for change in found), default=start)
+                    yield from found
+                if last_change[alias, until] > event.at:
+                    yield event
+
+    def _holders(self, event: Event, name: str) -> set[str]:
+        """The names through which the step makes the object, or a part of it, reachable."""
+        is_twin = len(getattr(event.step.node, "targets", ())) > 1 and name in event.step.binds  # `a = b = []`
+        if not (is_twin or name in handed_on(event.step)) or self._was_immutable(name):
+            return set()
+        return event.step.binds | {path[0] for path in mutated_paths(event.step)}
 
     def _was_immutable(self, name: str) -> bool:
         """Whether every value that the name has had is a number or text, as far as its statements show."""

@@ -161,7 +161,8 @@ class Variable:
         is_spent = issubclass(kind, Iterator) and kind.__module__ != "itertools"
         libraries = {base.__module__.partition(".")[0] for base in kind.__mro__ if is_library(base.__module__)}
         wraps = callable(self.value) and any(map(self.gathering.is_authors, inner_functions(self.value)))
-        return (libraries <= _DECLARATIVE and not is_spent) or wraps or self._is_changed_by_calls
+        is_scalar = "pandas" in libraries and kind.__name__ in ("Timestamp", "Timedelta", "Period")
+        return (libraries <= _DECLARATIVE and not is_spent) or is_scalar or wraps or self._is_changed_by_calls
 
     @cached_property
     def _is_changed_by_calls(self) -> bool:

@@ -89,8 +89,15 @@ def import_file(path: str, root: Path) -> ModuleType:
         else ""
     )
     name = f"notebook_tools_module_{len(sys.modules)}_{file.stem}"
-    spec = spec_from_file_location(f"{package}.{name}" if package else name, file, submodule_search_locations=None)
-    assert spec is not None
+    return run_file(file, f"{package}.{name}" if package else name, root)
+
+
+def run_file(file: Path, name: str, root: Path) -> ModuleType:
+    """Run a project's file as the module `name`."""
+    _search(root)
+    spec = spec_from_file_location(name, file, submodule_search_locations=None)
+    if spec is None:
+        raise ToolError(f"{file} is not a Python module. Give it a name that ends in .py.")
     module = sys.modules[spec.name] = module_from_spec(spec)
     vars(module)[ROOT] = root
     # Compiled from the text: cached bytecode misses an edit that keeps the size, within the same second.
