@@ -169,10 +169,18 @@ def _same(actual: Any, expected: Any, tolerance: float) -> bool:
 def _judged(actual: Any, predicate: Any, where: str) -> Iterator[Difference]:
     try:
         holds = isinstance(actual, predicate) if isinstance(predicate, type) else finish(partial(predicate, actual))
-        if not holds:
-            yield where, "{} does not satisfy {}", (actual, predicate)
+        if _is_several(holds):  # `[False]` and `(False, "why")` are both true to Python
+            yield where, "{} gave several answers. Wrap them in all() or any()", (predicate,)
+        elif not holds:
+            advice = ", which gave None. Have it return True or False" if holds is None else ""
+            yield where, "{} does not satisfy {}" + advice, (actual, predicate)
     except Exception as error:
         yield where, "{} raised {}", (predicate, f"{type(error).__name__}: {error}")
+
+
+def _is_several(answer: object) -> bool:
+    members = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list | tuple | set) else ()
+    return isinstance(answer, Iterator) or any(type(member).__name__ == "bool" and not member for member in members)
 
 
 def brief(value: Any, width: int = 120) -> str:
