@@ -58,6 +58,13 @@ def noisy() -> str:
     subprocess.run([sys.executable, "-c", "import sys; print('from a child' + sys.stdin.read())"])
     return input()
 """,
+    "rewrap": """
+import io, sys
+def rewrap():
+    for _ in range(2):
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+    sys.stderr.close()
+""",
     "leave": "def leave(how: str):\n    raise {'exit': SystemExit, 'interrupt': KeyboardInterrupt}[how]",
     "aleave": "async def aleave(how: str):\n    raise {'exit': SystemExit, 'interrupt': KeyboardInterrupt}[how]",
     "wait": WAIT.format(kind="", name="wait", sleep="time.sleep"),
@@ -342,11 +349,16 @@ def test_methods_of_one_object_share_it_after_a_reload(tmp_path):
 
 def test_the_printed_config_starts_the_same_server_from_anywhere(project, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(project)
-    assert main(["serve", "--print-config", "--only", "add,noisy", "double", "--exclude", "double"]) == 0
+    assert main(["serve", "--print-config", "--only", "add,noisy,rewrap", "double", "--exclude", "double"]) == 0
     (entry,) = json.loads(capsys.readouterr().out)["mcpServers"].values()
     with RawClient([entry["command"], *entry["args"]], cwd=tmp_path, env=os.environ | {"PATH": ""}) as client:
-        assert [tool["name"] for tool in client.request("tools/list")["tools"]] == ["add", "noisy"]
-        assert client.request("tools/call", name="noisy")["isError"]
+        assert [tool["name"] for tool in client.request("tools/list")["tools"]] == ["add", "noisy", "rewrap"]
+        assert not client.request("tools/call", name="rewrap")["isError"]
+        assert "EOFError" in client.request("tools/call", name="noisy")["content"][0]["text"]
+        for line, code in ((b'{"jsonrpc": "2.0", "id": 7', -32700), (b"[{}]", -32600)):
+            client.process.stdin.write(line + b"\n")
+            client.process.stdin.flush()
+            assert client.read()["error"]["code"] == code
         client.process.stdin.write(b'not json\n\xff\n{"jsonrpc": "2.0", "id": 77, "method": 5}\n')
         client.write({"id": 78, "method": "tools/call", "params": {"name": "double"}})
         client.write({"id": 79, "method": "tools/call", "params": {"name": "add", "arguments": {"a": 5}}})

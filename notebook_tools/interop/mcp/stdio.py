@@ -1,6 +1,7 @@
 """Serving over standard input and output, which nothing but the protocol may touch."""
 
 import asyncio
+import io
 import json
 import os
 import stat
@@ -29,14 +30,29 @@ async def serve_stdio(server: ToolServer) -> None:
     options = server.create_initialization_options()
     if _on_pipes():
         wire = await _Wire.claim(server)
-        sys.stdout = sys.stderr
+        _print_to_log()
         await server.run(wire, wire, options)
         await wire.close()
         return
     # The SDK's own streams work anywhere, at the price of three thread hops for each request.
     async with stdio_server() as (reading, writing):
-        sys.stdout = sys.stderr
+        _print_to_log()
         await server.run(reading, writing, options)
+
+
+class _Log(io.FileIO):
+    """It stays open: a script that wraps `sys.stdout.buffer` anew closes it when the wrapper is dropped."""
+
+    def close(self) -> None:
+        pass
+
+
+def _print_to_log() -> None:
+    """Send both of Python's streams to standard error, in a way that no tool can close for the others."""
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(_Log(2, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True)
+        for _ in range(2)
+    )
 
 
 def _on_pipes() -> bool:
@@ -138,13 +154,15 @@ def _error_for(line: bytes) -> types.JSONRPCError | None:
     try:
         data = json.loads(line.decode(errors="replace"))
     except (ValueError, RecursionError):
-        return None
+        return _error(None, "This is not valid JSON.", types.PARSE_ERROR) if line.lstrip().startswith(b"{") else None
+    if isinstance(data, list):
+        return _error(None, "Batches are not supported. Send one message a line.")
     if not isinstance(data, dict) or not {"id", "method"} <= data.keys():
         return None
     usable = type(data["id"]) is int or (type(data["id"]) is str and data["id"].isprintable())
     return _error(data["id"] if usable else None, "This is not a valid JSON-RPC request.")
 
 
-def _error(request_id: Any, message: str) -> types.JSONRPCError:
-    error = types.ErrorData(code=types.INVALID_REQUEST, message=message)
+def _error(request_id: Any, message: str, code: int = types.INVALID_REQUEST) -> types.JSONRPCError:
+    error = types.ErrorData(code=code, message=message)
     return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
