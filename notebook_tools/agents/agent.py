@@ -95,13 +95,14 @@ class Agent:
 
     def reach(self) -> Reach:
         """The tools as they are now, with their cells' latest runs and the filters applied."""
-        filters = repr((self.tool_filter, getattr(self.hooks, "tool_filter", None)))
+        rules = self.tool_filter, getattr(self.hooks, "tool_filter", None)
+        filters = rules != (None, None) and repr(rules)  # as text, since a filter can be edited in place
         reach = self._reach
         # Only a list of plain tools can equal the earlier one. Names and toolsets are looked into each time.
         if reach is None or self._state != (live.revision, filters, self.tools):
             state = (live.revision, filters, self._flattened())
             if reach is None or self._state != state:
-                reach = Reach(state[2], Governor(self.hooks, self.tool_filter).permits)
+                reach = Reach(state[2], Governor(self.hooks, self.tool_filter))
                 self._reach, self._state = reach, state
         if self.nonLlmToolKwargs:
             reach.check(self.nonLlmToolKwargs)

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from notebook_tools.agents.conversation import Conversation, read_arguments
 from notebook_tools.agents.models import Model, Reply
-from notebook_tools.agents.reach import aliases
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
 from notebook_tools.agents.secrets import secrets_after_call
@@ -24,7 +23,7 @@ from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.pii import pii_masker
-from notebook_tools.core.policy import Admitted, Governor
+from notebook_tools.core.policy import Admitted, Governor, keeps_its_place
 from notebook_tools.core.results import ToolResult
 from notebook_tools.core.secrets import mask
 from notebook_tools.tools.tool import Tool
@@ -39,9 +38,6 @@ Call = dict[str, Any]
 
 _call: ContextVar[str] = ContextVar("call", default="")
 """The id of the call in hand, for the approvals that it asks for from whatever task or thread."""
-
-_ALONE = ("write_or_delete", "execute_code")
-"""The families whose calls keep their place in a turn: what comes after one may depend on what it changed."""
 
 
 class _Stop(Exception):
@@ -72,7 +68,7 @@ class Loop:
         self._redactor = Redactor(self._secrets, reach.fields, pii)
         self._recorder = Recorder(self._redactor, reach.tools)
         self._conversation = Conversation(earlier, self._secrets, reach.tools)
-        reach.offered(self._secrets)  # a tool that cannot be offered is the author's error, and not a failed run
+        self._standing = self._instructions()  # a tool that cannot be offered is the author's error, not a failed run
         if earlier is not None:
             self._redactor.learn(self._conversation.messages)
         if callable(live):
@@ -81,6 +77,10 @@ class Loop:
             from notebook_tools.jupyter.timeline import watcher
 
             self._recorder.watcher = watcher()
+
+    def _instructions(self) -> dict[str, Any]:
+        """What each request holds beside the messages."""
+        return {"mission": mask(self._agent.mission, self._secrets), "tools": self._reach.offered(self._secrets)}
 
     async def run(self, prompt: str | None) -> Run:
         self._begin(prompt)
@@ -98,7 +98,6 @@ class Loop:
         messages = self._conversation.messages
         if isinstance(prompt, str) and prompt.strip():
             self._conversation.add({"role": "user", "content": prompt})
-            self._redactor.learn(prompt)
             self._keep_out_of_trace(prompt)
         elif prompt is not None or not messages or messages[-1]["role"] == "assistant":
             raise ToolError('A run needs a prompt, as text: agent.run("What was the revenue in the north?").')
@@ -123,23 +122,18 @@ class Loop:
 
     async def _take_turns(self) -> str:
         while self._steps < self._agent.max_steps:
-            message, cut_off, _ = await self._ask()
-            if calls := message.get("tool_calls"):
-                await self._answer(calls, cut_off)
+            reply = await self._ask()
+            if calls := reply.message.get("tool_calls"):
+                await self._answer(calls, reply.cut_off)
                 continue
             output: str = self._conversation.messages[-1]["content"]
-            if cut_off:
-                raise _Stop("truncated", f"The model's answer is not complete: {cut_off}.", output)
+            if reply.cut_off:
+                raise _Stop("truncated", f"The model's answer is not complete: {reply.cut_off}.", output)
             return output
         raise _Stop("step_limit", f"The model had not answered at the step limit of {self._steps} (max_steps).")
 
     async def _ask(self) -> Reply:
-        model, secrets = self._model, self._secrets
-        request = {
-            "mission": mask(self._agent.mission, secrets),
-            "messages": self._conversation.messages.copy(),
-            "tools": self._reach.offered(secrets),
-        }
+        model, request = self._model, {**self._standing, "messages": self._conversation.messages.copy()}
         self._recorder.show()
         started = time.perf_counter_ns()
         try:
@@ -151,7 +145,6 @@ class Loop:
         self._steps += 1
         self._conversation.add(reply.message)
         text, seconds = reply.message["content"], since(started)
-        self._redactor.learn(text)
         self._recorder.record("model_turn", step=self._steps, text=text, seconds=seconds, usage=reply.usage)
         return reply
 
@@ -159,7 +152,8 @@ class Loop:
         """Run a turn's calls, and add their results in the order of the calls."""
         results: dict[int, ToolResult] = {}
         for call in calls:
-            self._record_call(call)
+            arguments = read_arguments(call["arguments"])
+            self._recorder.record("tool_call", call=call["id"], tool=call["name"], arguments=arguments)
         try:
             if cut_off:
                 refusal = ToolResult.failed("INVALID_ARGUMENTS", f"Your reply was cut off ({cut_off}), so nothing ran.")
@@ -174,31 +168,27 @@ class Loop:
         """Approvals are asked one at a time. Calls that can leave this thread then run together."""
         together: list[tuple[Call, Admitted]] = []
         for call in calls:
-            tool = self._reach.tools.get(call["name"])
-            alone = tool is not None and tool.definition.spec.action in _ALONE
+            name = call["name"]
+            if (tool := self._reach.tools.get(name)) is None:
+                unknown = no_such_tool(mask(name, self._secrets), self._reach.permitted)
+                results[id(call)] = self._record_result(call, ToolResult.failed("UNKNOWN_TOOL", unknown), 0.0)
+                continue
+            alone = len(calls) == 1 or keeps_its_place(tool.definition)
             if alone and together:
                 await self._wait(self._run_together(together, results))
                 together = []
             self._recorder.show()
             _call.set(call["id"])
-            admitted = await self._admit(call, tool)
+            injected = self._agent.nonLlmToolKwargs.get(name)
+            admitted = await self._governor.admit(tool, call["arguments"], injected, blocking=self._blocking)
             if isinstance(admitted, ToolResult):
                 results[id(call)] = self._record_result(call, admitted, 0.0)
-            elif len(calls) > 1 and not alone and _can_overlap(admitted):
+            elif not alone and _can_overlap(admitted):
                 together.append((call, admitted))
             else:
                 await self._run_call(call, admitted, results, self._blocking)
         if together:
             await self._wait(self._run_together(together, results))
-
-    async def _admit(self, call: Call, tool: Tool | None) -> Admitted | ToolResult:
-        name = call["name"]
-        if tool is None:
-            return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(mask(name, self._secrets), self._reach.permitted))
-        injected = self._agent.nonLlmToolKwargs.get(name)
-        return await self._governor.admit(
-            tool, call["arguments"], injected, aliases=aliases(tool), blocking=self._blocking
-        )
 
     async def _run_together(self, calls: list[tuple[Call, Admitted]], results: dict[int, ToolResult]) -> None:
         import asyncio
@@ -225,16 +215,12 @@ class Loop:
             self._secrets = frozenset(self._known)
             self._conversation.conceal(self._secrets)
             self._redactor.secrets |= self._secrets
+            self._standing = self._instructions()
 
     def _keep_out_of_trace(self, text: str) -> None:
         """A key that is pasted into a prompt, or that a provider's error quotes, is no tool's secret."""
         if found := credentials_by_shape(text):
             self._redactor.secrets |= frozenset(found)
-
-    def _record_call(self, call: Call) -> None:
-        name, arguments = call["name"], read_arguments(call["arguments"])
-        self._redactor.learn(arguments)
-        self._recorder.record("tool_call", call=call["id"], tool=name, arguments=arguments)
 
     def _record_result(self, call: Call, result: ToolResult, seconds: float) -> ToolResult:
         error, text = result.error, self._redactor.result_text(result)

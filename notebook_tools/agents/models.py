@@ -1,9 +1,9 @@
 """What the loop needs of a model, and how one is chosen."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from notebook_tools.agents.run import Message
 from notebook_tools.core.errors import ToolError
@@ -15,7 +15,8 @@ Request = dict[str, Any]
 """`mission`, `messages` and `tools` (each a `name`, a `description` and `parameters`), as JSON data."""
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     """A model's turn.
 
     Attributes:
@@ -29,7 +30,7 @@ class Reply(NamedTuple):
     usage: dict[str, int] | None = None
 
 
-class Model(ABC):
+class Model:
     """Answers the requests of a run."""
 
     name: str
@@ -38,13 +39,13 @@ class Model(ABC):
     secrets: Sequence[str] = ()
     """Its own credentials, which a provider's error may quote."""
 
-    @abstractmethod
-    async def reply(self, request: Request) -> Reply: ...
+    async def reply(self, request: Request) -> Reply:
+        raise NotImplementedError
 
-    async def open(self) -> None:  # noqa: B027 - optional
+    async def open(self) -> None:
         """Called before a run's first request, if it waits."""
 
-    async def close(self) -> None:  # noqa: B027 - optional
+    async def close(self) -> None:
         """Called after a run's last request, if it waits."""
 
 

@@ -11,10 +11,10 @@ from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
-from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import outside_loop
 from notebook_tools.core.secrets import mask_source
 from notebook_tools.tools import catalogue
+from notebook_tools.tools.rebuild import run_file
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 
@@ -43,7 +43,7 @@ def project_plugins(root: Path) -> list[Plugin]:
 def _project_plugin(file: Path, root: Path) -> Plugin:
     version = [(path, path.stat().st_mtime_ns) for path in sorted(file.parent.glob("*.py")) if path.exists()]
     if file not in _loaded or _loaded[file][0] != version or _loaded[file][1].problem:
-        _loaded[file] = (version, _load(file.relative_to(root).as_posix(), partial(import_file, file, root)))
+        _loaded[file] = (version, _load(file.relative_to(root).as_posix(), partial(import_apart, file, root)))
     return _loaded[file][1]
 
 
@@ -93,21 +93,17 @@ def _stands_alone(kind: type[Tool], found: list[Tool]) -> bool:
     return bool(kind.name) and kind.__init__ is Tool.__init__ and not any(type(tool) is kind for tool in found)
 
 
-def import_file(file: Path, root: Path) -> ModuleType:
-    """Run a project's file afresh. It can import its neighbours, relatively or by name, and the project's modules."""
-    if file.suffix != ".py" or "." in file.stem:
-        raise ToolError(f"{file} is not a Python module. Give it a name that ends in .py and has no other dot.")
+def import_apart(file: Path, root: Path) -> ModuleType:
+    """Run a file afresh, in a package of its own: the neighbours that it imports are new too, and for it alone."""
     package = ModuleType(f"notebook_tools_folder_{next(_numbers)}")
     package.__path__ = [str(file.parent)]
     sys.modules[package.__name__] = package
-    if str(root) not in sys.path:
-        sys.path.append(str(root))
     importlib.invalidate_caches()
-    # Cached bytecode is dated to the second, so it would hide a quick edit.
+    # Cached bytecode is dated to the second, so it would hide a quick edit of a neighbour.
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         with _importable(file.parent) if file.parent != root else nullcontext():
-            return importlib.import_module(f"{package.__name__}.{file.stem}")
+            return run_file(file, f"{package.__name__}.{file.stem.replace('.', '_')}", root)
     finally:
         sys.dont_write_bytecode = before
 

@@ -1,14 +1,15 @@
 """The tools of an agent as a run sees them: which the model is shown, what is injected, and what is secret."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from notebook_tools.agents.secrets import make_secrets, secrets_of
-from notebook_tools.core.definition import Definition, JsonSchema
+from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError, did_you_mean
-from notebook_tools.core.schema import map_subschemas
+from notebook_tools.core.policy import Governor
+from notebook_tools.core.schema import map_written
 from notebook_tools.core.secrets import mask, mask_json
-from notebook_tools.tools.installed import InstalledTool, distinct
+from notebook_tools.tools.installed import distinct
 from notebook_tools.tools.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset, no_such_tool
@@ -25,11 +26,11 @@ class Reach:
         fields: The `redact_fields` of them all, since a model can send one tool's field to another.
     """
 
-    def __init__(self, tools: Sequence[Tool], permits: Callable[..., bool]) -> None:
+    def __init__(self, tools: Sequence[Tool], governor: Governor) -> None:
         for item in tools:
             Toolset([item])  # says what is wrong with one that is no tool
         self.tools = {tool.name: tool for tool in Toolset(distinct(tools))}
-        self.permitted = {name: tool for name, tool in self.tools.items() if permits(name, *aliases(tool))}
+        self.permitted = {tool.name: tool for tool in governor.permitted(self.tools.values())}
         self.fields = frozenset(field.lower() for tool in tools for field in tool.definition.spec.redact_fields)
         self._hiding = [tool for tool in self.tools.values() if tool.definition.spec.nonLlmKwargs]
         self._at_first: list[str] | None = None
@@ -67,11 +68,6 @@ class Reach:
         return self._offered[1]
 
 
-def aliases(tool: Tool) -> list[str]:
-    """A filter can name an installed tool as it is granted, and a clash that renames it must not lift a denial."""
-    return [tool.qualified_name, tool.qualified_name.partition("/")[2]] if isinstance(tool, InstalledTool) else []
-
-
 def injection_problem(tool: Tool, argument: str) -> str | None:
     """Why a value for `argument` cannot be injected into a tool, if it cannot."""
     hidden = [hidden.name for hidden in tool.definition.spec.nonLlmKwargs]
@@ -87,10 +83,6 @@ def injection_problem(tool: Tool, argument: str) -> str | None:
 
 def _shown(definition: Definition, secrets: frozenset[str]) -> dict[str, Any]:
     """One tool's secret can be in another's wording, or be the default of an argument that is not hidden."""
-
-    def masked(schema: JsonSchema) -> JsonSchema:
-        wording = {key: schema[key] for key in ("description", "default", "examples") if key in schema}
-        return map_subschemas(schema, masked) | {key: mask_json(value, secrets) for key, value in wording.items()}
-
-    parameters = masked(definition.parameters) if secrets else definition.parameters
+    schema = definition.parameters
+    parameters = map_written(schema, lambda value: mask_json(value, secrets)) if secrets else schema
     return {"name": definition.name, "description": mask(definition.description, secrets), "parameters": parameters}

@@ -42,10 +42,12 @@ class Recorder:
         self._run = f"{time.time_ns():x}-{_PROCESS}{next(_numbers):x}"
         self._start = time.perf_counter_ns()
         self._events: list[Event] = []
+        self._learned = 0
 
     def record(self, event: str, **details: Any) -> None:
         """`at` is in seconds from the start of the run."""
-        self._events.append({"run": self._run, "event": event, "at": since(self._start), **details})
+        at = (time.perf_counter_ns() - self._start) // 1000 / 1e6
+        self._events.append({"run": self._run, "event": event, "at": at, **details})
 
     def show(self) -> None:
         """Bring a live display up to date, before something that may take a while."""
@@ -55,6 +57,9 @@ class Recorder:
     def masked(self) -> list[Event]:
         if not self.redactor:
             return self._events
+        for event in self._events[self._learned :]:
+            self.redactor.learn([event.get("prompt"), event.get("text"), event.get("arguments")])
+        self._learned = len(self._events)
         return [self._masked(event) for event in self._events]
 
     def _masked(self, event: Event) -> Event:

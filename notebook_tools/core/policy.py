@@ -1,8 +1,10 @@
 """Which tools a model may call, which calls need approval, and the one way to invoke a tool under those rules."""
 
+import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from notebook_tools.core.approval import Consent, Decision, Request, seek_approval
 from notebook_tools.core.context import Caller, calling_as, current_caller
@@ -30,7 +32,10 @@ class PolicyError(ToolError):
 
 @dataclass
 class ToolFilter:
-    """The names of the tools that a model may use. Deny wins; None for `allowed_tools` allows all the others."""
+    """The tools that a model may use, by name or by a pattern such as `sales_*`.
+
+    Deny wins; None for `allowed_tools` allows all the others.
+    """
 
     allowed_tools: Sequence[str] | None = None
     denied_tools: Sequence[str] = ()
@@ -38,10 +43,26 @@ class ToolFilter:
     def __setattr__(self, option: str, value: Any) -> None:
         super().__setattr__(option, None if value is None and option == "allowed_tools" else _names(option, value))
 
-    def is_allowed(self, *names: str) -> bool:
-        """Whether a tool that goes by these names may be shown and called."""
-        allowed = self.allowed_tools is None or any(name in self.allowed_tools for name in names)
-        return allowed and not any(name in self.denied_tools for name in names)
+    def is_allowed(self, tool: "Governed | str") -> bool:
+        """Whether a tool, or the tool of this name, may be shown and called."""
+        allowed = self.allowed_tools is None or is_named(tool, self.allowed_tools)
+        return allowed and not is_named(tool, self.denied_tools)
+
+
+def is_named(tool: "Governed | str", patterns: Sequence[str]) -> bool:
+    """An installed tool also answers to its full name, and to its plain one after a clash has renamed it."""
+    name = tool if isinstance(tool, str) else tool.definition.name
+    full = getattr(tool, "qualified_name", name)
+    names = {name, full, full.rpartition("/")[2]}
+    if not names.isdisjoint(patterns):
+        return True
+    wild = [pattern for pattern in patterns if "*" in pattern or "?" in pattern or "[" in pattern]
+    return any(fnmatchcase(name, pattern) for pattern in wild for name in names)
+
+
+def keeps_its_place(definition: Definition) -> bool:
+    """Whether a call runs alone, in its order in a turn: what comes after it may depend on what it changed."""
+    return definition.spec.action in ("write_or_delete", "execute_code")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -53,7 +74,8 @@ def _names(option: str, value: Any) -> list[str]:
     names = [item if isinstance(item, str) else getattr(item, "name", None) for item in _listed(value)]
     if not all(isinstance(name, str) for name in names):
         raise PolicyError(f"ToolFilter: {option} must be a list of tools or of their names.")
-    return names  # type: ignore[return-value]
+    # No name holds a comma or a space, so "a, b" can only mean two.
+    return [name for text in names for name in str(text).replace(",", " ").split()]
 
 
 @dataclass
@@ -116,7 +138,19 @@ class Governed(Protocol):
     async def ainvoke(self, arguments: "Arguments" = None, injected: "Given" = None) -> ToolResult: ...
 
 
-class Admitted(NamedTuple):
+G = TypeVar("G", bound=Governed)
+
+
+def _warn_of_slip(denied: str, permitted: Iterable[Governed]) -> None:
+    from difflib import get_close_matches
+
+    names = {tool.definition.name.lower(): tool.definition.name for tool in permitted}
+    for near in get_close_matches(denied.lower(), names, n=1, cutoff=0.8):
+        warnings.warn(f"denied_tools has {denied!r}, which denies nothing. Did you mean {names[near]!r}?", stacklevel=1)
+
+
+@dataclass(slots=True, repr=False)
+class Admitted:
     """A call that may run."""
 
     tool: Governed
@@ -158,19 +192,30 @@ class Governor:
         consent: Callable[[Any], Consent] | None = None,
         witness: Callable[[Request, Decision], None] | None = None,
     ) -> None:
-        expect("hooks", hooks, PolicyHooks)
-        expect("tool_filter", tool_filter, ToolFilter)
+        self._filters: list[ToolFilter] = []
+        if hooks is not None or tool_filter is not None:
+            expect("hooks", hooks, PolicyHooks)
+            expect("tool_filter", tool_filter, ToolFilter)
+            self._filters += filter(None, (tool_filter, hooks and hooks.tool_filter))
         gate, outer = hooks and hooks.approval_gate, current_caller()
-        self._filters = [given for given in (tool_filter, hooks and hooks.tool_filter) if given]
         self._permissions = gate.require_approval_for_permissions if gate else ()
         self._consent, self._approved = consent, approved
         own = gate.approval_callback if gate else None
         callback, relay = (outer.gate, outer.relay) if own is None else (own, None)
         self._caller = Caller(agent, is_super, callback, outer.attended, secrets, witness, None, relay)
 
-    def permits(self, *names: str) -> bool:
-        """Whether a tool that goes by these names may be shown and called."""
-        return all(given.is_allowed(*names) for given in self._filters)
+    def permits(self, tool: Governed) -> bool:
+        """Whether the filters let a tool be shown and called."""
+        return all(given.is_allowed(tool) for given in self._filters)
+
+    def permitted(self, tools: Collection[G]) -> list[G]:
+        """The tools to show a model. Filters are shared, so a name may fit none; but a near miss is likely a slip."""
+        kept = list(filter(self.permits, tools))
+        for given in self._filters:
+            for name in given.denied_tools:
+                if not any(is_named(tool, [name]) for tool in tools):
+                    _warn_of_slip(name, kept)
+        return kept
 
     def needs_approval(self, definition: Definition) -> bool:
         """Whether its family or its permissions call for approval. A tool's guard can still decide otherwise."""
@@ -187,17 +232,11 @@ class Governor:
         return admitted if isinstance(admitted, ToolResult) else await admitted.ainvoke()
 
     async def admit(
-        self,
-        tool: Governed,
-        arguments: "Arguments",
-        injected: "Given",
-        *,
-        aliases: Sequence[str] = (),
-        blocking: bool = False,
+        self, tool: Governed, arguments: "Arguments", injected: "Given", *, blocking: bool = False
     ) -> Admitted | ToolResult:
-        """The call, ready to run, or the failure that the model is to read. Filters also go by `aliases`."""
+        """The call, ready to run, or the failure that the model is to read."""
         definition = tool.definition
-        if self._filters and not self.permits(definition.name, *aliases):
+        if self._filters and not self.permits(tool):
             return ToolResult.failed("DENIED", f"The tool {definition.name!r} may not be used here.")
         if not self.needs_approval(definition):
             return Admitted(tool, arguments, injected, self._caller)
@@ -228,4 +267,4 @@ class Governor:
             await seek_approval(request, call.caller, blocking=blocking)
             if call.tool.call_path is not path:
                 raise Refusal("DENIED", "The tool was changed while this call waited for approval. It did not run.")
-        return call._replace(arguments=arguments, caller=replace(call.caller, approved=(path, concern)))
+        return replace(call, arguments=arguments, caller=replace(call.caller, approved=(path, concern)))

@@ -11,6 +11,7 @@ _ONE = frozenset(
 )
 _MANY = frozenset({"anyOf", "oneOf", "allOf", "prefixItems", "items"})
 _NAMED = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+_WRITTEN = ("default", "description", "examples", "enum", "const")
 
 
 def copy_json(data: Any) -> Any:
@@ -35,6 +36,12 @@ def map_subschemas(schema: JsonSchema, change: Callable[[JsonSchema], JsonSchema
         elif keyword in _NAMED and isinstance(value, dict):
             changed[keyword] = {name: apply(part) for name, part in value.items()}
     return changed
+
+
+def map_written(schema: JsonSchema, change: Callable[[Any], Any]) -> JsonSchema:
+    """A copy with `change` applied to what the author wrote, at any depth, and not to the schema's own words."""
+    written = {keyword: change(schema[keyword]) for keyword in _WRITTEN if keyword in schema}
+    return map_subschemas(schema, lambda part: map_written(part, change)) | written
 
 
 def walk(schema: JsonSchema) -> Iterator[JsonSchema]:

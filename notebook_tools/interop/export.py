@@ -20,8 +20,7 @@ def export(
     if hooks is not None:
         from notebook_tools.core.policy import Governor
 
-        permits = Governor(hooks).permits
-        tools = Toolset(tool for tool in tools if permits(tool.name))
+        tools = Toolset(Governor(hooks).permitted(list(tools)))
     if target in FRAMEWORKS:
         from notebook_tools.interop.frameworks import adapt
 

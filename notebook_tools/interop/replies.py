@@ -46,6 +46,14 @@ def _get(holder: Any, *names: str) -> Any:
     return None
 
 
+def _name(holder: Any) -> str:
+    return str(_get(holder, "name") or "")
+
+
+def _calls(items: Sequence[Any], id_key: str, arguments_key: str) -> list[Call]:
+    return [Call(_get(item, id_key), _name(item), _get(item, arguments_key), item) for item in items]
+
+
 def _cut(reason: Any, finished: tuple[str, ...]) -> str | None:
     reason = getattr(reason, "value", reason)
     return None if not reason or reason in finished else str(reason)
@@ -90,7 +98,7 @@ def _read_chat(message: Any, reply: Any) -> Turn:
         function = _get(item, "function", "custom")
         if function is None:
             raise ReplyError("These tool calls are in no provider's format. For a framework's, use export() instead.")
-        calls.append(Call(_get(item, "id"), _get(function, "name") or "", _get(function, "arguments"), item))
+        calls.append(Call(_get(item, "id"), _name(function), _get(function, "arguments"), item))
     is_ollama = _get(reply, "done") is not None or any(
         _get(call.source, "type") is None and (call.id is None or isinstance(call.arguments, Mapping)) for call in calls
     )
@@ -104,27 +112,34 @@ def _read_gemini(parts: Sequence[Any], candidate: Any) -> Turn:
     cut_by = _cut(_get(candidate, "finish_reason", "finishReason"), ("STOP", "FINISH_REASON_UNSPECIFIED"))
     if any(_get(call, "will_continue", "willContinue", "partial_args", "partialArgs") for call in found):
         cut_by = "it is part of a stream"
-    return Turn([Call(_get(c, "id"), _get(c, "name") or "", _get(c, "args")) for c in found], _write_gemini, cut_by)
+    return Turn(_calls(found, "id", "args"), _write_gemini, cut_by)
 
 
 def _read_items(items: Sequence[Any], reply: Any) -> Turn:
     """Anthropic's and Bedrock's blocks, Responses' items or Gemini's parts. The provider runs its own tools' calls."""
     cut_by = _cut(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence", "pause_turn"))
     if found := [item for item in items if _get(item, "type") == "tool_use"]:
-        calls = [Call(_get(item, "id"), _get(item, "name") or "", _get(item, "input")) for item in found]
         if _get(reply, "usage") is not None and _get(reply, "stop_reason") is None:
             cut_by = "its stream did not end"  # the SDK drops an unfinished field, so such a call can look whole
-        return Turn(calls, _write_anthropic, cut_by)
+        return Turn(_calls(found, "id", "input"), _write_anthropic, cut_by)
     if found := [item for item in items if _get(item, "type") == "function_call"]:
-        calls = [Call(_get(item, "call_id"), _get(item, "name") or "", _get(item, "arguments"), item) for item in found]
         states = (_cut(_get(holder, "status"), ("completed",)) for holder in (reply, *found))
-        return Turn(calls, _write_responses, next(filter(None, states), None))
+        return Turn(_calls(found, "call_id", "arguments"), _write_responses, next(filter(None, states), None))
     if found := [use for item in items if (use := _get(item, "toolUse")) and _get(use, "type") != "server_tool_use"]:
-        calls = [Call(_get(use, "toolUseId"), _get(use, "name") or "", _get(use, "input")) for use in found]
-        return Turn(calls, _write_bedrock, cut_by)
-    if any(_get(item, "tool_calls") for item in items):
-        raise ReplyError("That is a list of messages. Give respond() the one reply that has the calls.")
+        return Turn(_calls(found, "toolUseId", "input"), _write_bedrock, cut_by)
+    if reply is None and any(_get(item, "function") is not None for item in items):
+        return _read_chat({"tool_calls": items}, None)
+    if reply is None and any(map(_holds_calls_elsewhere, items)):
+        raise ReplyError("That is a list of messages, choices or calls. Give respond() the one reply that has them.")
     return _read_gemini(items, reply)
+
+
+def _holds_calls_elsewhere(item: Any) -> bool:
+    """Taken for a block, it would pass for a reply without calls, and the caller's loop would end in silence."""
+    try:
+        return bool(_get(item, "type") == "tool_call" or _get(item, "tool_calls", "delta") or read_reply(item).calls)
+    except ReplyError:
+        return False
 
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")

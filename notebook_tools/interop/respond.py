@@ -1,9 +1,10 @@
 """`Toolset.respond`: run the calls in a provider's reply, and give the messages to send back."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
-from notebook_tools.core.policy import Admitted, Governor, PolicyHooks
+from notebook_tools.core.policy import Admitted, Governor, PolicyHooks, keeps_its_place
 from notebook_tools.core.results import ToolResult
 from notebook_tools.interop.replies import Call, Json, Turn, read_reply
 from notebook_tools.tools.toolset import Toolset, hidden_by, no_such_tool
@@ -26,7 +27,7 @@ def respond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Inj
 
 
 async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Injected) -> list[Json]:
-    """Approvals are sought one after another; then async tools run side by side."""
+    """Approvals are sought one at a time. Async tools run side by side, but for those that keep their place."""
     import asyncio
 
     turn, governor = read_reply(reply), Governor(hooks)
@@ -41,7 +42,12 @@ async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, inject
     async def run(admitted: Admitted | ToolResult) -> ToolResult:
         return admitted if isinstance(admitted, ToolResult) else await admitted.ainvoke()
 
-    results = await asyncio.gather(*map(run, [await admit(call) for call in turn.calls]))
+    results: list[ToolResult] = []
+    for alone, calls in groupby(turn.calls, lambda c: c.name in tools and keeps_its_place(tools[c.name].definition)):
+        if alone:
+            results += [await run(await admit(call)) for call in calls]
+        else:
+            results += await asyncio.gather(*map(run, [await admit(call) for call in calls]))
     return turn.write(list(zip(turn.calls, results, strict=True))) if turn.calls else []
 
 
@@ -51,6 +57,6 @@ def _refusal(tools: Toolset, turn: Turn, call: Call, governor: Governor) -> Tool
         message = f"The reply was cut off ({turn.cut_by}), so none of its calls ran. Make fewer or shorter calls."
         return ToolResult.failed("INVALID_ARGUMENTS", message)
     if call.name not in tools:
-        permitted = {tool.name: tool for tool in tools if governor.permits(tool.name)}
+        permitted = {tool.name: tool for tool in tools if governor.permits(tool)}
         return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(call.name, permitted))
     return None

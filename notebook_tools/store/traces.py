@@ -50,10 +50,11 @@ class TraceFile:
         # The checksum keeps apart names that differ only in case, or in what a file's name cannot hold.
         stem = f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:40]}-{zlib.crc32(agent.encode(errors='replace')):08x}"
         self.path = _folder(root) / f"{stem}.jsonl"
+        self._key = str(self.path)
 
     def append(self, lines: bytes) -> None:
         """Add a run in one write, so that runs of other threads and processes do not cut into it."""
-        file = _kept.get(self.path)
+        file = _kept.get(self._key)
         if file is None or not file.has_room():
             file = self._open()
         if os.write(file.descriptor, lines) < len(lines):
@@ -73,7 +74,7 @@ class TraceFile:
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
         if os.name != "nt":  # where an open file can be neither renamed nor deleted
-            _kept[self.path] = file
+            _kept[self._key] = file
         return file
 
 
@@ -90,7 +91,7 @@ class _OpenFile:
         return status.st_nlink > 0 and status.st_size <= MAX_FILE
 
 
-_kept: dict[Path, _OpenFile] = {}
+_kept: dict[str, _OpenFile] = {}
 
 
 def _is_full(file: Path) -> bool:

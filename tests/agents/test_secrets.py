@@ -1,6 +1,7 @@
 """What is planted must reach no model request, no trace event and no display."""
 
 import json
+from typing import Literal
 
 import pandas as pd
 import pytest
@@ -174,3 +175,14 @@ def test_a_field_is_masked_however_it_is_nested_or_quoted(value):
     redact = Redactor((), frozenset({"passcode"}))
     redact.learn(value)
     assert "needle" not in json.dumps(redact([value, "a needle"]))
+
+
+def test_a_secret_among_the_choices_of_another_tool_is_not_offered():
+    fetch = NativePy.createFromPySrc(SOURCE, "fetch", spec=NativePy.Spec(nonLlmKwargs=[SOURCES["marked"][0]]))
+
+    @tool
+    def pick(one: Literal[PLANTED], other: Literal["guest", PLANTED]): ...
+
+    model = ScriptedModel(["Done."])
+    Agent(model=model, tools=[fetch, pick]).run_sync("Go.")
+    assert "guest" in json.dumps(model.requests) and PLANTED not in json.dumps(model.requests)

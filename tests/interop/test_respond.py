@@ -351,3 +351,40 @@ def test_round_trip_with_the_anthropic_client():
             messages += [{"role": "assistant", "content": reply.content}, *answers]
     assert requests[0]["tools"] == tools.export("anthropic")
     assert requests[1]["messages"][-1]["content"] == [{"type": "tool_result", "tool_use_id": "c0", "content": "3 EUR"}]
+
+
+@pytest.mark.parametrize("kind", [Chat, Ollama])
+def test_the_list_of_calls_alone_is_answered(kind):
+    message = kind().inner(kind().reply([("price", {"item": "tea"})]))
+    assert texts(shop()[0].respond(message["tool_calls"])) == ["3 EUR"]
+
+
+def test_a_list_that_holds_replies_is_not_taken_for_a_reply_without_calls(provider):
+    reply = provider.reply([("price", {"item": "tea"})])
+    for wrong in ([reply], Chat().reply([("price", {})])["choices"], [{"type": "tool_call", "name": "price"}]):
+        with pytest.raises(ToolError, match="the one reply"):
+            shop()[0].respond(wrong)
+
+
+def test_a_name_that_is_not_text_is_an_unknown_tool():
+    assert texts(shop()[0].respond(Chat().reply([(["price"], {})])))[0].startswith("UNKNOWN_TOOL")
+
+
+def test_an_awaited_write_keeps_its_place_among_the_reads():
+    held = ["old"]
+
+    @tool(action="read")
+    async def get(turns: int) -> str:
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return held[0]
+
+    @tool(action="write_or_delete")
+    async def put() -> None:
+        for _ in range(5):
+            await asyncio.sleep(0)
+        held[0] = "new"
+
+    reply = Chat().reply([("get", {"turns": 50}), ("put", {}), ("get", {"turns": 0})])
+    hooks = PolicyHooks(approval_gate=ApprovalGate(lambda *_: True))
+    assert texts(asyncio.run(Toolset([get, put]).arespond(reply, hooks))) == ["old", "null", "new"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from notebook_tools.agents.evaluation.evaluator import Evaluator, collecting
 from notebook_tools.agents.evaluation.report import Case, Report
-from notebook_tools.agents.plugins import import_file, project_plugins
+from notebook_tools.agents.plugins import import_apart, project_plugins
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.secrets import mask_source
 from notebook_tools.tools import catalogue
@@ -52,7 +52,7 @@ def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:
     before = catalogue.drafts()
     try:
         with collecting() as evaluators:
-            import_file(file, root)
+            import_apart(file, root)
     except (Exception, SystemExit) as error:
         yield _broken(os.path.relpath(file, root), f"{type(error).__name__}: {error}")
     else:

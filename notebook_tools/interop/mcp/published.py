@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from notebook_tools.core.errors import UnknownToolError
+from notebook_tools.core.policy import is_named
 from notebook_tools.store.installed import installed_stamp
 from notebook_tools.tools.registry import PublishedTool, Registry
 from notebook_tools.tools.tool import Tool
@@ -23,22 +23,14 @@ class Selection:
     read_only: bool = False
 
     def takes(self, tool: Tool) -> bool:
-        wanted = self.only is None or _matches(tool, self.only)
-        return wanted and not _matches(tool, self.exclude) and (not self.read_only or tool.action == "read")
+        wanted = self.only is None or is_named(tool, self.only)
+        return wanted and not is_named(tool, self.exclude) and (not self.read_only or tool.action == "read")
 
     def check(self, tools: Sequence[Tool]) -> None:
         """Refuse a name that fits no tool: with a slip in `exclude`, the tool that was meant would be served."""
         for pattern in (*(self.only or ()), *self.exclude):
-            if not any(_matches(tool, [pattern]) for tool in tools):
+            if not any(is_named(tool, [pattern]) for tool in tools):
                 raise UnknownToolError(no_such_tool(pattern, {tool.name: tool for tool in tools}))
-
-
-def _matches(tool: Tool, patterns: Sequence[str]) -> bool:
-    """An installed tool also answers to its full name, and to its plain one after a clash has renamed it."""
-    if not patterns:
-        return False
-    full = getattr(tool, "qualified_name", tool.name)
-    return any(fnmatchcase(name, p) for p in patterns for name in (tool.name, full, full.rpartition("/")[2]))
 
 
 class Published:

@@ -9,7 +9,7 @@ from typing import Any
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
-from notebook_tools.core.schema import map_subschemas
+from notebook_tools.core.schema import map_written
 from notebook_tools.core.secrets import MASK, credentials_in_source, mask, mask_json, secrets_in
 from notebook_tools.jupyter.view.recipes import recipe_of
 from notebook_tools.source import syntax
@@ -24,7 +24,6 @@ from notebook_tools.tools.tool import Tool
 
 _WIDEST = 256  # A larger container is data, and is neither searched nor shown.
 _LONGEST = 200  # The longest value that an editor starts with.
-_VALUE_KEYWORDS = ("default", "description", "examples", "enum", "const")
 
 
 def sheet_of(tool: Tool, root: Path) -> Sheet:
@@ -142,11 +141,7 @@ def _secrets_of(tool: Tool, source: str, root: Path) -> list[str]:
 
 
 def _masked_schema(schema: JsonSchema, secrets: list[str]) -> JsonSchema:
-    """Mask what the author wrote, and leave the schema's own words, which a short secret may happen to equal."""
-    if not secrets:
-        return schema
-    written = {keyword: mask_json(schema[keyword], secrets) for keyword in _VALUE_KEYWORDS if keyword in schema}
-    return map_subschemas(schema, lambda part: _masked_schema(part, secrets)) | written
+    return map_written(schema, lambda value: mask_json(value, secrets)) if secrets else schema
 
 
 def _injected(argument: InjectedArg, spec: Spec, secrets: list[str]) -> dict[str, str]:
