@@ -1,7 +1,6 @@
 """One worker process, as its host sees it."""
 
 import atexit
-import logging
 import os
 import signal
 import subprocess
@@ -17,9 +16,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from notebook_tools.core.errors import Refusal, ToolError
-from notebook_tools.core.secrets import mask
 from notebook_tools.runtime.boot import command
 from notebook_tools.runtime.channel import Channel
+from notebook_tools.runtime.output import Output, log
 from notebook_tools.runtime.variables import inherited_variables
 
 SET_UP_LIMIT = 300.0
@@ -71,6 +70,7 @@ class Worker:
             raise ToolError("Runtimes need Linux, macOS or WSL. Run the tool there, or remove its runtime.")
         self.notes: dict[int, Any] = {}
         self.is_gone = False
+        self._output = Output()
         self.started = self.since = time.monotonic()
         self._spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `kill`
         (requests, outgoing), (incoming, replies), (lifeline, held) = os.pipe(), os.pipe(), os.pipe()
@@ -134,9 +134,9 @@ class Worker:
             if not kind and self._process.poll() is not None:  # a process that it started still has the pipe
                 raise EOFError
             if kind == "output":
-                _show(content[0], content[1], listener.secrets())
+                self._output.show(content[0], content[1], listener.secrets())
             elif kind == "log":
-                _log(content, listener.secrets())
+                log(content, listener.secrets())
             if wanted != "done":
                 continue
             stop_if_cancelled()
@@ -170,7 +170,7 @@ class Worker:
 
     def _show_spilled(self, listener: Listener) -> None:
         """Show what C code and child processes wrote. The worker shares our position in these files."""
-        if self.is_gone or not (self._spills[0].tell() or self._spills[1].tell()):
+        if self.is_gone or not (self._output.held or self._spills[0].tell() or self._spills[1].tell()):
             return
         for number, file in enumerate(self._spills, 1):
             if size := file.tell():
@@ -178,7 +178,8 @@ class Worker:
                 data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
                 file.seek(0)
                 file.truncate()
-                _show(number, data, listener.secrets())
+                self._output.show(number, data, listener.secrets())
+        self._output.finish()
 
     def dismiss(self) -> Callable[[], None]:
         """Let it exit by itself, so that its files are flushed. Gives the function that sees to it that it has."""
@@ -211,17 +212,6 @@ class Worker:
             os.close(self._descriptors.pop())
         for file in self._spills:
             file.close()
-
-
-def _show(number: int, data: bytes, secrets: Collection[str]) -> None:
-    print(mask(data.decode(errors="replace"), secrets), end="", file=sys.stdout if number == 1 else sys.stderr)
-
-
-def _log(fields: dict[str, Any], secrets: Collection[str]) -> None:
-    logger = logging.getLogger(fields["name"])
-    if logger.isEnabledFor(fields["levelno"]):
-        masked = {name: mask(fields[name], secrets) for name in ("msg", "exc_text") if fields.get(name)}
-        logger.handle(logging.makeLogRecord(fields | masked))
 
 
 @atexit.register

@@ -167,12 +167,16 @@ def test_output_and_logs_come_back_without_secrets(evaluate, capsys, caplog):
     evaluate("print('naïve', token), print('warning', file=sys.stderr), os.system('echo below; echo too >&2')")
     evaluate("print('no line end', end='')")
     assert capsys.readouterr() == ("naïve ***\nbelow\nno line end", "warning\ntoo\n")
+    evaluate("[print(letter, end='', flush=True) for letter in token + ' or sk-t']")
+    assert capsys.readouterr().out == "*** or sk-t"
     with caplog.at_level(logging.INFO), calling_as(Caller("clerk")):
         evaluate.invoke({"code": "ctx.logger.info('using %s', token), ctx.logger.debug('x'), logging.error('100%')"})
     assert caplog.record_tuples == [
         ("notebook_tools.clerk", logging.INFO, "using ***"),
         ("root", logging.ERROR, "100%"),
     ]
+    evaluate("logging.error('refused', extra={'sent': token})")
+    assert caplog.records[-1].sent == "***"
 
 
 def test_large_output_and_input_do_not_stall(evaluate, capsys):

@@ -89,7 +89,7 @@ def test_interrupting_the_kernel_interrupts_the_work(kernel, folder):
         "    try:\n        pathlib.Path('napping').write_text(str(os.getpid()))\n        time.sleep(seconds)\n"
         "    except KeyboardInterrupt:\n        print('woken')\n        raise\n    return os.getpid()"
     )
-    threading.Thread(target=lambda: pid_in(folder / "napping") and kernel.interrupt()).start()
+    threading.Thread(target=lambda: pid_in(folder / "napping") and kernel.interrupt(), daemon=True).start()
     text = shown(kernel.attempt("nap.invoke({'seconds': 300})"))
     assert text.startswith("woken") and "KeyboardInterrupt" in text
     assert int(kernel.run("nap(0)")) == pid_in(folder / "napping")

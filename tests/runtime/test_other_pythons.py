@@ -7,9 +7,9 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
+from dateutil.relativedelta import relativedelta
 
 from notebook_tools import InjectedArg, Registry, ToolError, c3
 from tests.packages.support import shell, wheel
@@ -110,10 +110,10 @@ def test_values_cross_between_versions(project, version):
 
 
 def test_the_package_of_an_injected_value_is_one_of_the_tools_own(project):
-    hidden = [InjectedArg("numbers", np.arange(4))]
-    assert made("def total(numbers): return numbers.sum()", "total", "py-llm_312", nonLlmKwargs=hidden)() == 6
-    with pytest.raises(ToolError, match=r"no module 'numpy'.*\[runtimes.newer\]"):
-        made("def total(numbers): return numbers.sum()", "total", "newer", nonLlmKwargs=hidden)()
+    source, hidden = "def years(term): return term.years", [InjectedArg("term", relativedelta(months=24))]
+    assert made(source, "years", "py-llm_312", nonLlmKwargs=hidden)() == 2
+    with pytest.raises(ToolError, match=r"no module 'dateutil'.*\[runtimes.newer\]"):
+        made(source, "years", "newer", nonLlmKwargs=hidden)()
 
 
 @pytest.mark.slow

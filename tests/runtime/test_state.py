@@ -58,6 +58,11 @@ def test_code_that_cannot(source):
     assert not holds_state(source)
 
 
+def test_what_other_modules_can_change():
+    sources = ["count = 0", "ITEMS = []", "LIMIT = 3\n__all__ = ['LIMIT']"]
+    assert [holds_state(source, is_imported=True) for source in sources] == [True, True, False]
+
+
 def results_of_one_turn(tools, calls):
     run = Agent(model=ScriptedModel([calls, "Done."]), tools=tools).run_sync("Go.")
     return [message["content"] for message in run.messages if message["role"] == "tool"]

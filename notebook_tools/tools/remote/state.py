@@ -46,7 +46,7 @@ def holds_state(source: str | None, *, keeps_self: bool = False, is_imported: bo
     if any(_writes(node, shared) for function in functions for node in ast.walk(function)):
         return True
     tables = _tables(on_load)
-    if is_imported and (tables or any(map(_is_a_variable, on_load))):
+    if is_imported and (tables.keys() - {"__all__"} or any(map(_is_a_variable, on_load))):
         return True
     return any(
         (name := _name_of(child)) in tables and not (tables[name] and _only_reads(parent))
@@ -90,7 +90,7 @@ def _writes(node: ast.AST, shared: Collection[str]) -> bool:
 
 def _tables(on_load: list[ast.AST]) -> dict[str, bool]:
     """The globals and attributes that hold a list, set or dict, and whether that is flat: it holds no other."""
-    tables = {}
+    tables: dict[str, bool] = {}
     for node in on_load:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
