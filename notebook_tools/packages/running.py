@@ -68,7 +68,8 @@ def declared_agent(name: str, model: object = None, registry: RegistryPath = Non
     home, declared = _find(name, project)
     with ExitStack() as servers:
         try:
-            tools = [_tool(grant, home, project.root) for grant in declared.access if grant.kind != "mcp"]
+            own = home.package if home.installed or _names_its_package(declared, home) else None
+            tools = [_tool(grant, home, own, project.root) for grant in declared.access if grant.kind != "mcp"]
             tools += _server_tools(declared, home, {tool.name for tool in tools}, project.root, servers)
         except ToolError as error:
             raise ToolError(f"The agent {declared.id!r} cannot have all that its `access` grants. {error}") from None
@@ -106,16 +107,19 @@ def _find(name: str, project: RegistryFile) -> tuple[_Home, DeclaredAgent]:
     raise ToolError(f"There is no agent {name!r} {where}.{did_you_mean(name, known)} {advice}")
 
 
-def _tool(grant: Grant, home: _Home, root: Path) -> Tool:
+def _names_its_package(agent: DeclaredAgent, home: _Home) -> bool:
+    """Then all its own tools run in the package's environment, however granted, or they would share no state."""
+    return any(grant.kind == "pkg" and not is_foreign(grant, home.manifest) for grant in agent.access)
+
+
+def _tool(grant: Grant, home: _Home, own: Contents | None, root: Path) -> Tool:
     from notebook_tools.agents.resolve import resolve
     from notebook_tools.builtin import stock_tools
 
     if is_foreign(grant, home.manifest):
         return InstalledTool(installed_package(grant.owner), grant.tool, project=root)
     if grant.kind == "pkg" or grant.tool in home.file.entries:
-        if home.package and (home.installed or grant.kind == "pkg"):
-            return InstalledTool(home.package, grant.tool, project=root)
-        return home.registry[grant.tool]
+        return InstalledTool(own, grant.tool, project=root) if own else home.registry[grant.tool]
     if home.installed:  # a name in someone else's manifest never means a tool of this project
         return Toolset(stock_tools())[grant.tool]
     return resolve([grant.tool], root)[0]

@@ -59,7 +59,8 @@ STYLES = '''
 '''
 
 
-def test_a_new_package_passes_its_own_test_and_is_described(words):
+def test_a_new_package_passes_its_own_test_and_is_described(words, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=words, capture_output=True, text=True)
     assert "2 passed" in done.stdout
     edit(words / "tools/words.py", "text.split()", "text.split(' ')")

@@ -15,15 +15,16 @@ from tests.kernels import kernel_in
 from tests.packages.support import COMMAND, edit, header, wheel, write
 
 VERSION_TOOL = '''
-    import abacus  # which the host lacks, so it is described in its own environment
-
+    {}
     from notebook_tools import InjectedArg, tool
 
 
     @tool(action="read", nonLlmKwargs=[InjectedArg("key", env="ABACUS_KEY")])
     def version(key: str) -> str:
         """The version of the library."""
-        return f"{abacus.VERSION} with a key of {len(key)}"
+        import abacus
+
+        return abacus.VERSION + " with a key of " + str(len(key))
 '''
 
 
@@ -154,9 +155,10 @@ def test_uninstall_removes_only_packages(name, home):
 
 
 def test_two_packages_that_pin_conflicting_versions_work_in_one_agent(tmp_path):
-    for name, version in (("old", "1.0"), ("new", "2.0")):
+    # The host lacks the library, so the module that imports it first is described in its own environment.
+    for name, version, first_line in (("old", "1.0", "import abacus"), ("new", "2.0", "")):
         manifest = header(name) + f'[pip]\npackages = ["{wheel(tmp_path, "abacus", version)}"]\n'
-        describe(write(name, {"tools.toml": manifest, "tools/main.py": VERSION_TOOL}))
+        describe(write(name, {"tools.toml": manifest, "tools/main.py": VERSION_TOOL.format(first_line)}))
         install(build(name).path, confirm_deps=True)
     write(tmp_path, {".env": "ABACUS_KEY=from-the-user"})
     model = ScriptedModel([[("old__version", {}), ("new__version", {})], "done"])

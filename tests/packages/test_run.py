@@ -5,9 +5,10 @@ import json
 
 import pytest
 
-from notebook_tools import NativePy, ToolError
+from notebook_tools import NativePy, ScriptedModel, ToolError
 from notebook_tools.packages import build, declared_agent, install
-from tests.packages.support import at_a_terminal, edit, header, pdf, shell, write
+from notebook_tools.tools.installed import InstalledTool
+from tests.packages.support import at_a_terminal, edit, header, pdf, write
 
 PAGE_COUNTER = """
     from pathlib import Path
@@ -48,9 +49,8 @@ def test_a_pdf_page_counter_from_new_to_run(cli, model, tmp_path):
     model.calls = [("count_pages", {"path": "report.pdf"})]
     request = ("run", "pdf-reader", "How many pages are in report.pdf?")
 
-    unattended = shell(*request)
-    assert (unattended.returncode, "page_count" in unattended.stdout) == (0, False)
-    assert "DENIED" in unattended.stdout and "nobody is there to ask" in unattended.stderr
+    status, out, said = cli(*request)
+    assert (status, "page_count" in out, "DENIED" in out, "nobody is there to ask" in said) == (0, False, True, True)
     status, shown = at_a_terminal(*request, answer="a")
     assert (status, shown.count("Allow it?")) == (0, 1)
     assert "The agent 'pdf-reader' wants to call count_pages" in shown
@@ -66,6 +66,20 @@ def test_a_new_package_runs_as_it_is(words, cli, model):
     assert first["model"] == "chosen"
     assert [message["content"][:16] for message in first["messages"]] == ["Answer questions", "How many?"]
     assert "add `--registry words`" in cli("run", "words", "How many?")[2]
+
+
+def test_in_its_folder_the_tools_of_a_package_run_in_one_place_however_they_are_granted(words):
+    def installed():
+        with declared_agent("words", ScriptedModel([]), words) as agent:
+            return [isinstance(tool, InstalledTool) for tool in agent.reachable().values()]
+
+    manifest = words / "tools.toml"
+    edit(manifest, "packages = []", 'packages = ["pypdf==4.3.1"]')
+    edit(manifest, "\n[[tools]]", '\n[[tools]]\nname = "other"\nsource = "def other(): ..."\n\n[[tools]]')
+    edit(manifest, '"pkg:words/count_words"', '"other", "pkg:words/count_words"')
+    assert installed() == [True, True]
+    edit(manifest, "pkg:words/", "")
+    assert installed() == [False, False]
 
 
 def test_an_agent_reaches_what_it_is_granted_and_nothing_else(words, cli, model, monkeypatch):
