@@ -88,7 +88,7 @@ def import_file(path: str, root: Path) -> ModuleType:
         if file.is_relative_to(root)
         else ""
     )
-    name = f"notebook_tools_module_{len(sys.modules)}_{file.stem}"
+    name = f"notebook_tools_module_{len(sys.modules)}_{file.stem.replace('.', '_')}"
     return run_file(file, f"{package}.{name}" if package else name, root)
 
 
