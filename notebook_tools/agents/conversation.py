@@ -10,6 +10,7 @@ from notebook_tools.core.results import ToolResult
 from notebook_tools.core.secrets import mask, mask_json
 
 _KEYS = {"user": {"content"}, "assistant": {"content"}, "tool": {"content", "id", "name"}}
+_CALL_KEYS = {"id", "name", "arguments"}
 _UNANSWERED = ToolResult.failed("EXECUTION_FAILED", "The run was interrupted, so this call may or may not have run.")
 
 
@@ -80,9 +81,15 @@ def read_arguments(sent: Any) -> Any:
         return sent
 
 
+def _is_message(message: dict[str, Any]) -> bool:
+    needed, calls = _KEYS.get(str(message.get("role"))), message.get("tool_calls", [])
+    if not needed or not all(isinstance(message.get(key), str) for key in needed):
+        return False
+    return isinstance(calls, list) and all(isinstance(call, dict) and call.keys() >= _CALL_KEYS for call in calls)
+
+
 def _checked(message: object) -> Message:
-    needed = _KEYS.get(message.get("role", "")) if isinstance(message, dict) else None
-    if not (isinstance(message, dict) and needed and all(isinstance(message.get(key), str) for key in needed)):
+    if not (isinstance(message, dict) and _is_message(message)):
         raise ToolError(
             'messages takes the `messages` of an earlier run, or dicts such as {"role": "user", "content": "..."} '
             'with the role "user" or "assistant". Standing instructions go in the agent\'s mission.'

@@ -196,7 +196,7 @@ class Governor:
         if hooks is not None or tool_filter is not None:
             expect("hooks", hooks, PolicyHooks)
             expect("tool_filter", tool_filter, ToolFilter)
-            self._filters += filter(None, (tool_filter, hooks and hooks.tool_filter))
+            self._filters += filter(None, (tool_filter, hooks.tool_filter if hooks else None))
         gate, outer = hooks and hooks.approval_gate, current_caller()
         self._permissions = gate.require_approval_for_permissions if gate else ()
         self._consent, self._approved = consent, approved

@@ -306,3 +306,18 @@ def test_the_latest_agent_of_a_name_is_live():
     latest = Agent("listed", "anthropic:some-model")
     assert [agent for agent in live_agents() if agent.name == "listed"] == [latest]
     assert repr(latest) == "<Agent listed (anthropic:some-model), 0 tools>"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": ["user"], "content": "Hello."},
+        {"role": "assistant", "content": "", "tool_calls": "add"},
+        {"role": "assistant", "content": "", "tool_calls": [{"id": "1", "function": {"name": "add"}}]},
+    ],
+)
+def test_messages_in_another_format_are_refused_before_the_model_is_asked(message):
+    model = ScriptedModel(["Hello."])
+    with pytest.raises(ToolError, match="messages takes"):
+        Agent(model=model).run_sync("Go on.", [message])
+    assert model.requests == []

@@ -78,3 +78,18 @@ def test_examples_that_need_a_caller_are_said_to_be_left_out(tmp_path, capsys):
     publish("def count(rows): return len(rows)", "count", action="read", examples=[{}], nonLlmKwargs=hidden)
     assert main(["test"]) == 0
     assert "Nothing was tested" in (said := capsys.readouterr().err) and "'rows'" in said
+
+
+@pytest.mark.parametrize("marks", [[], ["__init__.py", "checks/__init__.py"]], ids=["namespace", "package"])
+def test_each_file_gets_the_tools_that_it_imports_and_not_a_published_one(project, capsys, request, marks):
+    top = f"kit_{request.node.callspec.id}"
+    for mark in marks:
+        write(project / top / mark, "")
+    write(project / top / "lib.py", HEAD + "@tool\ndef half(n: int): return 'the new one'")
+    ways = [f"import {top}.lib", f"from {top} import lib", "from .. import lib" if marks else f"import {top}.lib"]
+    for number, way in enumerate(ways):
+        check = "Evaluator('new', 'half', [1], ['the new one'])"
+        write(project / top / "checks" / f"check.{number}.py", f"{HEAD}{way}\n{check}")
+    write(project / "last" / "published.py", HEAD + "Evaluator('old', 'half', [1], [10])")
+    assert main(["test"]) == 0, capsys.readouterr().out
+    assert "7 passed" in capsys.readouterr().out

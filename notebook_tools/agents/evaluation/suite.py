@@ -2,6 +2,7 @@
 
 import ast
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,9 @@ from notebook_tools.agents.evaluation.report import Case, Report
 from notebook_tools.agents.plugins import import_apart, project_plugins
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.secrets import mask_source
+from notebook_tools.source.modules import is_library
 from notebook_tools.tools import catalogue
+from notebook_tools.tools.rebuild import import_file
 from notebook_tools.tools.registry import Registry
 
 BROKEN = "COULD_NOT_RUN"
@@ -25,10 +28,26 @@ def run_project(root: Path, paths: Sequence[Path] = (), keyword: str = "") -> It
 
     With `paths`, only the evaluators there are run.
     """
+    known = set(sys.modules)
     if not paths:
         yield from _run_examples(root, keyword)
     for file in dict.fromkeys(file for path in paths or [root] for file in _evaluator_files(path)):
+        _forget_modules(root, known)
         yield from _run_file(file, root, keyword)
+
+
+def _forget_modules(root: Path, known: set[str]) -> None:
+    """A file then imports the project's modules, and gets their tools as drafts, as it would if it ran alone."""
+    ours = [name for name in sys.modules.keys() - known if "notebook_tools" not in name and _is_in(root, name)]
+    for name in ours:
+        del sys.modules[name]
+
+
+def _is_in(root: Path, module: str) -> bool:
+    held = getattr(sys.modules[module], "__dict__", {})
+    places = [held["__file__"]] if held.get("__file__") else []
+    places += getattr(held.get("__spec__"), "submodule_search_locations", None) or ()
+    return any(Path(place).is_relative_to(root) for place in places) and not is_library(module)
 
 
 def _run_examples(root: Path, keyword: str) -> Iterator[Report | str]:
@@ -52,7 +71,10 @@ def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:
     before = catalogue.drafts()
     try:
         with collecting() as evaluators:
-            import_apart(file, root)
+            if file.with_name("__init__.py").is_file():  # it may import from the packages above it
+                import_file(str(file), root)
+            else:
+                import_apart(file, root)
     except (Exception, SystemExit) as error:
         yield _broken(os.path.relpath(file, root), f"{type(error).__name__}: {error}")
     else:
