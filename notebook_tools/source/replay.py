@@ -47,7 +47,7 @@ def _is_literal(node: ast.AST, scope: Scope) -> bool:
 
 def hitch(scope: Scope, state: State, name: str, events: list[Event]) -> str:
     """Why the statements of these steps might not give `name` its value again; empty if they would."""
-    if not events or not scope.starts(events[0], name):
+    if not events or not scope.starts(events[0], name) or name in scope.reads(events[0]):
         return "the statement that began it is not known"
     chosen, needed = {event.at[:2] for event in events}, set(events)
     if len(chosen) > 1 and (unsure := [event for event in events[1:] if not event.ran]):
