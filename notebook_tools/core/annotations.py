@@ -1,18 +1,20 @@
 """From a type annotation to its JSON form: the schema that a model reads, and the validator that goes with it."""
 
-import collections.abc
 import sys
+import types
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Literal, NamedTuple, get_args, get_origin
 
-from pydantic_core import core_schema
+from pydantic_core import PydanticSerializationError, SchemaError, core_schema, to_jsonable_python
 
 from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.schema import inline, walk
 from notebook_tools.core.secrets import secrets_in
+from notebook_tools.core.stand_ins import with_stand_ins
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -35,12 +37,9 @@ _SCALARS = {
         (Any, "", "any"),
     )
 }
+UNIONS = (typing.Union, types.UnionType)
 _NUMBER = r"^-?[0-9]+(\.[0-9]+)?$"
 _KEY_PATTERNS = {"int": r"^-?[0-9]+$", "float": _NUMBER, "bool": "^(true|false)$"}
-_STREAMS = {
-    getattr(collections.abc, name)
-    for name in ("Iterable", "Iterator", "Generator", "AsyncIterable", "AsyncIterator", "AsyncGenerator")
-}
 
 
 def resolve_annotation(annotation: Any, module: dict[str, Any], local: Mapping[str, Any] | None = None) -> Any:
@@ -66,9 +65,11 @@ def split_text(annotation: Any) -> tuple[Any, str]:
     """Take the describing text out of `Annotated[int, "text"]`, also where that is made optional."""
     if type(annotation) is type:
         return annotation, ""
+    if type(annotation).__name__ == "TypeAliasType" and not _is_quoted(annotation.__value__):
+        return split_text(annotation.__value__)
     origin = get_origin(annotation)
-    if origin is typing.Union and len(parts := annotation.__args__) == 2 and parts[1] is type(None):
-        inner, text = split_text(parts[0])
+    if origin in UNIONS and len(parts := annotation.__args__) == 2 and type(None) in parts:
+        inner, text = split_text(parts[parts[0] is type(None)])
         return (typing.Optional[inner], text) if text else (annotation, "")  # noqa: UP045 - any annotation takes it
     if origin is not Annotated:
         return annotation, ""
@@ -100,32 +101,48 @@ def _cached_form(annotation: Any, mode: Literal["validation", "serialization"], 
 def _form(annotation: Any, mode: Literal["validation", "serialization"]) -> JsonForm | None:
     from pydantic import PydanticInvalidForJsonSchema, PydanticSchemaGenerationError
 
-    origin = get_origin(annotation)
-    if (origin or annotation) is type:
+    if (get_origin(annotation) or annotation) is type:
         return None
-    if origin in _STREAMS:  # JSON has no lazy form, and checking one lazily would fail inside the tool
-        annotation = list[(*get_args(annotation), Any)[0]]  # type: ignore[misc]
+    annotation = with_stand_ins(annotation)
+    engine: Literal["python-re"] | None = None
     try:
-        adapter = type_adapter(annotation)
+        try:
+            adapter = type_adapter(annotation)
+        except SchemaError:  # the default engine has no look-around, which JSON Schema's patterns do
+            adapter = type_adapter(annotation, engine := "python-re")
         schema = adapter.json_schema(mode=mode, schema_generator=quiet_generator())
-    except (PydanticSchemaGenerationError, PydanticInvalidForJsonSchema):
+    except (PydanticSchemaGenerationError, PydanticInvalidForJsonSchema, PydanticSerializationError):
         return None
-    return JsonForm(*inline(schema, schema), _reading_members(adapter.core_schema))
+    return JsonForm(*inline(schema, schema), _adjusted(adapter.core_schema, engine))
 
 
-def _reading_members(core: Any) -> Any:
-    """Have `Literal[Colour.RED]` take the member's value. Pydantic's schema offers it, and its validator refuses it."""
+def _adjusted(core: Any, engine: str | None) -> Any:
+    """A core schema that takes all that its JSON Schema offers."""
     if isinstance(core, list):
-        return [_reading_members(part) for part in core]
-    if not isinstance(core, dict) or core.get("type") in ("model", "tagged-union"):
+        return [_adjusted(part, engine) for part in core]
+    if not isinstance(core, dict):
         return core
-    if core.get("type") != "literal":
-        return {key: part if key in ("default", "metadata") else _reading_members(part) for key, part in core.items()}
-    members = [choice for choice in core["expected"] if isinstance(choice, Enum)]
+    match core.get("type"):
+        case "model" | "tagged-union":
+            return core
+        case "str" if engine:
+            return core | {"regex_engine": engine}
+        case "literal":
+            return _reading_members(core, [choice for choice in core["expected"] if isinstance(choice, Enum)])
+        case "enum":
+            return _reading_members(core, [m for m in core["members"] if not isinstance(m.value, str | int | float)])
+    return {key: part if key in ("default", "metadata") else _adjusted(part, engine) for key, part in core.items()}
+
+
+def _reading_members(core: Any, members: list[Enum]) -> Any:
+    """Take these members by their JSON form: those of a `Literal`, and those whose value is a tuple or a date."""
     if not members:
         return core
+    forms = [(to_jsonable_python(member), member) for member in members]
     return core_schema.no_info_before_validator_function(
-        lambda value: next((member for member in members if member.value == value), value), core
+        lambda value: next((member for form, member in forms if form == value), value),
+        {key: part for key, part in core.items() if key != "ref"},
+        ref=core.get("ref"),
     )
 
 
@@ -150,24 +167,72 @@ def quiet_generator() -> Any:
                 generated.setdefault("propertyNames", {"pattern": pattern})
             return generated
 
+        def model_schema(self, schema: Any) -> JsonSchema:
+            return _finished_record(super().model_schema(schema), schema, self.mode)
+
+        def dataclass_schema(self, schema: Any) -> JsonSchema:
+            return _finished_record(super().dataclass_schema(schema), schema, self.mode)
+
+        def typed_dict_schema(self, schema: Any) -> JsonSchema:
+            return _finished_record(super().typed_dict_schema(schema), schema, self.mode)
+
         def generate(self, schema: Any, mode: Any = "validation") -> JsonSchema:
             generated = super().generate(schema, mode)
             for node in walk(generated):
                 for name, part in node.get("properties", {}).items():
-                    if "default" in part and secrets_in(name, part["default"]):
+                    if "default" in part and (part.get("writeOnly") or secrets_in(name, part["default"])):
                         del part["default"]
             return generated
 
     return Generator
 
 
-def type_adapter(annotation: Any) -> "TypeAdapter[Any]":
+def _finished_record(generated: JsonSchema, core: Any, mode: str) -> JsonSchema:
+    """Describe a class's fields by their `Annotated` text, and close it: a misspelt field would be dropped unseen."""
+    kind = core.get("cls")
+    if kind is None or "properties" not in generated:
+        return generated
+    for name, hint in _hints(kind).items():
+        if name in generated["properties"] and (text := split_text(hint)[1]):
+            generated["properties"][name].setdefault("description", text)
+    if mode == "validation" and not core.get("custom_init") and not _takes_other_names(kind):
+        generated.setdefault("additionalProperties", False)
+    return generated
+
+
+def _hints(kind: Any) -> dict[str, Any]:
+    """The annotations of a class's fields, by the names that its schema gives them."""
+    if hasattr(kind, "model_fields"):
+        return {
+            field.alias or name: Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+            for name, field in kind.model_fields.items()
+        }
+    with suppress(NameError):  # pydantic can find names that we cannot
+        hints = typing.get_type_hints(kind, include_extras=True).items()
+        marks = (typing.Required, typing.NotRequired)
+        return {name: get_args(hint)[0] if get_origin(hint) in marks else hint for name, hint in hints}
+    return {}
+
+
+def _takes_other_names(kind: Any) -> bool:
+    """Whether a class has a say of its own about names that its schema does not list."""
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    decorators = getattr(kind, "__pydantic_decorators__", None)
+    validators = [*decorators.model_validators.values(), *decorators.root_validators.values()] if decorators else []
+    return (
+        any(config.get(option) for option in ("extra", "populate_by_name", "validate_by_name"))
+        or any(validator.info.mode != "after" for validator in validators)
+        or any(not isinstance(f.validation_alias, str | None) for f in getattr(kind, "model_fields", {}).values())
+    )
+
+
+def type_adapter(annotation: Any, regex_engine: Literal["python-re"] | None = None) -> "TypeAdapter[Any]":
     """Pydantic's adapter for an annotation. Raises if it names a class that is still undefined."""
     from pydantic import TypeAdapter
 
     if sys.version_info < (3, 12):
         _admit_typed_dicts(annotation, set())
-    adapter = TypeAdapter(annotation)
+    adapter = TypeAdapter(annotation, config={"regex_engine": regex_engine} if regex_engine else None)
     if not adapter.pydantic_complete:
         adapter.rebuild()
     return adapter
@@ -177,6 +242,7 @@ def _admit_typed_dicts(annotation: Any, seen: set[type]) -> None:
     """Pydantic refuses Python 3.11's own `TypedDict`, so point each such class at a twin that it takes."""
     for part in get_args(annotation):
         _admit_typed_dicts(part, seen)
+    annotation = get_origin(annotation) or annotation
     if not isinstance(annotation, type) or annotation in seen or hasattr(annotation, "__get_pydantic_core_schema__"):
         return
     seen.add(annotation)
@@ -191,10 +257,13 @@ def _admit_typed_dicts(annotation: Any, seen: set[type]) -> None:
             key: typing.NotRequired[hint] if key in optional and get_origin(hint) is not typing.Required else hint
             for key, hint in hints.items()
         }
-        twin = TypedDict(annotation.__name__, marked)  # type: ignore[misc]
-        twin.__doc__ = annotation.__doc__
+        variables = getattr(annotation, "__parameters__", ())
+        bases = (TypedDict, typing.Generic[variables]) if variables else (TypedDict,)  # type: ignore[index]
+        body = {"__annotations__": marked, "__doc__": annotation.__doc__, "__module__": annotation.__module__}
+        twin: Any = types.new_class(annotation.__name__, bases, exec_body=lambda names: names.update(body))
+        twin.__pydantic_config__ = getattr(annotation, "__pydantic_config__", {})
         annotation.__get_pydantic_core_schema__ = staticmethod(  # type: ignore[attr-defined]
-            lambda _source, handler: handler.generate_schema(twin)
+            lambda source, handler: handler.generate_schema(twin[get_args(source)] if get_args(source) else twin)
         )
     for hint in hints.values():
         _admit_typed_dicts(hint, seen)

@@ -8,7 +8,7 @@ from pydantic_core import ValidationError, from_json, to_json
 from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.inputs import Kwargs, Validators
-from notebook_tools.core.repair import Location, Problems, Repairer, find_traps
+from notebook_tools.core.repair import ENOUGH_PROBLEMS, Location, Problems, Repairer, find_traps
 
 Arguments = str | bytes | Mapping[str, Any] | None
 
@@ -58,6 +58,8 @@ class ArgumentReader:
             repaired, problems = self._repairer.repair(arguments)
         except RecursionError:
             raise _too_deep() from None
+        if len(problems) >= ENOUGH_PROBLEMS:
+            raise refuse(problems)
         try:
             kwargs = validate(repaired)
         except ValidationError as error:
@@ -74,7 +76,7 @@ class ArgumentReader:
 
 def parse(arguments: Arguments) -> Kwargs:
     """A model's arguments as a dict of JSON data, not yet checked against any schema."""
-    text = _as_text(arguments)
+    text = _as_text(arguments).removeprefix("\ufeff")
     if len(text) > MAX_SIZE:
         raise _invalid(f"The arguments are larger than the limit of {MAX_SIZE // 2**20} MB. Send less.")
     if not text.strip():
@@ -101,7 +103,7 @@ def _as_text(arguments: Arguments) -> str:
     try:
         return (arguments if isinstance(arguments, bytes) else to_json(arguments, fallback=_as_data)).decode()
     except ValueError as error:
-        if "Circular reference" in str(error):
+        if "Circular reference" in str(error) or "depth exceeded" in str(error):
             raise _too_deep() from None
         raise _invalid(f"The arguments must be JSON data. {error}") from None
 
@@ -117,10 +119,14 @@ def _as_data(value: Any) -> Any:
 def problems_of(error: ValidationError) -> Problems:
     """Pydantic's findings, without the input that it likes to quote."""
     problems: Problems = {}
-    for detail in error.errors(include_url=False, include_input=False, include_context=False)[:1000]:
+    # As text, a million findings take a fraction of the time, and only the first are read.
+    details = error.json(include_url=False, include_input=False, include_context=False)
+    for detail in from_json(details[:100_000], allow_partial=True):
+        if "msg" not in detail:
+            return problems or {(): "is not valid."}
         missing = detail["type"] == "missing"
         text = "is required." if missing else detail["msg"].removeprefix("Input ").removeprefix("Value error, ")
-        problems.setdefault(detail["loc"], text.rstrip(".") + ".")
+        problems.setdefault(tuple(detail["loc"]), text.rstrip(".") + ".")
     return problems
 
 

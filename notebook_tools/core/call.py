@@ -95,7 +95,7 @@ class CallPath:
                 concern = code.inputs.call_plainly(code.guard, args, dict(kwargs), self.definition, fill)
                 named = dict(zip(self.definition.parameters["properties"], args, strict=False), **kwargs)
                 at_once(self._clear(concern, named, secrets, blocking=True))
-            return code.inputs.call_plainly(code.function, args, kwargs, self.definition, fill)
+            return outside_loop(code.inputs.call_plainly, code.function, args, kwargs, self.definition, fill)
 
     def concern(self, arguments: Arguments, injected: Given, secrets: list[str]) -> str | None:
         """Why the tool's guard wants this call approved, if it has one and it does."""

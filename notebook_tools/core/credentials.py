@@ -24,6 +24,7 @@ _ORDINARY_AFTER = frozenset(
     | {"len", "size", "env", "var", "field", "column", "col", "label", "prompt", "pattern", "prefix", "policy"}
     | {"id", "ids", "mode", "method", "scheme", "budget", "usage", "expiry", "ttl", "hint", "rate", "message"}
 )
+_PLACEHOLDER = r"(?i)(my)?[_-]?(pass(word|wd)?|pwd?|secret|token|(api[_-]?)?key)|your[a-z_-]*|(sk-)?x+|\.+"
 _NOT_CREDENTIALS = frozenset({"", "none", "null", "true", "false", "bearer", "basic", "token", "***"})
 
 _SHAPES = r"""
@@ -47,6 +48,7 @@ _MARKS = (
     *("gsk_", "xox", "AKIA", "ASIA", "AIza", "ya29.", "dapi", "npm_", "pypi-", "SG.", "eyJ", "-----BEGIN", "://"),
     *("Bearer ", "Basic ", "=", "hooks.slack.com/"),
 )
+_ANY_MARK = re.compile("|".join(map(re.escape, _MARKS)))
 _LONG = 200
 
 
@@ -75,12 +77,23 @@ def is_credential_name(name: str) -> bool:
     return _strength(name) == "strong"
 
 
+def _may_hold_one(text: str) -> bool:
+    if len(text) <= _LONG:
+        return _ANY_MARK.search(text) is not None
+    return any(mark[-1] in text and mark in text for mark in _MARKS)
+
+
 def credentials_by_shape(text: str) -> list[str]:
     """The parts of `text` that are shaped like a credential: an issued key, a password in a URL, and so on."""
-    if len(text) < 8 or (len(text) > _LONG and not any(mark[-1] in text and mark in text for mark in _MARKS)):
+    if len(text) < 8 or not _may_hold_one(text):
         return []
     parts = (match[match.lastgroup or 0] for match in _shapes().finditer(text))
     return [part for part in parts if part[0] not in "$%*"]  # those are placeholders
+
+
+def credentials_in_prose(text: str) -> list[str]:
+    """As `credentials_by_shape`, for a docstring or a comment, where `user:password@host` only shows a format."""
+    return [part for part in credentials_by_shape(text) if not re.fullmatch(_PLACEHOLDER, part)]
 
 
 def credentials_in_text(name: str, text: str) -> list[str]:

@@ -8,6 +8,8 @@ import re
 from inspect import cleandoc
 from typing import NamedTuple
 
+from notebook_tools.core.secrets import mask_prose
+
 _PARAMETERS = r"(?:keyword |other |optional |required )?(?:args|arguments|parameters|params)|inputs?"
 _HEADING = re.compile(
     rf"[#* ]*(?:(?P<parameters>{_PARAMETERS})|(?P<returns>returns?|yields?)|raises)\**(?:\s*:\**\s*(?P<rest>.*))?", re.I
@@ -29,6 +31,7 @@ class Docstring(NamedTuple):
 
 def parse_docstring(text: str | None) -> Docstring:
     """Read a docstring. What it says of parameters, results and exceptions is left out of the prose."""
+    text = text and mask_prose(text)
     if not text or ("\n" not in text and not text.startswith((":", "@"))):
         return Docstring((text or "").strip(), {}, "")
     lines = [line.rstrip() for line in cleandoc(text).splitlines()]

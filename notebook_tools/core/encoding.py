@@ -34,10 +34,11 @@ class Image:
 class Encoder:
     """Encodes one result, and keeps the images that it meets."""
 
-    __slots__ = ("as_text", "images")
+    __slots__ = ("_drawn", "as_text", "images")
 
     def __init__(self) -> None:
         self.images: list[Image] = []
+        self._drawn: list[object] = []
         self.as_text: object = None
         """The last object that had no JSON form but its text."""
 
@@ -45,19 +46,23 @@ class Encoder:
         try:
             return to_json(value, inf_nan_mode="null", fallback=self._convert).decode()
         except PydanticSerializationError:
-            self.images.clear()
-            return to_json(_scrubbed(value), inf_nan_mode="null", fallback=self._convert).decode()
+            return to_json(
+                _scrubbed(value), inf_nan_mode="null", fallback=lambda v: _scrubbed(self._convert(v))
+            ).decode()
 
     def _convert(self, value: Any) -> Any:
         library = type(value).__module__.partition(".")[0]
         if is_frame(value):
             return records(value)
+        if _is_instance(value, "pandas.io.formats.style", "Styler"):
+            return records(value.data)
         if library == "pandas" and _is_missing(value):
             return None
         if _is_instance(value, "pandas", "Series"):
             return _series(value)
-        if library == "numpy" and getattr(getattr(value, "dtype", None), "kind", "") == "M":
-            return value.astype("datetime64[us]").tolist()  # in nanoseconds, they would become integers
+        if library == "numpy" and (kind := getattr(getattr(value, "dtype", None), "kind", "")) in ("M", "m"):
+            unit = "D" if value.dtype == "M8[D]" else "us"  # in nanoseconds, they would become integers
+            return value.astype(f"{kind}8[{unit}]").tolist()
         if library in ("numpy", "pandas", "array", "torch") and hasattr(value, "tolist"):
             plain = value.tolist()
             return float(value) if type(plain) is type(value) else plain  # a long double gives itself
@@ -66,10 +71,16 @@ class Encoder:
         if isinstance(value, range | KeysView | ValuesView | ItemsView):
             return list(value)
         self.as_text = value
-        if image := _as_image(value):
+        return self._picture(_figure_of(value)) or str(value)
+
+    def _picture(self, value: Any) -> str | None:
+        """Keep an image of this, if it is one, and give its label. The axes and bars of one figure are one image."""
+        number = next((n for n, drawn in enumerate(self._drawn, 1) if drawn is value), None)
+        if number is None and (image := _as_image(value)):
+            self._drawn.append(value)
             self.images.append(image)
-            return f"[image {len(self.images)}]"
-        return str(value)
+            number = len(self.images)
+        return f"[image {number}]" if number else None
 
 
 def _scrubbed(value: Any) -> Any:
@@ -104,14 +115,24 @@ def _is_missing(value: object) -> bool:
     return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
 
+def _figure_of(value: Any) -> Any:
+    """The matplotlib figure that this is a part of, or else the value itself."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot is not None and value is pyplot and pyplot.get_fignums():
+        return pyplot.gcf()
+    if type(value).__module__.startswith(("matplotlib", "seaborn", "mpl_toolkits")) and hasattr(value, "figure"):
+        return value.figure
+    return value
+
+
 def _as_image(value: Any) -> Image | None:
     buffer = io.BytesIO()
     if _is_instance(value, "PIL.Image", "Image"):
         (value if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else value.convert("RGBA")).save(buffer, "PNG")
-    elif type(value).__module__.startswith(("matplotlib", "seaborn", "mpl_toolkits")) and hasattr(value, "figure"):
-        value.figure.savefig(buffer, format="png", bbox_inches="tight")
+    elif _is_instance(value, "matplotlib.figure", "Figure"):
+        value.savefig(buffer, format="png", bbox_inches="tight")
         if pyplot := sys.modules.get("matplotlib.pyplot"):
-            pyplot.close(value.figure)  # pyplot would keep every call's figure alive
+            pyplot.close(value)  # pyplot would keep every call's figure alive
     elif _is_instance(value, "IPython.core.display", "Image") and isinstance(value.data, bytes):
         return Image(value.data, f"image/{value.format}")
     else:
@@ -124,7 +145,8 @@ def is_frame(value: object) -> bool:
 
 
 def _is_unlabelled(index: Any) -> bool:
-    return bool(index.names == [None] and index.dtype.kind == "i")
+    """Whether an index only counts positions. Other whole numbers may be years or ids, so they are kept."""
+    return bool(index.names == [None] and index.equals(sys.modules["pandas"].RangeIndex(len(index))))
 
 
 def _nulled(data: Any) -> Any:
@@ -132,11 +154,11 @@ def _nulled(data: Any) -> Any:
 
 
 def _series(series: Any) -> Any:
-    """A list if its labels are only positions, else a dict by label, or rows where labels repeat."""
+    """A list if its labels are only positions, else a dict by label, or rows where labels repeat or have levels."""
     labels = series.index
-    if _is_unlabelled(labels) and labels.equals(sys.modules["pandas"].RangeIndex(len(series))):
+    if _is_unlabelled(labels):
         return _nulled(series).tolist()
-    return _nulled(series).to_dict() if labels.is_unique else records(series.to_frame())
+    return _nulled(series).to_dict() if labels.is_unique and labels.nlevels == 1 else records(series.to_frame())
 
 
 def _flattened(frame: Any) -> Any:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.injection import UNSET
-from notebook_tools.core.schema import merge_definitions
+from notebook_tools.core.schema import merge_definitions, walk
 
 Kwargs = dict[str, Any]
 Fill = Callable[[Kwargs], Kwargs]
@@ -51,6 +52,15 @@ class Validators(NamedTuple):
     exact: Callable[..., Kwargs] | None
     from_json: Callable[[Kwargs], Kwargs]
     from_python: Callable[[Kwargs], Kwargs]
+
+
+def exactly(validate_json: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any] | None:
+    """The fast way of a pydantic validator, made to refuse unknown fields at any depth as `schema` does."""
+    others = [node.get("additionalProperties") for node in walk(schema) if "properties" in node]
+    if others.count(False) == (schema.get("additionalProperties") is False):
+        return validate_json
+    # Forbidding them everywhere would leave a model that collects them without its `model_extra`.
+    return None if any(other not in (False, None) for other in others) else partial(validate_json, extra="forbid")
 
 
 class Inputs(ABC):

@@ -67,7 +67,7 @@ def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
         if not wait([job.future], GRACE).done:
             job.interrupt()
 
-    job = Job(run_sync, timed())
+    job: Job[T] = Job(run_sync, timed())
     return _wait(job, seconds, 2 * GRACE, cancel)
 
 
@@ -101,10 +101,14 @@ async def cancel_after(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
 
     async def contained() -> T | SystemExit:
         __tracebackhide__ = True
+        deadline = time.monotonic() + seconds
         try:
-            return await start()
+            value = await start()
         except SystemExit as error:  # out of a task, it would end the whole loop
             return error
+        if time.monotonic() > deadline + GRACE:  # it blocked the loop, so nothing could cancel it
+            raise Refusal("TIMEOUT", f"The tool did not finish within {seconds:g} s. It ran to its end, too late.")
+        return value
 
     task = asyncio.create_task(contained())
     task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask for it

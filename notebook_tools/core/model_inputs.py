@@ -57,8 +57,9 @@ class ModelInputs(Inputs):
         if withheld:
             return self._partial_validators(withheld)
         from_text, from_python = self._model.model_validate_json, self._model.model_validate
+        collects = any(node.get("additionalProperties") for node in walk(schema) if "properties" in node)
         return Validators(
-            lambda text, strict: {_BUILT: from_text(text, strict=strict, extra="forbid")},
+            None if collects else lambda text, strict: {_BUILT: from_text(text, strict=strict, extra="forbid")},
             lambda data: {_BUILT: from_text(to_json(data))},
             lambda data: {_BUILT: from_python(data)},
         )

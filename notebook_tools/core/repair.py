@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from pydantic_core import from_json
@@ -32,7 +33,8 @@ _WORDS = {
     "array": "an array",
     "object": "an object",
 }
-_MOST_UNKNOWN = 20  # Finding the nearest name for each of a million would take minutes.
+ENOUGH_PROBLEMS = 20
+"""Past this many, the search ends: describing each of a million would take minutes."""
 _DATED = ("date", "date-time")
 
 
@@ -83,7 +85,7 @@ class Repairer:
 
     def _value(self, value: Any, schema: Any, at: Location, problems: Problems) -> Any:
         kind = _KINDS.get(type(value))
-        if kind is None:
+        if kind is None or len(problems) >= ENOUGH_PROBLEMS:
             return value
         options = self._alternatives(schema)
         fitting = [option for option, kinds in options if kind in kinds]
@@ -123,10 +125,17 @@ class Repairer:
         leading, rest = schema.get("prefixItems", ()), schema.get("items")
         if not leading and not rest:
             return items
+        if not leading and set(map(type, items)) <= self._needing_nothing(rest):
+            return items
         return [
             self._value(item, leading[index] if index < len(leading) else rest, (*at, index), problems)
             for index, item in enumerate(items)
         ]
+
+    def _needing_nothing(self, schema: Any) -> set[type]:
+        """The types whose every value passes this schema's repair unchanged."""
+        taken = {kind for option, kinds in self._alternatives(schema) if "format" not in option for kind in kinds}
+        return {kind for kind, name in _KINDS.items() if name in taken} - {list, dict}
 
     def _object(self, members: Any, schema: JsonSchema, at: Location, problems: Problems) -> Any:
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
@@ -140,7 +149,7 @@ class Repairer:
                     repaired[name] = self._value(member, properties[name], (*at, name), problems)
             elif others is not False:
                 repaired[name] = self._value(member, others, (*at, name), problems)
-            elif len(problems) < _MOST_UNKNOWN:
+            elif len(problems) < ENOUGH_PROBLEMS:
                 known = f"Use only: {', '.join(properties)}." if properties else "Send none."
                 hint = did_you_mean(str(name), [other for other in properties if other not in members])
                 problems[*at, name] = f"is not a known {'field' if at else 'argument'}.{hint} {known}"
@@ -166,7 +175,7 @@ def _reread(value: Any, wanted: frozenset[str]) -> Any:
         if not isinstance(value, str) and _KINDS[type(value)] in wanted:
             return value
     exact = type(value) is float and math.isfinite(value) and value.is_integer()
-    return int(value) if exact and "integer" in wanted else None
+    return int(Decimal(repr(value))) if exact and "integer" in wanted else None  # 1e30 as written, not in binary
 
 
 def _describe(options: list[tuple[JsonSchema, frozenset[str]]]) -> str:

@@ -1,5 +1,6 @@
 """What a call gives back to a model."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -111,7 +112,7 @@ def success(value: Any, secrets: Collection[str]) -> ToolResult:
         if is_frame(value):
             text = table(value, secrets, MAX_TEXT // 2)
             return ToolResult(text, value.copy(deep=False), make_value=lambda frame: success([frame], secrets).value[0])
-        if isinstance(value, Iterator):
+        if isinstance(value, Iterator | range):
             value = within_limit(list(islice(value, MAX_ITEMS + 1)))
     encoder = Encoder()
     try:
@@ -123,9 +124,16 @@ def success(value: Any, secrets: Collection[str]) -> ToolResult:
         text = mask(from_json(text), secrets)
         return ToolResult(text, text, encoder.images)
     if secrets:
-        value = mask_json(from_json(text), secrets)
+        value = mask_json(_read_back(text), secrets)
         return ToolResult(to_json(value).decode(), value, encoder.images)
-    return ToolResult(text, text, encoder.images, None, from_json)
+    return ToolResult(text, text, encoder.images, None, _read_back)
+
+
+def _read_back(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:  # Python will not read or write a number of over 4,300 digits, so it stays text
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) <= 4300 else digits)
 
 
 def within_limit(items: list[Any]) -> list[Any]:
@@ -137,10 +145,12 @@ def within_limit(items: list[Any]) -> list[Any]:
 
 def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
     """The result of a call that raised `error`."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]  # as a TaskGroup wraps a DomainError
     if isinstance(error, Refusal):
         result = ToolResult.failed(error.code, error.message, error.fields, error.advice)
     elif isinstance(error, DomainError):
-        result = ToolResult.failed(error.code, mask(error.message, secrets))
+        result = ToolResult.failed(mask(error.code, secrets), mask(error.message, secrets))
     elif isinstance(error, SystemExit):
         result = ToolResult.failed("EXECUTION_FAILED", f"The tool called exit({error.code!r}).")
     else:
@@ -157,7 +167,7 @@ def _summary(error: BaseException) -> str:
     if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
         # Its own text quotes the input, shortened so that a secret in it would escape the mask.
         details = "; ".join(f"{'.'.join(map(str, part['loc']))}: {part['msg']}" for part in error.errors()[:10])
-        return f"ValidationError: {details}"
+        return f"ValidationError: {details.removeprefix(': ')}"
     try:
         text = str(error).encode(errors="replace").decode()
     except Exception:  # its `__str__` is the author's code

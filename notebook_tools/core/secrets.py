@@ -10,7 +10,13 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from notebook_tools.core.credentials import credentials_by_shape, credentials_in_text, is_credential_name, with_parts
+from notebook_tools.core.credentials import (
+    credentials_by_shape,
+    credentials_in_prose,
+    credentials_in_text,
+    is_credential_name,
+    with_parts,
+)
 
 __all__ = [
     "MASK",
@@ -21,12 +27,14 @@ __all__ = [
     "mask_exception",
     "mask_fields",
     "mask_json",
+    "mask_prose",
     "mask_source",
     "secrets_in",
     "secrets_in_code",
 ]
 
 MASK = "***"
+_URL_MODULES = ("pydantic.networks", "pydantic_core._pydantic_core")
 _SHORT = 6  # A shorter secret is masked only as a whole word, or little of a message would be left.
 
 
@@ -54,8 +62,10 @@ def secrets_in(
     while pending:
         key, item, secret = pending.pop()
         secret = secret or key.lower() in lowered
-        if isinstance(item, bytes):
+        if isinstance(item, bytes | bytearray):
             item = item[:4096].decode(errors="replace")
+        elif type(item).__module__ in _URL_MODULES or (secret and _is_written_as_text(item)):
+            key, item = "", str(item)
         if isinstance(item, str):
             found += with_parts(item) if secret else credentials_in_text(key, item) if guess else []
         elif isinstance(item, int | float):
@@ -75,6 +85,10 @@ def secrets_in_code(name: str, value: object, widest: int = sys.maxsize) -> list
         if is_word or re.search(r"\\[wWdsSb]|\(\?", value):  # or a tokenizer's pattern
             return credentials_by_shape(value)
     return secrets_in(name, value, widest=widest)
+
+
+def _is_written_as_text(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("pathlib", "uuid", "decimal", "datetime", "ipaddress")
 
 
 def _members(name: str, value: object, widest: int) -> Iterable[tuple[str, object]]:
@@ -118,11 +132,16 @@ def credentials_in_source(source: str) -> list[Credential]:
     except (SyntaxError, ValueError, RecursionError):
         return [Credential(_line_of(text, source), "", text) for text in credentials_by_shape(source)]
     comments = "\n".join(line.partition("#")[2] for line in source.split("\n"))
-    found = {text: Credential(_line_of(text, comments), "", text) for text in credentials_by_shape(comments)}
+    found = {text: Credential(_line_of(text, comments), "", text) for text in credentials_in_prose(comments)}
+    prose = set()
     for node in ast.walk(tree):
+        if isinstance(node, ast.Expr):  # a docstring, if it is text
+            prose.add(node.value)
         for name, value in _named_values(node):
             if isinstance(value, ast.Constant) and isinstance(value.value, str | bytes):
-                for text in secrets_in_code(name, value.value):
+                for text in (
+                    credentials_in_prose(str(value.value)) if value in prose else secrets_in_code(name, value.value)
+                ):
                     if name or text not in found:
                         line = min(value.lineno + _line_of(text, str(value.value)) - 1, value.end_lineno or 0)
                         found[text] = Credential(line, name, text)
@@ -177,14 +196,26 @@ def _name_of(node: ast.expr) -> str:
 
 @lru_cache(maxsize=256)
 def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
-    """Matches each secret as it is, and as JSON, `repr` and URLs spell it."""
+    """Matches each secret as it is, and as JSON, `repr`, URLs, HTML and base64 spell it."""
+    from base64 import b64encode
+    from html import escape
     from urllib.parse import quote, quote_plus
 
     spellings: set[str] = set()
     for secret in secrets:
         raw = secret.encode(errors="replace")
-        spellings |= {secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)}
-        spellings |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+        escaped = {
+            repr(secret),
+            ascii(secret),
+            repr(raw)[1:],
+            json.dumps(secret),
+            json.dumps(secret, ensure_ascii=False),
+        }
+        for text in (quoted[1:-1] for quoted in escaped):
+            spellings |= {text, json.dumps(text)[1:-1]}  # a body inside a message is escaped twice
+        spellings |= {secret, escape(secret), quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        if len(secret) >= _SHORT:
+            spellings.add(b64encode(raw).decode())
     longest_first = sorted(filter(None, spellings), key=len, reverse=True)
     choices = (re.escape(s) if len(s) >= _SHORT else rf"(?<![^\W_]){re.escape(s)}(?![^\W_])" for s in longest_first)
     return re.compile("|".join(choices) or "(?!)")
@@ -193,6 +224,11 @@ def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
 def mask(text: str, secrets: Collection[str]) -> str:
     """`text` with each secret replaced by `MASK`."""
     return _pattern(frozenset(secrets)).sub(MASK, text) if secrets else text
+
+
+def mask_prose(text: str) -> str:
+    """A description without any credential that was typed into it."""
+    return mask(text, credentials_in_prose(text))
 
 
 def mask_source(source: str, secrets: Collection[str] = ()) -> str:

@@ -3,20 +3,22 @@
 import functools
 import inspect
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 from pydantic_core import SchemaValidator, from_json, to_json
 
-from notebook_tools.core.annotations import json_form, resolve_annotation, split_text
+from notebook_tools.core.annotations import UNIONS, json_form, resolve_annotation, split_text
 from notebook_tools.core.context import Ctx
 from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import UNSET
-from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators
-from notebook_tools.core.secrets import secrets_in_code
+from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators, exactly
+from notebook_tools.core.secrets import mask_prose, secrets_in_code
 
 _EMPTY = inspect.Parameter.empty
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -40,12 +42,21 @@ class SignatureInputs(Inputs):
         self.docstring = parse_docstring(_documentation(function, written))
         self._module = getattr(written, "__globals__", None) or vars(sys.modules.get(written.__module__, sys))
         self._local = local
+        if variables := getattr(written, "__type_params__", ()):
+            self._local = {**(local or {}), **{variable.__name__: variable for variable in variables}}
         self._cores: dict[str, Mapping[str, Any]] = {}
         self.context: list[str] = []
         self.parameters = {}
         for name, declared in self.signature.parameters.items():
             if declared.kind not in _VARIADIC and (parameter := self._read(declared)):
                 self.parameters[name] = parameter
+        if isinstance(function, functools.partial):
+            for name in function.keywords.keys() & self.parameters.keys():
+                self.parameters[name].schema, self.parameters[name].obstacle = None, "functools.partial has fixed it"
+        if not self.parameters and self.signature.parameters and (lost := _lost_under_decorator(written)):
+            raise DefinitionError.of(
+                lost, [f"a decorator hides its parameters. Put @functools.wraps(...) on {written.__qualname__}."]
+            )
 
     def _read(self, declared: inspect.Parameter) -> Parameter | None:
         name, default = declared.name, UNSET if declared.default is _EMPTY else declared.default
@@ -55,7 +66,7 @@ class SignatureInputs(Inputs):
             if _is_field(default):
                 hint = Annotated[hint, default]
             parameter.annotation, text = split_text(hint)
-            if parameter.annotation is Ctx or Ctx in getattr(parameter.annotation, "__args__", ()):
+            if _is_context(parameter.annotation):
                 self.context.append(name)
                 return None
             _settle_default(parameter)
@@ -71,7 +82,7 @@ class SignatureInputs(Inputs):
             return parameter
         parameter.schema = {key: value for key, value in form.schema.items() if key != "default"} | (shown or {})
         if text := text or _field_text(parameter.annotation) or self.docstring.parameters.get(name, ""):
-            parameter.schema["description"] = text
+            parameter.schema["description"] = mask_prose(text)
         parameter.definitions = form.definitions
         self._cores[name] = form.core
         return parameter
@@ -109,14 +120,29 @@ class SignatureInputs(Inputs):
             whole = {"type": "definitions", "schema": whole, "definitions": list(definitions.values())}
         validator = SchemaValidator(whole)
         return Validators(
-            validator.validate_json, lambda data: validator.validate_json(to_json(data)), validator.validate_python
+            exactly(validator.validate_json, schema),
+            lambda data: validator.validate_json(to_json(data)),
+            validator.validate_python,
         )
 
     def adapt(self, function: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any]:
-        leading = [p for p in self.signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
+        last = inspect.Parameter.POSITIONAL_OR_KEYWORD if self._wants_positions(function) else 0
+        leading = [p for p in self.signature.parameters.values() if p.kind <= last]
         if not leading:
             return function
         return lambda **kwargs: function(*[kwargs.pop(p.name, p.default) for p in leading], **kwargs)
+
+    def _wants_positions(self, function: Any) -> bool:
+        """Whether a decorator, such as `singledispatch` or a `wrapper(*args)`, cannot pass arguments on by name."""
+        while inspect.isfunction(function) and hasattr(function, "__wrapped__"):
+            own = inspect.signature(function, follow_wrapped=False).parameters.values()
+            keywords = any(p.kind is p.VAR_KEYWORD for p in own)
+            renames = any(p.kind < p.VAR_POSITIONAL and p.name not in self.signature.parameters for p in own)
+            gathers = any(p.kind is p.VAR_POSITIONAL for p in own)
+            if hasattr(function, "dispatch") or renames or (gathers and not keywords):
+                return True
+            function = function.__wrapped__
+        return False
 
     def call_plainly(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Kwargs, definition: Definition, fill: Fill
@@ -169,6 +195,23 @@ def _written(function: Any) -> Any:
     return function
 
 
+def _lost_under_decorator(written: Any) -> str | None:
+    """The name of the function that `written` wraps, if it is a `wrapper(*args, **kwargs)` that does not say so."""
+    if not inspect.isfunction(written) or not written.__code__.co_flags & inspect.CO_VARARGS:
+        return None
+    with suppress(ValueError):  # a variable of the outer function has no value yet
+        for held in inspect.getclosurevars(written).nonlocals.values():
+            if inspect.isfunction(held) and inspect.signature(held).parameters:
+                return held.__name__
+    return None
+
+
+def _is_context(annotation: Any) -> bool:
+    if isinstance(annotation, type):
+        return annotation is Ctx
+    return get_origin(annotation) in (Annotated, *UNIONS) and any(map(_is_context, annotation.__args__))
+
+
 def _documentation(function: Any, written: Any) -> str | None:
     if inspect.isroutine(function) and function.__doc__:
         return function.__doc__
@@ -203,7 +246,9 @@ def _settle_default(parameter: Parameter) -> None:
     if default is UNSET or type(default) in _SCALARS or parameter.fresh:
         return
     is_record = hasattr(default, "__dataclass_fields__") or hasattr(type(default), "model_fields")
-    if isinstance(default, list | dict | set | bytearray | tuple) or (is_record and not isinstance(default, type)):
+    if isinstance(default, list | dict | set | bytearray | tuple | deque) or (
+        is_record and not isinstance(default, type)
+    ):
         parameter.fresh = functools.partial(_copy, default)
 
 

@@ -1,8 +1,7 @@
 """Supplying a call with what the model does not: injected values, fresh defaults, the context, and set-up."""
 
-import dis
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, get_origin
@@ -16,7 +15,8 @@ from notebook_tools.core.errors import Refusal, did_you_mean
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
-from notebook_tools.core.secrets import credentials_in_source, secrets_in, secrets_in_code
+from notebook_tools.core.reach import Variable, credential_attributes, variables_in_reach
+from notebook_tools.core.secrets import credentials_in_source, is_credential_name, secrets_in, secrets_in_code
 
 Environment = Callable[[str], str | None]
 """Gives the text of an environment variable."""
@@ -43,9 +43,14 @@ class Supplier:
         self.withheld = {
             name: hidden.get(name) or InjectedArg(name) for name in self._parameters if name not in offered
         }
-        self._known = self._secrets_in_code(implementation)
+        reached = list(variables_in_reach(implementation.function))
+        self._public = self._declared_public()
+        self._known = self._secrets_in_code(implementation, reached)
+        # These are read again on each call: a key is rotated, or only set by the set-up.
+        self._watched = [v for v in reached if is_credential_name(v.name) and not callable(v.value)]
+        self._watched += credential_attributes(getattr(implementation.function, "__self__", None))
         self._searched: dict[str, tuple[Any, list[str]]] = {}
-        self.needed = bool(self.withheld or self._init or self._context or self._known or self._fields)
+        self.needed = bool(self.withheld or self._init or self._context or self._known or self._fields or self._watched)
 
     def fill(self, kwargs: Kwargs, given: Mapping[str, Any] | None, secrets: list[str]) -> None:
         """Add the withheld arguments to `kwargs` and their secrets to `secrets`, then run the set-up."""
@@ -64,10 +69,12 @@ class Supplier:
             kwargs[name] = given[name] if given and name in given else Ctx(secrets)
         if self._init is not None:
             self._init()
+        if self._watched:
+            secrets += self._held_by(self._watched)
 
     def secrets(self, given: Mapping[str, Any] | None) -> list[str]:
         """The secrets that a call would hold, and those that `given` replaces. Runs no factory."""
-        found = list(self._known)
+        found = [*self._known, *self._held_by(self._watched)]
         for name, argument in self.withheld.items():
             held = argument.made.value if argument.made is not None else argument.current()
             if argument.env is not None:
@@ -129,27 +136,34 @@ class Supplier:
         found = argument.secrets(value, self._fields, _WIDEST)
         if type(value) in (str, int, float, bool, type(None)):  # anything else may change between calls
             self._searched[argument.name] = (value, found)
+        elif argument.secret is not False:
+            found += self._held_by(credential_attributes(value))
         return found
 
-    def _secrets_in_code(self, implementation: Implementation) -> list[str]:
-        """Credentials that the function holds itself: in its source, its defaults, and the globals that it names."""
-        function = inspect.unwrap(implementation.function)
+    def _held_by(self, variables: Iterable[Variable]) -> list[str]:
+        found = [text for variable in variables for text in secrets_in_code(variable.name, variable.value, _WIDEST)]
+        return [text for text in found if text not in self._public]
+
+    def _declared_public(self) -> set[str]:
+        """What only looks like a credential, since its argument is marked `secret=False`."""
+        return {
+            text
+            for name, argument in self.withheld.items()
+            if argument.secret is False
+            for text in secrets_in(name, [self._parameters[name].default, argument.current()], widest=_WIDEST)
+        }
+
+    def _secrets_in_code(self, implementation: Implementation, reached: list[Variable]) -> list[str]:
+        """Credentials that the function holds itself: in its source, its defaults, and the variables that it names."""
         found = [credential.text for credential in credentials_in_source(implementation.source or "")]
-        held = {name: parameter.default for name, parameter in self._parameters.items() if name not in self.withheld}
-        if code := getattr(function, "__code__", None):
-            read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-            held |= {name: function.__globals__.get(name) for name in read} | {"": code.co_consts}
-        found += [text for name, value in held.items() for text in secrets_in_code(name, value, _WIDEST)]
-        public: set[str] = set()
-        for name, argument in self.withheld.items():
-            default = self._parameters[name].default
-            if argument.secret is False:
-                public.update(secrets_in(name, [default, argument.current()], widest=_WIDEST))
-            elif argument.has_source:
-                found += secrets_in_code(name, default, _WIDEST)
+        found += self._held_by(reached)
+        for name, parameter in self._parameters.items():
+            argument = self.withheld.get(name)
+            if argument is None or argument.has_source:
+                found += secrets_in_code(name, parameter.default, _WIDEST)
             else:
-                found += argument.secrets(default, self._fields, _WIDEST)
-        return [text for text in dict.fromkeys(found) if text not in public]
+                found += argument.secrets(parameter.default, self._fields, _WIDEST)
+        return [text for text in dict.fromkeys(found) if text not in self._public]
 
 
 def _env_type(name: str | None, annotation: Any) -> Any:
@@ -171,4 +185,4 @@ def _converted(text: str, annotation: Any) -> Any:
     try:
         return validator.validate_python(text)
     except ValueError:
-        return validator.validate_json(text)
+        return validator.validate_json(text, strict=True)  # or "false" would be the number 0

@@ -166,9 +166,10 @@ def _evaluate(option: str, name: str, expression: str, namespace: dict[str, Any]
             with suppress(NotPlain):
                 return decode(expression, project_root())
         reason = error.msg if isinstance(error, SyntaxError) else error
+        unquoted = option == "--inject" and isinstance(error, NameError | SyntaxError)
+        advice = f', so text needs quotes: {name}="text"' if unquoted else ". Correct it"
         raise DefinitionError(
-            f"%%tool {option} {name}=... raised {type(error).__name__}: {reason}. "
-            f'What follows = is Python, so text needs quotes: {name}="text".'
+            f"%%tool {option} {name}=... raised {type(error).__name__}: {reason}. What follows = is Python{advice}."
         ) from None
 
 

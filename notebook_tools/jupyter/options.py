@@ -39,6 +39,7 @@ _SPEC_TEXT = {
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _PYTHON_TEXT = re.compile(rf"\((?:{_QUOTED.pattern})\)")
+_SPACED_EQUALS = re.compile(r"\w+\s*=\s*(?![\s#]|--)")
 _SHELL_QUOTED = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|[^\s'"])+""")
 
 
@@ -68,6 +69,9 @@ def parse_options(line: str) -> CellOptions:
     options = CellOptions()
     words = iter(_words(line))
     for word in words:
+        if word == "\\":
+            raise UsageError("%%tool reads its options from one line. Put them all on it.")
+        word = re.sub("^[\u2013\u2014]-?", "--", word)  # as a word processor rewrites two hyphens
         if not word.startswith("-"):
             if options.name is not None or not re.fullmatch(r"[\w-]+", word):
                 raise UsageError(
@@ -79,6 +83,8 @@ def parse_options(line: str) -> CellOptions:
         option, equals, value = word.partition("=")
         if option not in USAGE:
             listed = "".join(f"\n  {name} {what}" for name, what in USAGE.items())
+            if option in ("--help", "-h"):
+                raise UsageError(f"Write %%tool [NAME] [options] above a function. The options are:{listed}")
             raise UsageError(f"%%tool has no option {option[:40]}.{did_you_mean(option, USAGE)} It takes:{listed}")
         value = value if equals else next(words, "--")
         if re.fullmatch(r"--[\w-]*", value):
@@ -123,8 +129,12 @@ def _hide(options: CellOptions, option: str, value: str) -> None:
     fits = {"--inject": bool(rest) == bool(equals), "--supplied": not equals, "--hide": not equals}.get(
         option, bool(rest)
     )
+    if "," in name:
+        raise UsageError(f"%%tool: {option} takes one argument. Repeat it for each: {option} a {option} b")
     if not name.replace("-", "_").isidentifier() or not fits:
         raise _misused(option)
+    if option == "--env":  # as a shell or Python would name it
+        rest = rest.strip("'\"").removeprefix("$").strip("{}")
     if name in options.hidden:
         raise UsageError(f"%%tool hides {name!r} twice. Keep one of the options.")
     options.hidden[name] = (option, rest)
@@ -150,6 +160,8 @@ def _words(line: str) -> list[str]:
             at = quoted.end()
         else:
             end = _end_of_expression(line, at)
+            if spaced := _SPACED_EQUALS.match(line, at):
+                end = _end_of_expression(line, spaced.end())
             words.append(line[at:end])
             at = end
     return words

@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,8 @@ def _method(owner: Any, name: str) -> Any:
     if _needs_object(owner, name):
         advice = f"Use createFromObjAndMethodName({label}(), {name!r})."
         raise DefinitionError.of(name, [f"{label}.{name} is an instance method, so it needs an object. {advice}"])
-    method = getattr(owner, name, None)
+    is_property = isinstance(inspect.getattr_static(owner, name, None), property | cached_property)
+    method = None if is_property else getattr(owner, name, None)
     if not callable(method):
         known = public_methods(owner)
         listed = f"Its methods are: {', '.join(known) or 'none'}."

@@ -1,12 +1,13 @@
 """The base of all tools."""
 
 import os
+import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, did_you_mean
@@ -274,6 +275,15 @@ class Tool(metaclass=_ToolType):
 
         unpublish([self.name], registry)
         return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A decorated function is pickled and copied by name, as the function was, and without its hidden values."""
+        module, name = self.__module__, vars(self).get("__qualname__", "")
+        # cloudpickle's workers do not have the notebook's names, so it is left to send the code itself.
+        by_value = module == "__main__" and any(loaded.endswith("cloudpickle") for loaded in list(sys.modules))
+        if getattr(sys.modules.get(module), name, None) is self and not by_value:
+            return name
+        return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         if not self._is_complete():

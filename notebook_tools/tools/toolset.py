@@ -26,7 +26,8 @@ class Toolset:
             for tool in item if isinstance(item, Toolset) else [item]:
                 if not isinstance(tool, Tool):
                     advice = "Make an instance of it." if isinstance(tool, type) else "Put a function under @tool."
-                    raise DefinitionError(f"A Toolset holds tools, and a {type(tool).__name__} is not one. {advice}")
+                    kind = "class" if isinstance(tool, type) else type(tool).__name__
+                    raise DefinitionError(f"A Toolset holds tools, and a {kind} is not one. {advice}")
                 if self._tools.setdefault(tool.name, tool) is not tool:
                     raise DefinitionError(f"Two tools are named {tool.name!r}. Rename one, or leave it out.")
 

@@ -159,3 +159,19 @@ def test_an_async_tool_keeps_its_loop_between_sync_calls():
         return asyncio.get_running_loop()
 
     assert loop.call() is loop.call()
+
+
+def test_an_async_tool_that_blocks_past_its_deadline_has_timed_out():
+    @tool(timeout=0.01)
+    async def blocking():
+        time.sleep(0.15)
+
+    assert asyncio.run(blocking.ainvoke()).error.code == "TIMEOUT"
+
+
+def test_the_plain_function_may_start_its_own_loop_in_a_cell():
+    @tool
+    def starts_a_loop():
+        return asyncio.run(asyncio.sleep(0, "done"))
+
+    assert asyncio.run(in_a_cell(starts_a_loop)) == "done"

@@ -135,3 +135,48 @@ def test_a_failed_inner_call_is_not_blamed_on_the_outer_arguments():
 def test_results_pickle():
     result = result_of(pd.DataFrame({"a": [1]}))
     assert pickle.loads(pickle.dumps(result)) == result
+
+
+def returning(value):
+    return tool("returning")(lambda: value).invoke()
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (np.array([3_600 * 10**9], dtype="m8[ns]"), ["PT1H"]),
+        (np.datetime64("2030-01-31"), "2030-01-31"),
+        (np.array([pd.NaT, 1], dtype=object), [None, 1]),
+        (pd.DataFrame({"sales": [5]}, index=[2030]), [{"index": 2030, "sales": 5}]),
+        (
+            pd.DataFrame({"a": ["x,y"], "b": ["z"], "n": [1]}).groupby(["a", "b"]).n.sum(),
+            [{"a": "x,y", "b": "z", "n": 1}],
+        ),
+    ],
+)
+def test_units_and_labels_survive(value, expected):
+    assert returning(value).value == expected
+
+
+def test_a_number_too_long_for_python_to_read_is_text():
+    assert returning([10**5000, 1]).value == ["1" + "0" * 5000, 1]
+
+
+def test_a_range_has_the_limit_of_a_generator():
+    assert returning(range(10**12)).error.code == "INVALID_RESULT"
+
+
+def test_the_parts_of_one_figure_are_one_image():
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(1, 1))
+    result = returning([figure, figure.subplots().bar([1, 2], [3, 4])])
+    assert (result.value, len(result.images)) == (["[image 1]", ["[image 1]", "[image 1]"]], 1)
+
+
+def test_a_domain_error_keeps_its_code_through_a_task_group():
+    @tool
+    def fetch():
+        raise ExceptionGroup("tasks", [DomainError("GONE", "It was deleted.")])
+
+    assert fetch.invoke().text == "GONE: It was deleted."

@@ -54,6 +54,7 @@ def test_schema_is_closed_ordered_inlined_and_untitled():
                     "size": {"type": "string", "enum": ["s", "l"], "default": "s"},
                 },
                 "required": ["title"],
+                "additionalProperties": False,
             },
             "on": {"type": "string", "format": "date"},
             "count": {"type": "integer", "minimum": 1, "default": 1, "description": "How many"},
