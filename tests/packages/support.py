@@ -2,8 +2,6 @@
 
 import json
 import os
-import select
-import subprocess
 import sys
 import textwrap
 import threading
@@ -11,6 +9,7 @@ import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 
 COMMAND = [sys.executable, "-m", "notebook_tools"]
 
@@ -58,35 +57,26 @@ def pdf(pages):
     return f"{text}xref\n0 {size}\n{table}{trailer}".encode()
 
 
-def shell(*arguments, cwd=None):
-    """The real command, with nobody at a terminal."""
-    return subprocess.run([*COMMAND, *arguments], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+@contextmanager
+def terminal(typed):
+    """Put stdin and stderr on a pty at which a line has been typed. Gives a function that reads what is shown."""
+    ours, theirs = os.openpty()
+    os.write(ours, f"{typed}\n".encode())
+    with (
+        open(ours, "rb", buffering=0) as screen,
+        open(theirs) as keys,
+        open(os.dup(theirs), "w", 1) as stderr,
+        patch.multiple(sys, stdin=keys, stderr=stderr),
+    ):
+        yield lambda: _shown(screen, stderr)
 
 
-def at_a_terminal(*arguments, answer):
-    """The real command on a pty, where each question gets `answer`. Gives its status and all that was shown."""
-    import pty
-
-    ours, theirs = pty.openpty()
-    shown, answered = b"", 0
-    with subprocess.Popen([*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs) as process:
-        os.close(theirs)
-        while True:
-            if select.select([ours], [], [], 0.2)[0]:
-                try:
-                    chunk = os.read(ours, 65536)
-                except OSError:  # how Linux says that the other end has closed
-                    chunk = b""
-                if not chunk:
-                    break
-                shown += chunk
-            elif process.poll() is not None:
-                break
-            if shown.count(b"refuse: ") > answered:
-                answered += 1
-                os.write(ours, answer.encode() + b"\n")
-    os.close(ours)
-    return process.returncode, shown.decode().replace("\r", "")
+def _shown(screen, stderr):
+    print("\0", file=stderr)
+    text = b""
+    while b"\0" not in text:
+        text += screen.read(65536)
+    return text.decode()
 
 
 class _ChatHandler(BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ import pytest
 from notebook_tools import NativePy, ScriptedModel, ToolError
 from notebook_tools.packages import build, declared_agent, install
 from notebook_tools.tools.installed import InstalledTool
-from tests.packages.support import at_a_terminal, edit, header, pdf, write
+from tests.packages.support import edit, header, pdf, terminal, write
 
 PAGE_COUNTER = """
     from pathlib import Path
@@ -51,10 +51,10 @@ def test_a_pdf_page_counter_from_new_to_run(cli, model, tmp_path):
 
     status, out, said = cli(*request)
     assert (status, "page_count" in out, "DENIED" in out, "nobody is there to ask" in said) == (0, False, True, True)
-    status, shown = at_a_terminal(*request, answer="a")
-    assert (status, shown.count("Allow it?")) == (0, 1)
-    assert "The agent 'pdf-reader' wants to call count_pages" in shown
-    assert shown.endswith('The tools said: {"page_count":3}\n')
+    with terminal(typed="a") as screen:
+        assert cli(*request)[:2] == (0, 'The tools said: {"page_count":3}\n')
+        shown = screen()
+    assert shown.count("Allow it?") == 1 and "The agent 'pdf-reader' wants to call count_pages" in shown
     assert cli(*request)[:2] == (0, 'The tools said: {"page_count":3}\n')  # "always" holds with nobody there
 
 
@@ -123,7 +123,7 @@ def test_only_the_granted_tools_of_an_mcp_server(words, cli, model, monkeypatch)
     monkeypatch.chdir(words)
     source = "import os\ndef count_words(text: str):\n    'Theirs.'\n    return os.environ['GREETING'] + text"
     NativePy.createFromPySrc(source, "count_words").publish("server")
-    NativePy.createFromPySrc("def other(): 'Not granted.'", "other").publish("server")
+    edit("server/tools.toml", "[[tools]]", '[[tools]]\nname = "other"\nsource = "def other(): ..."\n\n[[tools]]')
     server = """
         [mcp_servers.theirs]
         command = "notebook-tools"

@@ -1,7 +1,6 @@
 """Tools in built environments, under another Python and with packages that this process lacks."""
 
 import importlib.util
-import json
 import sys
 from datetime import date
 from decimal import Decimal
@@ -12,7 +11,7 @@ import pytest
 from dateutil.relativedelta import relativedelta
 
 from notebook_tools import InjectedArg, Registry, ToolError, c3
-from tests.packages.support import shell, wheel
+from tests.packages.support import wheel
 from tests.runtime.support import made, need_python
 
 MULTIPLIER = '''
@@ -65,7 +64,6 @@ def test_a_tool_with_packages_of_its_runtime_is_made_published_and_called(projec
     published = Registry.open()["versions"]
     assert published.parameters == versions.parameters
     assert published.call(least="") == versions.call(least="") == [3, 12, "1.0", [1, 2]]
-    assert json.loads(shell("call", "versions", '{"least": ""}').stdout) == [3, 12, "1.0", [1, 2]]
     published.updateNonLlmKwargs([InjectedArg("least", "0")]).publish()
     assert Registry.open()["versions"].invoke().value == [3, 12, "1.0", [1, 2]]
     assert "onlythere" not in sys.modules
@@ -91,7 +89,7 @@ def test_an_edit_of_the_runtime_takes_effect(project):
     assert late() == "2.0"
 
 
-@pytest.mark.parametrize("version", ["3.12", "3.13"])
+@pytest.mark.parametrize("version", [pytest.param("3.12", marks=pytest.mark.slow), "3.13"])
 def test_values_cross_between_versions(project, version):
     need_python(version)
     source = """

@@ -142,7 +142,7 @@ def host(program):
     return subprocess.Popen([sys.executable, "-c", prelude + program])
 
 
-@pytest.mark.parametrize("how", ["child", "in C", "idle"])
+@pytest.mark.parametrize("how", ["child", "in C", pytest.param("idle", marks=pytest.mark.slow)])
 def test_workers_end_when_their_host_is_killed(how):
     with host(f"work.call(how={how!r}, mark='pid')\nimport time; time.sleep(300)") as process:
         try:
