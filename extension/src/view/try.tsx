@@ -57,7 +57,7 @@ export function TryIt({ card }: { card: CardData }) {
         onChange={setEntry}
       />
       {card.action && card.action !== "read" && (
-        <Notice kind="info" text={`This is a \`${card.action}\` tool, and Run calls it for real.`} />
+        <Notice kind="info" text={`Its action is \`${card.action}\`, and Run calls it for real.`} />
       )}
       <div class="nbt-bar">
         <button type="submit" class="nbt-button nbt-primary" aria-disabled={run.busy}>

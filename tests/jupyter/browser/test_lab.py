@@ -306,3 +306,16 @@ def test_with_no_kernel_the_sidebar_and_saved_cards_still_show(lab):
     expect(cell.locator(".nbt-live-form")).to_contain_text("model not found")
     expect(cell.locator(".nbt-live-form")).to_be_hidden()
     expect(cell.locator(".nbt-static-form").get_by_text("Outlives its kernel.")).to_be_visible()
+
+
+def test_a_guards_question_is_asked_in_the_card(lab, shop):
+    (shop / "records").mkdir()
+    card = lab.run("from notebook_tools.builtin import BashTool\nBashTool()")
+    button(card, "Try it").click()
+    card.get_by_label("command").fill("rm -rf records")
+    button(card, "Run").click()
+    expect(result(card)).to_contain_text("DENIED")
+    assert (shop / "records").exists()
+    button(card, "Approve and run").click()
+    expect(result(card)).to_contain_text('"exit_code":0')
+    assert not (shop / "records").exists()
