@@ -226,6 +226,7 @@ def mask(text: str, secrets: Collection[str]) -> str:
     return _pattern(frozenset(secrets)).sub(MASK, text) if secrets else text
 
 
+@lru_cache(maxsize=4096)
 def mask_prose(text: str) -> str:
     """A description without any credential that was typed into it."""
     return mask(text, credentials_in_prose(text))
