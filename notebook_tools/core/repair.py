@@ -53,6 +53,16 @@ def _choices(schema: JsonSchema) -> list[Any]:
     return [schema["const"]] if "const" in schema else schema.get("enum", [])
 
 
+class _Search(dict[Location, str]):
+    """The problems found so far in one call's arguments.
+
+    `settled` has the best reading of each union that was met, or nested unions would take exponential time.
+    """
+
+    def __init__(self, settled: dict[object, tuple[Any, Problems]]) -> None:
+        self.settled = settled
+
+
 class Repairer:
     """Brings values to the JSON types that a schema asks for. Bounds and the like are the validator's job."""
 
@@ -62,7 +72,7 @@ class Repairer:
 
     def repair(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], Problems]:
         """The repaired arguments, and what could not be repaired. Objects that are not JSON data pass untouched."""
-        problems: Problems = {}
+        problems = _Search({})
         return self._object(arguments, self._root, (), problems), problems
 
     def _alternatives(self, schema: Any) -> list[tuple[JsonSchema, frozenset[str]]]:
@@ -83,7 +93,7 @@ class Repairer:
             self._options[id(schema)] = found
         return self._options[id(schema)]
 
-    def _value(self, value: Any, schema: Any, at: Location, problems: Problems) -> Any:
+    def _value(self, value: Any, schema: Any, at: Location, problems: _Search) -> Any:
         kind = _KINDS.get(type(value))
         if kind is None or len(problems) >= ENOUGH_PROBLEMS:
             return value
@@ -105,23 +115,25 @@ class Repairer:
             return value
         return self._best_reading(value, fitting, at, problems)
 
-    def _best_reading(self, value: Any, options: list[JsonSchema], at: Location, problems: Problems) -> Any:
+    def _best_reading(self, value: Any, options: list[JsonSchema], at: Location, problems: _Search) -> Any:
         """Repair a list or an object by the branch that needs the least change."""
         repair = self._array if isinstance(value, list) else self._object
         if len(options) == 1:
             return repair(value, options[0], at, problems)
-        readings = []
-        for option in [option for option in options if _is_candidate(value, option)] or options:
-            found: Problems = {}
-            repaired = repair(value, option, at, found)
-            if not found and repaired == value:
-                return repaired
-            readings.append((repaired, found))
-        repaired, found = min(readings, key=lambda reading: len(reading[1]))
-        problems.update(found)
+        union = (at, *map(id, options))
+        if union not in problems.settled:
+            readings: list[tuple[Any, Problems]] = []
+            for option in [option for option in options if _is_candidate(value, option)] or options:
+                readings.append((repair(value, option, at, found := _Search(problems.settled)), found))
+                if readings[-1] == (value, {}):
+                    readings = readings[-1:]
+                    break
+            problems.settled[union] = min(readings, key=lambda reading: len(reading[1]))
+        repaired, remaining = problems.settled[union]
+        problems.update(remaining)
         return repaired
 
-    def _array(self, items: Any, schema: JsonSchema, at: Location, problems: Problems) -> Any:
+    def _array(self, items: Any, schema: JsonSchema, at: Location, problems: _Search) -> Any:
         leading, rest = schema.get("prefixItems", ()), schema.get("items")
         if not leading and not rest:
             return items
@@ -137,7 +149,7 @@ class Repairer:
         taken = {kind for option, kinds in self._alternatives(schema) if "format" not in option for kind in kinds}
         return {kind for kind, name in _KINDS.items() if name in taken} - {list, dict}
 
-    def _object(self, members: Any, schema: JsonSchema, at: Location, problems: Problems) -> Any:
+    def _object(self, members: Any, schema: JsonSchema, at: Location, problems: _Search) -> Any:
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
         if "patternProperties" in schema:
             others = None

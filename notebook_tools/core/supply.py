@@ -22,6 +22,7 @@ Environment = Callable[[str], str | None]
 """Gives the text of an environment variable."""
 
 _WIDEST = 256  # A larger container is data. Searching it on each call would cost more than the call.
+_WIDEST_ONCE = 20_000  # A mapping up to this size may still be settings, so it is searched when it is first met.
 UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
 
 
@@ -50,6 +51,7 @@ class Supplier:
         self._watched = [v for v in reached if is_credential_name(v.name) and not callable(v.value)]
         self._watched += credential_attributes(getattr(implementation.function, "__self__", None))
         self._searched: dict[str, tuple[Any, list[str]]] = {}
+        self._wide: dict[str, tuple[Any, int, list[str]]] = {}
         self.needed = bool(self.withheld or self._init or self._context or self._known or self._fields or self._watched)
 
     def fill(self, kwargs: Kwargs, given: Mapping[str, Any] | None, secrets: list[str]) -> None:
@@ -138,7 +140,16 @@ class Supplier:
             self._searched[argument.name] = (value, found)
         elif argument.secret is not False:
             found += self._held_by(credential_attributes(value))
+            if isinstance(value, Mapping) and _WIDEST < len(value) <= _WIDEST_ONCE:
+                found += self._searched_once(argument, value)
         return found
+
+    def _searched_once(self, argument: InjectedArg, value: Mapping[Any, Any]) -> list[str]:
+        last = self._wide.get(argument.name)
+        if last is None or last[0] is not value or last[1] != len(value):
+            found = [text for pair in value.items() for text in argument.secrets(dict([pair]), self._fields, _WIDEST)]
+            last = self._wide[argument.name] = (value, len(value), found)
+        return last[2]
 
     def _held_by(self, variables: Iterable[Variable]) -> list[str]:
         found = [text for variable in variables for text in secrets_in_code(variable.name, variable.value, _WIDEST)]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, model_validator
 
 from notebook_tools import InjectedArg, ToolError, tool
 from notebook_tools.core.arguments import MAX_SIZE
+from notebook_tools.core.repair import Repairer
 
 
 class Level(IntEnum):
@@ -166,3 +167,13 @@ def test_any_legal_name_works():
 
     ones = dict.fromkeys(f.parameters["properties"], 1)
     assert f.invoke(ones).value == f.call(**ones) == f(**ones) == 5
+
+
+def test_nested_unions_are_repaired_without_trying_every_path():
+    link = {"anyOf": [{"$ref": "#/$defs/A"}, {"$ref": "#/$defs/B"}]}
+    node = {"type": "object", "properties": {"n": {"type": "integer"}, "next": link}}
+    repairer = Repairer({"properties": {"next": link}, "$defs": {"A": node, "B": dict(node)}})
+    sent, wanted = {"n": "1"}, {"n": 1}
+    for _ in range(60):
+        sent, wanted = {"next": sent}, {"next": wanted}
+    assert repairer.repair(sent) == (wanted, {})

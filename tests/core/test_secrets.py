@@ -199,3 +199,9 @@ def test_a_marked_default_of_the_function_is_masked():
 def test_an_error_that_quotes_a_credential_which_was_not_injected_is_masked(monkeypatch):
     monkeypatch.setenv("DB", "postgresql://app:pl4in@db/shop")
     assert tool("f")(lambda: {}[os.environ["DB"]]).invoke().text.endswith("'postgresql://app:***@db/shop'")
+
+
+def test_a_password_among_many_settings_is_masked():
+    settings = {f"option_{n}": n for n in range(1000)} | {"db": {"password": "plain-one"}}
+    f = tool("f", nonLlmKwargs=[InjectedArg("settings", settings)])(lambda settings: settings["db"])
+    assert f.invoke().value == f.invoke().value == {"password": "***"}

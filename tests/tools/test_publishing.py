@@ -88,6 +88,7 @@ def test_publish_change_and_unpublish(capsys):
         ("import os\nfrom typing import Literal\n", "a: Literal[os.getpid()]", r"another schema.*\(in a\)"),
         (f"import os\nif os.getpid() != {os.getpid()}:\n    os._exit(3)\n", "a: int", "ended with status 3"),
     ],
+    ids=["import", "schema", "exit"],
 )
 def test_what_a_fresh_process_cannot_load_is_refused_with_the_rest(monkeypatch, before, parameters, message):
     module = type(sys)("only_in_this_process")
