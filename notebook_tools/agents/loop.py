@@ -193,18 +193,21 @@ class Loop:
     async def _run_together(self, calls: list[tuple[Call, Admitted]], results: dict[int, ToolResult]) -> None:
         import asyncio
 
-        await asyncio.gather(*(self._run_call(call, admitted, results, False) for call, admitted in calls))
+        async def run(call: Call, admitted: Admitted) -> None:
+            _call.set(call["id"])
+            await self._run_call(call, admitted, results, False)
+            self._recorder.show()  # the others may take much longer
+
+        await asyncio.gather(*(run(call, admitted) for call, admitted in calls))
 
     async def _run_call(self, call: Call, admitted: Admitted, results: dict[int, ToolResult], blocking: bool) -> None:
         self._recorder.show()
-        _call.set(call["id"])
         started = time.perf_counter_ns()
         result = admitted.invoke() if blocking else await admitted.ainvoke()
         seconds = since(started)
         if admitted.tool.definition.spec.nonLlmKwargs:
             self._conceal(secrets_after_call(self._reach.tools[call["name"]], admitted.injected))
         results[id(call)] = self._record_result(call, result, seconds)
-        self._recorder.show()
 
     async def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return run_sync(coroutine) if self._blocking else await coroutine

@@ -39,7 +39,7 @@ class Caller:
 
 _DIRECT = Caller()
 _caller: ContextVar[Caller] = ContextVar("caller", default=_DIRECT)
-current_caller = _caller.get
+current_caller, set_caller, reset_caller = _caller.get, _caller.set, _caller.reset
 
 
 class calling_as:
@@ -49,10 +49,10 @@ class calling_as:
         self._caller = caller
 
     def __enter__(self) -> None:
-        self._token = _caller.set(self._caller)
+        self._token = set_caller(self._caller)
 
     def __exit__(self, *_: object) -> None:
-        _caller.reset(self._token)
+        reset_caller(self._token)
 
 
 class Ctx:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from notebook_tools.core.approval import Consent, Decision, Request, seek_approval
-from notebook_tools.core.context import Caller, calling_as, current_caller
+from notebook_tools.core.context import Caller, calling_as, current_caller, reset_caller, set_caller
 from notebook_tools.core.definition import Definition, ToolPermission
 from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.loops import at_once
@@ -159,8 +159,11 @@ class Admitted:
     caller: Caller
 
     def invoke(self) -> ToolResult:
-        with calling_as(self.caller):
+        token = set_caller(self.caller)  # `calling_as` would take half as long as a quick call does
+        try:
             return self.tool.invoke(self.arguments, self.injected)
+        finally:
+            reset_caller(token)
 
     async def ainvoke(self) -> ToolResult:
         with calling_as(self.caller):
