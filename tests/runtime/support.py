@@ -42,7 +42,8 @@ def pid_in(path):
 def has_ended(pid):
     try:
         os.kill(pid, 0)
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"  # nobody has reaped it yet
+        is_unreaped = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+        return is_unreaped and len(os.listdir(f"/proc/{pid}/task")) == 1  # its last thread closes its pipes
     except ProcessLookupError:
         return True
     except FileNotFoundError:

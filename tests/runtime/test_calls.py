@@ -311,7 +311,9 @@ STYLES = {
 }
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(  # the other styles have further tests, below
+    "style", [style if style == "executor" else pytest.param(style, marks=pytest.mark.slow) for style in STYLES]
+)
 def test_every_style_runs_in_its_runtime(style):
     made = STYLES[style]()
     price, pid = made.call(hours=3)
