@@ -17,7 +17,6 @@ ANSWERS = {
     "01_quickstart": ["240.0\n", '"input_schema"', "INVALID_ARGUMENTS"],
     "02_data_tools": ["NO_SUCH_STATION", '"note":"signed with ***"'],
     "03_agent": ["Paid 40.00 with the key ***", "[(101, 40.0), (102, 0.0)]", "3 of 4 passed", "2 of 2", "nobody is"],
-    "03_agent": ["DENIED"],
     "04_mcp": ['["Clean the data","Send the report"]', "NO_SUCH_TASK"],
     "05_package": ["Installed", "42.0"],
 }
