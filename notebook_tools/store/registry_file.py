@@ -85,10 +85,6 @@ class RegistryFile:
         """Make these the only entries. Those that stay keep their place, and their bytes if unchanged."""
         self.entries = {entry.name: self.versioned(entry) for entry in entries}
 
-    def line_of(self, name: str) -> int:
-        """The line on which a stored entry starts."""
-        return self._line_of_index(list(self._stored).index(name))
-
     def render(self) -> str:
         """The file's text with the changes made."""
         if not self.changed:
