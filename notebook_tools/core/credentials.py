@@ -8,7 +8,9 @@ _STRONG = frozenset(
     {"password", "passwd", "pwd", "pass", "passphrase", "passcode", "secret", "token", "apikey", "apitoken"}
     | {"authtoken", "accesstoken", "secretkey", "credential", "authorization", "cookie", "bearer"}
 )
-_WEAK = frozenset({"key", "keys", "auth", "pat", "credentials", "creds", "secrets", "passwords", "signature", "sig"})
+_WEAK = frozenset(
+    {"key", "keys", "auth", "pat", "credentials", "creds", "secrets", "passwords", "signature", "sig", "pw", "tok"}
+)
 _KINDS_OF_KEY = frozenset(
     {"api", "access", "secret", "private", "service", "license", "licence", "signing", "encryption", "auth"}
     | {"client", "app", "account", "subscription", "master", "admin", "consumer", "ssh", "hmac"}

@@ -29,6 +29,7 @@ __all__ = [
     "mask_json",
     "mask_prose",
     "mask_source",
+    "named_values",
     "secrets_in",
     "secrets_in_code",
 ]
@@ -137,7 +138,7 @@ def credentials_in_source(source: str) -> list[Credential]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr):  # a docstring, if it is text
             prose.add(node.value)
-        for name, value in _named_values(node):
+        for name, value in named_values(node):
             if isinstance(value, ast.Constant) and isinstance(value.value, str | bytes):
                 for text in (
                     credentials_in_prose(str(value.value)) if value in prose else secrets_in_code(name, value.value)
@@ -152,8 +153,12 @@ def _line_of(part: str, text: str) -> int:
     return text.count("\n", 0, max(text.find(part), 0)) + 1
 
 
-def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
-    """The expressions that `node` gives a name to."""
+def named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
+    """The expressions that `node` gives a name to, each with that name."""
+    return (part for named in _given_names(node) for part in _with_items(*named))
+
+
+def _given_names(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
     match node:
         case ast.Constant():
             yield "", node
@@ -163,8 +168,6 @@ def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
             yield from ((_name_of(target), value) for target in targets)
         case ast.AnnAssign(target=target) | ast.NamedExpr(target=target):
             yield _name_of(target), node.value
-        case ast.keyword(arg="auth", value=ast.Tuple(elts=[_, password])):
-            yield "password", password
         case ast.keyword(arg=str(name), value=value):
             yield name, value
         case ast.Dict(keys=keys, values=values):
@@ -180,6 +183,21 @@ def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
         case ast.Call(func=function, args=[ast.Constant(value=str(name)), value]):
             if _name_of(function) in ("get", "getenv", "setdefault", "putenv", "add_header"):
                 yield name, value
+
+
+def _with_items(name: str, value: ast.expr | None) -> Iterable[tuple[str, ast.expr | None]]:
+    """A named expression, or the parts that the name is about: `AUTH = ("bob", "hunter2")`, `Field(default=...)`."""
+    match value:
+        case ast.Tuple([_, password]) if name.lower().endswith(("auth", "credentials", "creds", "login")):
+            return [("password", password)]
+        case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts) if name.lower().endswith("s"):
+            is_issued = "token" not in name.lower() or re.search(r"(?i)api|access|auth", name)  # not those of a text
+            return [(name[:-1], part) for part in parts] if is_issued and is_credential_name(name[:-1]) else []
+        case ast.BoolOp(values=parts):
+            return [(name, part) for part in parts]
+        case ast.Call(function, args, keywords) if _name_of(function) in ("Field", "field"):
+            return [(name, part) for part in [*args, *(k.value for k in keywords if k.arg == "default")]]
+    return [(name, value)]
 
 
 def _reads_as_prose(node: ast.expr) -> bool:

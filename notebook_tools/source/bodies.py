@@ -15,6 +15,7 @@ from notebook_tools.source.syntax import (
     local_names,
     parameters,
     uses,
+    walk,
     walk_scope,
     words,
 )
@@ -38,7 +39,7 @@ def mutated_paths(step: Step) -> list[list[str]]:
     found = [
         access_path(node)
         for part in step.evaluated
-        for node in ast.walk(part)
+        for node in walk(part)
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)
     ]
     if isinstance(step.node, ast.AugAssign):
@@ -102,7 +103,7 @@ class Body:
         self.steps = list(flatten(node.body))
         self.locals = local_names(node)
         self.parameters = [arg.arg for arg in parameters(node.args)]
-        self.assigns = declared_global(node.body) & {name for step in self.steps for name in step.binds}
+        self.assigns = {name for name in declared_global(node.body) if any(name in step.binds for step in self.steps)}
 
     @cached_property
     def mutations(self) -> list[tuple[list[str], Step]]:
@@ -130,7 +131,7 @@ class Body:
 
     @cached_property
     def names(self) -> set[str]:
-        return {node.id for node in ast.walk(self.node) if isinstance(node, ast.Name)} | self.assigns
+        return {node.id for node in walk(self.node) if isinstance(node, ast.Name)} | self.assigns
 
     @cached_property
     def written_globals(self) -> set[str]:
@@ -167,4 +168,4 @@ def body_of(node: Function) -> Body:
 @lru_cache(maxsize=16384)
 def bodies_in(node: ast.AST) -> list[Body]:
     """Every function defined in the node, at any depth, the node itself included."""
-    return [body_of(inner) for inner in ast.walk(node) if isinstance(inner, Function)]
+    return [body_of(inner) for inner in walk(node) if isinstance(inner, Function)]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from notebook_tools.source.syntax import Definition, Function, Use, bound_names, dotted, is_block, parse, uses
+from notebook_tools.source.syntax import Definition, Function, Use, bound_names, dotted, is_block, parse, uses, walk
 
 Edit = tuple[ast.expr | ast.stmt, str]
 """A node, and the text to write in its place."""
@@ -50,7 +50,7 @@ class Listing:
     @cached_property
     def _continued(self) -> set[int]:
         """Lines that begin inside a string, where `#` is no comment and indentation is content."""
-        strings = (node for node in ast.walk(self.tree) if isinstance(node, ast.Constant | ast.JoinedStr))
+        strings = (node for node in walk(self.tree) if isinstance(node, ast.Constant | ast.JoinedStr))
         return {line for node in strings for line in range(node.lineno + 1, last_line(node) + 1)}
 
     def offset(self, line: int, column: int) -> int:
@@ -191,7 +191,7 @@ class Step:
     @cached_property
     def calls(self) -> list[ast.Call]:
         """Its calls, with each decorator as a call on the thing defined."""
-        found = [node for part in self.evaluated for node in ast.walk(part) if isinstance(node, ast.Call)]
+        found = [node for part in self.evaluated for node in walk(part) if isinstance(node, ast.Call)]
         if isinstance(self.node, Definition):
             found += [ast.Call(part, [], []) for part in self.node.decorator_list if dotted(part)]
         return found

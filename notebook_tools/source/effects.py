@@ -41,7 +41,7 @@ _BY_NAME = _table(
         CLOCK: "time timeit",
         CHANCE: "random numpy.random",
         "the system's random source": "secrets uuid.uuid1 uuid.uuid4 os.urandom random.SystemRandom",
-        INPUT: "builtins.input getpass.getpass sys.stdin sys.argv argparse ipywidgets",
+        INPUT: "builtins.input getpass.getpass sys.stdin sys.argv argparse.FileType ipywidgets",
         PROCESS: "subprocess os.system os.popen os.getpid builtins.get_ipython",
         DYNAMIC: "builtins.eval builtins.exec builtins.globals builtins.locals builtins.__import__ "
         "importlib.import_module",
@@ -98,6 +98,8 @@ def effect_of_call(call: ast.Call) -> str | None:
         return CLOCK
     if not isinstance(call.func, ast.Attribute):
         return None
+    if name in ("parse_args", "parse_known_args") and not (call.args or call.keywords):
+        return INPUT
     if name == "sample" and len(call.args) < 2 and not {"random_state", "seed", "k"} & {k.arg for k in call.keywords}:
         return CHANCE
     return _BY_ATTRIBUTE.get(name)

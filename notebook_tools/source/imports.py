@@ -6,7 +6,6 @@ import ast
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ from notebook_tools.source.bodies import called_name, mutated_paths
 from notebook_tools.source.cells import Step, listing
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import Event
-from notebook_tools.source.literals import one_line
 from notebook_tools.source.modules import is_importable, is_library, resolve
 from notebook_tools.source.pieces import Import, Piece
 from notebook_tools.source.scope import Scope
@@ -151,18 +149,3 @@ def _refuse_decimal_context(gathering: Gathering) -> None:
             "depends on the precision or rounding that was set with getcontext(), which holds for this thread alone",
             "Set it inside the tool, with `with decimal.localcontext(prec=...)`, and restore the notebook's.",
         )
-
-
-def add_dotenv(gathering: Gathering, scope: Scope) -> Piece | None:
-    """If the notebook loaded a `.env` before it read the environment, the tool does too."""
-    calls = [call for event in scope.history.mentioning("load_dotenv") for call in event.step.calls]
-    calls = [call for call in calls if called_name(call) == "load_dotenv"]
-    if not calls or "dotenv" not in sys.modules:
-        return None
-    given = calls[-1].args[0] if calls[-1].args else None
-    named = given.value if isinstance(given, ast.Constant) and isinstance(given.value, str) else None
-    file = named or sys.modules["dotenv"].find_dotenv(usecwd=True) or gathering.root / ".env"
-    writer = gathering.writer(scope)
-    options = {k.arg: k.value.value for k in calls[-1].keywords if k.arg and isinstance(k.value, ast.Constant)}
-    path = Path(str(options.pop("dotenv_path", None) or file)).absolute()
-    return Piece(one_line(writer.call("dotenv", "load_dotenv", path, **options)))

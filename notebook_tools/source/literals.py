@@ -160,11 +160,17 @@ class Writer:
             return repr(value) if value.bit_length() < 2000 else hex(value)
         if kind is float:
             return repr(value) if math.isfinite(value) else self.call("builtins", "float", repr(value))
+        if kind is str and value.startswith(str(self.root)) and self._is_project_path(value):
+            return self.call("builtins", "str", Path(value))
         if kind is str or kind is bytes:
             self._spend(characters=len(value))
             return quoted(value)
         with self._entering(value):
             return self._compound(value)
+
+    def _is_project_path(self, text: str) -> bool:
+        relative = inside(Path(text), self.root) if len(text) < 1000 and text.isprintable() else None
+        return relative is not None and str(self.root / relative) == text and self.root != self.root.parent
 
     def call(self, module: str, attribute: str, /, *args: Any, **kwargs: Any) -> Group:
         return self.applied(self.name(module, attribute), args, kwargs)

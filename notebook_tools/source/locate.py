@@ -16,7 +16,7 @@ from notebook_tools.source.cells import Listing, first_line, last_line, text_key
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import Event, shell_of
 from notebook_tools.source.scope import Scope
-from notebook_tools.source.syntax import Definition, Function, bound_names
+from notebook_tools.source.syntax import Definition, Function, bound_names, children
 
 RERUN = "Run the cell that defines it again."
 
@@ -127,7 +127,7 @@ def _definitions(scope: Scope, word: str) -> list[Located]:
                 if getattr(node, "name", "lambda") == word:
                     found.append(Located(node, event, enclosing))
                 enclosing = (*enclosing, node)
-            stack += [(child, enclosing) for child in ast.iter_child_nodes(node)]
+            stack += [(child, enclosing) for child in children(node)]
     return found
 
 

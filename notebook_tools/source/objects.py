@@ -9,17 +9,17 @@ import re
 import sys
 import threading
 from collections.abc import Mapping
-from enum import Enum
+from enum import Enum, EnumType
 from functools import partial
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodDescriptorType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
+from notebook_tools.source.credentials import CREDENTIAL_FIX
 from notebook_tools.source.errors import NotPlain, Unportable
 from notebook_tools.source.literals import MAX_ITEMS, Group, Text, Writer, inside, kind_of, one_line
 from notebook_tools.source.locate import locate_function
 from notebook_tools.source.modules import is_library
-from notebook_tools.source.provenance import credential_fix
 from notebook_tools.source.scope import Scope
 from notebook_tools.source.syntax import dotted
 
@@ -35,6 +35,10 @@ class Opaque(NotPlain):
     def __init__(self, value: object) -> None:
         super().__init__(f"{kind_of(type(value))} cannot be written as source")
         self.kind = type(value)
+
+
+class Outdated(Unportable):
+    """A value that its statements would not give again, though they and their inputs read the same."""
 
 
 class Objects(Writer):
@@ -59,15 +63,6 @@ class Objects(Writer):
     def name(self, module: str, attribute: str) -> str:
         return self.gathering.names.imported(self.scope, module, attribute)
 
-    def write(self, value: Any) -> Text:
-        if type(value) is str and value.startswith(str(self.root)) and self._is_project_path(value):
-            return Group(self.name("builtins", "str") + "(", [("", self.path(Path(value)))], ")")
-        return super().write(value)
-
-    def _is_project_path(self, text: str) -> bool:
-        relative = inside(Path(text), self.root) if len(text) < 1000 and text.isprintable() else None
-        return relative is not None and str(self.root / relative) == text
-
     def path(self, value: Path) -> Text:
         # A relative path that leads nowhere yet may be a fragment, to be joined to another.
         if inside(value, self.root) is None or not (value.is_absolute() or _exists(value)):
@@ -91,6 +86,7 @@ class Objects(Writer):
         if (text := self.gathering.names.of(self, value)) is not None:
             return text
         if isinstance(value, Enum):
+            _require_current(value, self.scope.namespace)
             owner = one_line(self.write(type(value)))
             is_named = value.name in type(value).__members__ and value.name.isidentifier()
             return f"{owner}.{value.name}" if is_named else self.applied(owner, [value.value], {})
@@ -108,6 +104,10 @@ class Objects(Writer):
             return self.applied(compile, [value.pattern, *([flags] if flags else [])], {})
         if kind is re.RegexFlag and value:
             return " | ".join(f"{one_line(self.write(re))}.{flag.name}" for flag in value)
+        if get_origin(value) is Literal:
+            return Group(
+                self.name("typing", "Literal") + "[", [("", self.write(item)) for item in get_args(value)], "]"
+            )
         if kind is partial:
             return self.applied(self.name("functools", "partial"), [value.func, *value.args], value.keywords)
         if kind in _LOCKS:
@@ -116,7 +116,7 @@ class Objects(Writer):
             names = [] if kind.__name__ == "RootLogger" else [value.name]
             return self.applied(one_line(self.write(sys.modules["logging"])) + ".getLogger", names, {})
         if hasattr(kind, "get_secret_value"):
-            raise Unportable("holds a secret", credential_fix())
+            raise Unportable("holds a secret", CREDENTIAL_FIX)
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
             if value.size > MAX_ITEMS or value.size == 0 or value.dtype.kind not in "biufU":
                 raise Opaque(value)
@@ -176,6 +176,18 @@ class Objects(Writer):
 
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+def _require_current(member: Enum, namespace: dict[str, Any]) -> None:
+    """A member of an enum whose cell has run again equals none of the new class, but would once published."""
+    kind = type(member)
+    newer = namespace.get(kind.__qualname__, kind)
+    is_replaced = newer is not kind and isinstance(newer, EnumType) and newer.__module__ == kind.__module__
+    if is_replaced and member not in list(newer):
+        raise Outdated(
+            f"holds a member of `{kind.__name__}` from before that class was defined again",
+            "Run the cell that makes it again.",
+        )
 
 
 def state_of(value: object) -> dict[str, Any]:

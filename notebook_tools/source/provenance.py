@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.secrets import credentials_in_source
 from notebook_tools.source.bodies import Body, assigned_value, body_of, called_name, handed_on, shared_with
 from notebook_tools.source.cells import Step
+from notebook_tools.source.credentials import CREDENTIAL_FIX, passed_credentials
 from notebook_tools.source.effects import CHANCE, ENVIRONMENT, effect_of_call, effect_of_method, effect_of_name
 from notebook_tools.source.errors import Unportable
 from notebook_tools.source.history import NOW, Event, Time, before
 from notebook_tools.source.locate import Located, inner_functions
 from notebook_tools.source.modules import is_library, lookup
 from notebook_tools.source.scope import Scope, import_target
-from notebook_tools.source.syntax import Function, bound_names, defaults, dotted, uses
+from notebook_tools.source.syntax import Function, bound_names, children, defaults, dotted, uses, walk
 
 CREDENTIAL = "a credential"
 UNSEEN = "outside the cells that can be read"
@@ -66,7 +67,7 @@ class Provenance:
         if not self._gathering.request.stored:  # a copy that is only handed to a worker is neither stale nor shown
             return False
         if where := self.findings.get(CREDENTIAL):
-            raise Unportable(f"is made from a credential that is written in {where}", credential_fix())
+            raise Unportable(f"is made from a credential that is written in {where}", CREDENTIAL_FIX)
         for effect, where in self.findings.items():
             if effect != ENVIRONMENT:
                 raise Unportable(f"got its value from {effect} ({where}), so a copy would be stale or private")
@@ -149,7 +150,7 @@ class Provenance:
         )
         for part in [*step.evaluated, *step.guards]:
             self._expression(part, context, members)
-        if _has_credential(step):
+        if _has_credential(step) or any(passed_credentials(step.calls, context.scope.namespace)):
             self._found(CREDENTIAL, step.node, context)
         if self._mutable:  # what it holds may have been changed after it was put in
             passed = [part for call in step.calls if context.scope.called(call, context.time) for part in call.args]
@@ -293,17 +294,10 @@ class Provenance:
             self._later(self._expression, value, here)
 
 
-def credential_fix() -> str:
-    return (
-        'Take it out of the code: read it with os.environ["NAME"], or make it a parameter and hide that with '
-        '`--env ARG=NAME` or InjectedArg(name="ARG", env="NAME").'
-    )
-
-
 @lru_cache(maxsize=16384)
 def _has_credential(step: Step) -> bool:
     value = assigned_value(step)
-    parts = ast.walk(value) if value is not None and not isinstance(value, ast.Starred) else ()
+    parts = walk(value) if value is not None and not isinstance(value, ast.Starred) else ()
     texts = (part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str | bytes))
     return any(len(text) > 3 for text in texts) and bool(credentials_in_source(ast.unparse(step.node)))
 
@@ -319,7 +313,7 @@ def _references(root: ast.AST, skipped: frozenset[ast.AST]) -> list[tuple[ast.AS
             found.append((node, call))
         if node not in skipped and not dotted(node):
             function = node.func if isinstance(node, ast.Call) else None
-            stack += [(part, node if part is function else None) for part in ast.iter_child_nodes(node)]  # type: ignore[misc]
+            stack += [(part, node if part is function else None) for part in children(node)]  # type: ignore[misc]
     return found
 
 

@@ -65,7 +65,8 @@ class Scope:
 
     def starts(self, event: Event, name: str) -> bool:
         node = event.step.node
-        return name in event.step.binds and not any(use.name == name and use.eager for use in uses(node))
+        parts = event.step.evaluated if isinstance(node, Function) else [node]
+        return name in event.step.binds and not any(u.name == name and u.eager for part in parts for u in uses(part))
 
     def chain(self, name: str, time: Time = NOW) -> list[Event]:
         """The steps that made the value which the name had at `time`."""

@@ -122,6 +122,11 @@ class State:
             other = getattr(event.step.node, "name", "")
             is_tool = scope.binding(other) is event and self._gathering.host.is_tool(scope.namespace.get(other))
             if is_tool and body not in self.bodies and self._is_read(name) and not _is_cache(body, name):
+                if not self._gathering.request.stored:  # each worker would get its own copy of an injected value
+                    raise Unportable(
+                        f"is changed by the tool `{other}`, and tools in a runtime share no globals",
+                        "Make both tools methods of one object, or keep it in a file or database.",
+                    )
                 raise Unportable(
                     f"is changed by the tool `{other}`, and published tools share no globals",
                     f"Either inject it (`--inject {name}`, with one value that the caller gives to both), keep it in "

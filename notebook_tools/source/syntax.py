@@ -76,6 +76,24 @@ def defaults(arguments: ast.arguments) -> dict[str, ast.expr]:
     return {arg.arg: default for arg, default in pairs if default}
 
 
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes` without operators and contexts, and kept: each tree is walked for many questions."""
+    known = vars(node)
+    if "children" not in known:
+        fields = (known.get(field) for field in node._fields if field not in ("ctx", "op", "ops"))
+        parts = [part for value in fields for part in (value if type(value) is list else (value,))]
+        known["children"] = [part for part in parts if isinstance(part, ast.AST)]
+    return known["children"]  # type: ignore[no-any-return]
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    """The node and all that is in it, in the order of `ast.walk`."""
+    found = [node]
+    for part in found:  # grows
+        found += children(part)
+    return found
+
+
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Like `ast.walk`, but without entering what has local names of its own."""
     stack = list(nodes)
@@ -85,7 +103,7 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         if isinstance(node, ast.comprehension):
             stack += [node.iter, *node.ifs]
         elif not isinstance(node, Definition | ast.Lambda):
-            stack += ast.iter_child_nodes(node)
+            stack += children(node)
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
@@ -93,6 +111,8 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
     names: set[str] = set()
     declared: set[ast.AST] = set()
     for node in walk_scope(nodes):
+        if isinstance(node, ast.expr) and type(getattr(node, "ctx", None)) not in (ast.Store, ast.Del):
+            continue
         match node:
             case ast.AnnAssign(target=target, value=None):
                 declared.add(target)
@@ -110,7 +130,8 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def declared_global(body: Iterable[ast.AST]) -> set[str]:
-    return {name for node in walk_scope(body) if isinstance(node, ast.Global) for name in node.names}
+    statements = (n for n in body if isinstance(n, ast.Global) or (isinstance(n, ast.stmt) and is_block(n)))
+    return {name for node in walk_scope(statements) if isinstance(node, ast.Global) for name in node.names}
 
 
 def local_names(function: Function | ast.Lambda) -> set[str]:
@@ -172,9 +193,9 @@ class _Reader:
             case ast.Call(func=ast.Attribute(attr="query" | "eval"), args=[text, *_]):
                 for name in re.findall(r"@([^\W\d]\w*)", ast.unparse(text)):  # pandas looks these up in its caller
                     self._note([name], _Place(place.enclosing, place.in_class, place.eager, True))
-                return list(ast.iter_child_nodes(node))
+                return children(node)
             case _:
-                return list(ast.iter_child_nodes(node))
+                return children(node)
         return []
 
     def _note(self, path: list[str], place: _Place) -> None:
@@ -223,7 +244,7 @@ class _Reader:
     def _comprehension(self, node: Comprehension, place: _Place) -> None:
         self.read(node.generators[0].iter, place)
         inner = place.inner(bound_names(generator.target for generator in node.generators), place.eager)
-        for part in ast.iter_child_nodes(node):
+        for part in children(node):
             self.read(part, inner)
 
 

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.source.bodies import Body, assigned_value, body_of, handed_on, shared_with
+from notebook_tools.source.credentials import CREDENTIAL_FIX
 from notebook_tools.source.errors import NotPlain, Unportable
 from notebook_tools.source.history import Event
 from notebook_tools.source.literals import MAX_ITEMS, Text, kind_of, laid_out, one_line, quoted
 from notebook_tools.source.locate import inner_functions, locate_function
 from notebook_tools.source.modules import MISSING, is_library
-from notebook_tools.source.objects import Objects, Opaque, state_of
+from notebook_tools.source.objects import Objects, Opaque, Outdated, state_of
 from notebook_tools.source.pieces import Piece
-from notebook_tools.source.provenance import UNSEEN, Provenance, credential_fix
+from notebook_tools.source.provenance import UNSEEN, Provenance
 from notebook_tools.source.replay import hitch, literal_value
 from notebook_tools.source.scope import Scope
 from notebook_tools.source.state import parts_of
@@ -34,6 +35,7 @@ _DECLARATIVE = words("""
     pydantic_core pydantic_settings pytz queue random re string struct textwrap threading types typing
     typing_extensions urllib
 """)
+_PANDAS_SCALARS = words("BaseOffset CategoricalDtype Interval Period Timedelta Timestamp")
 _ASSIGN_BY_NAME = ("globals", "exec", "store", "user_ns", "push")
 
 
@@ -81,7 +83,8 @@ class Variable:
 
     def add_current(self) -> None:
         """The value as it is now."""
-        if isinstance(obstacle := self.written, Opaque) and not self._is_declarative(obstacle):
+        obstacle = self.written
+        if isinstance(obstacle, Outdated) or (isinstance(obstacle, Opaque) and not self._is_declarative(obstacle)):
             raise self.refusal(obstacle)
         if self.is_as_written():
             return self.gathering.replay(self.scope, self.name, self.chain, "constant", "copied as written")
@@ -122,7 +125,7 @@ class Variable:
         held = state_of(self.value) if self._is_instance else self.value
         secrets = [*request.secrets, *secrets_in(self.name, held, widest=MAX_ITEMS)] if request.stored else []
         if any(quoted(secret)[1:-1] in text for secret in secrets):
-            raise Unportable("holds a credential" + _where(self.chain), credential_fix())
+            raise Unportable("holds a credential" + _where(self.chain), CREDENTIAL_FIX)
 
     @property
     def _kind(self) -> str:
@@ -161,7 +164,7 @@ class Variable:
         is_spent = issubclass(kind, Iterator) and kind.__module__ != "itertools"
         libraries = {base.__module__.partition(".")[0] for base in kind.__mro__ if is_library(base.__module__)}
         wraps = callable(self.value) and any(map(self.gathering.is_authors, inner_functions(self.value)))
-        is_scalar = "pandas" in libraries and kind.__name__ in ("Timestamp", "Timedelta", "Period")
+        is_scalar = "pandas" in libraries and any(base.__name__ in _PANDAS_SCALARS for base in kind.__mro__)
         return (libraries <= _DECLARATIVE and not is_spent) or is_scalar or wraps or self._is_changed_by_calls
 
     @cached_property

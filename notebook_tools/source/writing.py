@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from notebook_tools.core.secrets import credentials_in_source
 from notebook_tools.source.bodies import called_name
 from notebook_tools.source.cells import listing
+from notebook_tools.source.credentials import CREDENTIAL_FIX, passed_credentials, used_as_credentials
+from notebook_tools.source.environment import add_dotenv, check_variables, variables_read
 from notebook_tools.source.errors import Unportable
-from notebook_tools.source.imports import add_dotenv, imported_modules
-from notebook_tools.source.literals import one_line
+from notebook_tools.source.imports import imported_modules
+from notebook_tools.source.literals import one_line, quoted
 from notebook_tools.source.modules import search_folder
 from notebook_tools.source.paths import anchor_paths
 from notebook_tools.source.pieces import Cycle, Import, Piece, import_lines, joined, ordered
-from notebook_tools.source.provenance import credential_fix
-from notebook_tools.source.syntax import dotted
 
 if TYPE_CHECKING:
     from notebook_tools.source.gather import Gathering
@@ -28,11 +28,13 @@ def write_module(gathering: Gathering) -> str:
     everything = {piece: name for name, pieces in reversed(gathering.pieces.items()) for piece in pieces}
     header, own, ending = gathering.own.pieces() if gathering.own else ([], [], "\n")
     everything = dict.fromkeys([*header, *own], gathering.request.own_name) | everything
-    variables = [variable for piece in everything for variable in _variables_read(piece)]
+    variables = [variable for piece in everything for variable, _ in variables_read(piece)]
     _check(gathering, everything)
     if gathering.request.stored:
         anchor_paths(gathering, everything)
     path, setup = _search_path(gathering, own), _dotenv(gathering, own) if variables else []
+    if gathering.request.stored:
+        check_variables(gathering, [*everything, *setup])
     for variable in filter(None, variables):
         gathering.report(f"${variable}", "variable", "read where the tool runs, so set it there")
     try:
@@ -115,23 +117,6 @@ def _followed(gathering: Gathering, piece: Piece) -> Piece:
     return piece
 
 
-def _variables_read(piece: Piece) -> Iterator[str]:
-    """The environment variables that a piece reads; empty text for one whose name is computed."""
-    for node in ast.walk(listing(piece.text).tree):
-        match node:
-            case ast.Subscript(value, key, ast.Load()) if dotted(value)[-1:] == ["environ"]:
-                yield _constant(key)
-            case ast.Call(function, [key, *_]) if called_name(node) == "getenv" or dotted(function)[-2:] == [
-                "environ",
-                "get",
-            ]:
-                yield _constant(key)
-
-
-def _constant(node: ast.expr) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
-
-
 def _check(gathering: Gathering, pieces: dict[Piece, str]) -> None:
     for name, scope in gathering.homes.items():
         with gathering.working_on(name):
@@ -139,13 +124,16 @@ def _check(gathering: Gathering, pieces: dict[Piece, str]) -> None:
     for piece, name in pieces.items():
         if gathering.request.stored:
             _check_credentials(gathering, piece, name)
+            _check_roles(gathering, piece, name)
         if piece.gap is None or not gathering.request.whole:
             with gathering.working_on(name):
                 _check_lookups(piece)
 
 
 def _check_credentials(gathering: Gathering, piece: Piece, name: str) -> None:
-    for credential in credentials_in_source(piece.text)[:1]:
+    calls = (node for node in ast.walk(listing(piece.text).tree) if isinstance(node, ast.Call))
+    passed = passed_credentials(calls, gathering.homes.get(name, gathering.home).namespace)
+    for credential in [*credentials_in_source(piece.text), *passed][:1]:
         where = f"line {credential.line} of its source"
         if piece.event is not None:
             text = piece.event.statement.listing.text
@@ -153,7 +141,20 @@ def _check_credentials(gathering: Gathering, piece: Piece, name: str) -> None:
             is_body = piece.event.statement.listing.text != piece.event.cell.text  # the magic's line counts too
             where = f"line {line + is_body} of {piece.event.cell.label}"
         held = f" as `{credential.name}`" if credential.name not in ("", name) else ""
-        gathering.refusals[name] = Unportable(f"has a credential written in it{held}, in {where}", credential_fix())
+        gathering.refusals[name] = Unportable(f"has a credential written in it{held}, in {where}", CREDENTIAL_FIX)
+
+
+def _check_roles(gathering: Gathering, piece: Piece, user: str) -> None:
+    """A text that is written under a harmless name is a credential if the code uses it as one."""
+    values = ((use.name, gathering.values.get(use.name)) for use in piece.uses)
+    texts = {name: value for name, value in values if type(value) is str}
+    namespace = gathering.homes.get(user, gathering.home).namespace
+    for name in used_as_credentials(listing(piece.text).tree, texts, namespace) if texts else ():
+        if any(quoted(texts[name])[1:-1] in made.text for made in gathering.pieces.get(name, ())):
+            event = gathering.homes[name].binding(name)
+            where = f", and written in line {event.step.node.lineno} of {event.cell.label}" if event else ""
+            refusal = Unportable(f"is used as a credential by `{user}`{where}", CREDENTIAL_FIX)
+            gathering.refusals.setdefault(name, refusal)
 
 
 def _check_lookups(piece: Piece) -> None:

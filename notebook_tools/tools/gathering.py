@@ -17,6 +17,7 @@ from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.secrets import credentials_in_source
 from notebook_tools.source import targets
 from notebook_tools.source.cells import listing
+from notebook_tools.source.credentials import CREDENTIAL_FIX
 from notebook_tools.source.errors import GatherError, NotPlain, Unportable
 from notebook_tools.source.gather import Gathering, Request, gather
 from notebook_tools.source.history import file_text
@@ -25,7 +26,6 @@ from notebook_tools.source.literals import CONSTRUCTORS, Group, Text, one_line, 
 from notebook_tools.source.locate import inner_functions
 from notebook_tools.source.modules import is_importable, is_library, project_file, requirements
 from notebook_tools.source.objects import Objects, state_of
-from notebook_tools.source.provenance import credential_fix
 from notebook_tools.source.scope import Scope
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools.decorator import tool as decorator
@@ -64,7 +64,7 @@ def _as_module(found: Portable, name: str, module: ModuleType, root: Path, store
         )
     text = file_text(root / file)
     for credential in credentials_in_source(text) if stored else ():
-        problem = Unportable(f"is a credential, written in line {credential.line} of {file}", credential_fix())
+        problem = Unportable(f"is a credential, written in line {credential.line} of {file}", CREDENTIAL_FIX)
         raise GatherError(name, {credential.name or found.target: problem})
     return replace(found, module=file, requirements=requirements(text, root, (root / file).parent))
 

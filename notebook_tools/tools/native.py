@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from notebook_tools.core import definition
@@ -97,7 +98,28 @@ class NativePy(Tool):
             __doc__=implementation.description if function is None else function.__doc__,
             __wrapped__=implementation.function,
         )
+        tool._bind_in_source()
         return tool
+
+    def _edit(self, option: str, value: Any) -> None:
+        super()._edit(option, value)
+        self._bind_in_source()
+
+    def _bind_in_source(self) -> None:
+        """Source that calls its tool by name gets the tool, as a cell does, once that differs from the function."""
+        origin = self.origin
+        names = origin.namespace or {}
+        if origin.style == "source" and origin.attribute in names and self._is_needed_in(names, origin.attribute):
+            names[origin.attribute] = self
+
+    def _is_needed_in(self, namespace: Mapping[str, Any], name: str) -> bool:
+        if self.definition.spec.nonLlmKwargs or self.implementation.context:
+            return True
+        ways_in = {"call", "acall", "invoke", "ainvoke", "name", "parameters"}
+        codes = [v.__code__ for v in namespace.values() if getattr(v, "__globals__", None) is namespace]
+        for code in codes:  # grows
+            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        return any(name in code.co_names and ways_in & set(code.co_names) for code in codes)
 
 
 def checked_spec(tool: str, spec: object) -> definition.Spec:

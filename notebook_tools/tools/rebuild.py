@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from notebook_tools.core.definition import OPTIONS, Spec
@@ -142,20 +142,7 @@ class _Finder:
 def _function(portable: Portable, name: str, spec: Spec, module: ModuleType, function: Any) -> Tool:
     namespace = vars(module)
     style: Any = "decorator" if portable.source is None else "source"
-    tool = NativePy.from_function(name, spec, Origin(style, function, portable.target, portable.source, namespace))
-    if portable.source is not None and portable.target in namespace and _needs_itself(tool, portable.target, namespace):
-        namespace[portable.target] = tool
-    return tool
-
-
-def _needs_itself(tool: Tool, name: str, namespace: dict[str, Any]) -> bool:
-    """Whether code that calls the tool by name counts on the tool, as it had in the notebook, and not the function."""
-    ways_in = {"call", "acall", "invoke", "ainvoke", "name", "parameters"}
-    codes: list[CodeType] = [v.__code__ for v in namespace.values() if getattr(v, "__globals__", None) is namespace]
-    for code in codes:  # grows
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    is_filled_in = bool(tool.definition.spec.nonLlmKwargs or tool.implementation.context)
-    return is_filled_in or any(name in code.co_names and ways_in & set(code.co_names) for code in codes)
+    return NativePy.from_function(name, spec, Origin(style, function, portable.target, portable.source, namespace))
 
 
 def _subclass(portable: Portable, name: str, spec: Spec, module: ModuleType, tool: Tool) -> Tool:

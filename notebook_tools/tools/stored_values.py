@@ -79,12 +79,20 @@ def _store(
     if argument.is_secret(tool.definition.spec.redact_fields):
         return _store_secret(tool, argument, value)
     try:
-        text = encode(value, root)
+        text = encode(os.path.abspath(value) if _names_a_file(name, value, root) else value, root)
     except NotPlain as error:
         return StoredValue(bare, remark=f"{error}; give it a factory to have the tool make its own")
     if argument.secret is None and position_of(known, text) is not None:
         return _store_secret(tool, argument, value)
     return StoredValue(replace(bare, value=text))
+
+
+def _names_a_file(name: str, value: object, root: Path) -> bool:
+    """Whether text such as `db_path="shop.db"` stands for a file of the project, seen from the working directory."""
+    from notebook_tools.source.paths import is_project_file
+
+    is_for_paths = re.search(r"(?i)(path|file(_?name)?|dir(ectory)?|folder|db|database|csv)$", name)
+    return isinstance(value, str) and bool(is_for_paths) and is_project_file(value, root)
 
 
 def _store_secret(tool: "Tool", argument: InjectedArg, value: object) -> StoredValue:

@@ -369,3 +369,12 @@ def test_any_history_gives_the_same_answer_or_a_refusal_and_leaks_nothing(module
     ast.parse(portable.source)
     same = lambda value: re.sub(r"<[^>]*>", "<>", str(value))  # noqa: E731
     assert same(rebuild(portable, "t", Spec(), tmp_path).invoke().text) == same(live.invoke().text), portable.source
+
+
+def test_tools_in_a_runtime_are_not_told_to_inject_what_they_share(shell, tmp_path):
+    run(shell, "X = []", '@tool\ndef add(n: int) -> None:\n    "Add."\n    X.append(n)', READS_X)
+    live = shell.user_ns["t"]
+    assert "inject" in str(refusal(live, tmp_path))
+    with pytest.raises(GatherError, match=r"in a runtime share no globals\. Make both tools methods") as caught:
+        portable_of("t", live.origin, live.definition.spec, tmp_path, stored=False)
+    assert "inject" not in str(caught.value)
