@@ -25,7 +25,7 @@ from notebook_tools.source.pieces import Gathered, Import, Piece
 from notebook_tools.source.provenance import Provenance
 from notebook_tools.source.scope import Scope
 from notebook_tools.source.state import State
-from notebook_tools.source.syntax import Use
+from notebook_tools.source.syntax import Use, without_collecting
 from notebook_tools.source.variables import Variable
 from notebook_tools.source.writing import write_module
 
@@ -77,6 +77,7 @@ class Request:
     secrets: Sequence[str] = ()
 
 
+@without_collecting()
 def gather(request: Request, start: Callable[[Gathering], T]) -> tuple[str, tuple[Gathered, ...], T]:
     """The module that has all that `start` asks for, the report, and what `start` returned."""
     scopes: dict[int, Scope] = {}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import gc
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -37,6 +39,18 @@ def parse(text: str) -> ast.Module | None:
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):
         return None
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Syntax trees are no garbage, and searching them for it took a third of the time in a long session."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def dotted(node: ast.AST) -> list[str]:
@@ -80,9 +94,13 @@ def children(node: ast.AST) -> list[ast.AST]:
     """As `ast.iter_child_nodes` without operators and contexts, and kept: each tree is walked for many questions."""
     known = vars(node)
     if "children" not in known:
-        fields = (known.get(field) for field in node._fields if field not in ("ctx", "op", "ops"))
-        parts = [part for value in fields for part in (value if type(value) is list else (value,))]
-        known["children"] = [part for part in parts if isinstance(part, ast.AST)]
+        found: list[ast.AST] = []
+        for field in node._fields:
+            if type(value := known.get(field)) is list:
+                found += [part for part in value if isinstance(part, ast.AST) and field != "ops"]
+            elif isinstance(value, ast.AST) and field not in ("ctx", "op"):
+                found.append(value)
+        known["children"] = found
     return known["children"]  # type: ignore[no-any-return]
 
 

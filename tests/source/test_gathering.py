@@ -1,6 +1,7 @@
 """What the messy notebooks do not show: scripts, modules, the words of refusals, limits, and generated histories."""
 
 import ast
+import gc
 import re
 import subprocess
 import sys
@@ -378,3 +379,9 @@ def test_tools_in_a_runtime_are_not_told_to_inject_what_they_share(shell, tmp_pa
     with pytest.raises(GatherError, match=r"in a runtime share no globals\. Make both tools methods") as caught:
         portable_of("t", live.origin, live.definition.spec, tmp_path, stored=False)
     assert "inject" not in str(caught.value)
+
+
+def test_a_refusal_leaves_the_garbage_collector_running(shell, tmp_path):
+    run(shell, "X = iter([])", READS_X)
+    assert refusal(shell.user_ns["t"], tmp_path).names == ("X",)
+    assert gc.isenabled()
