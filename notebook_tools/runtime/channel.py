@@ -1,5 +1,6 @@
 """Messages between a process and its worker, over a pair of pipes."""
 
+import io
 import os
 import pickle
 import select
@@ -11,6 +12,14 @@ PROTOCOL = 5
 
 _HEAD = 8
 _CHUNK = 1 << 16
+_MOVED = {"pathlib._local": "pathlib"}  # where Python 3.13 says that its paths are
+
+
+class Reader(pickle.Unpickler):
+    """Reads what another version of Python wrote."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_MOVED.get(module, module), name)
 
 
 class Channel:
@@ -49,4 +58,4 @@ class Channel:
             buffer += chunk
         data = buffer[_HEAD:end]
         del buffer[:end]
-        return pickle.loads(data)  # type: ignore[no-any-return]
+        return Reader(io.BytesIO(data)).load()  # type: ignore[no-any-return]

@@ -16,10 +16,9 @@ from typing import Any, NamedTuple
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.extras import require
 from notebook_tools.core.secrets import mask_source
-from notebook_tools.runtime.channel import PROTOCOL
+from notebook_tools.runtime.channel import PROTOCOL, Reader
 
 _OUR_FOLDER = str(Path(__file__).parent.parent)
-_MOVED = {"pathlib._local": "pathlib"}  # where Python 3.13 says that its paths are
 
 
 @dataclass(frozen=True)
@@ -97,13 +96,13 @@ def _code_writer() -> type:
     return Writer
 
 
-class _Reader(pickle.Unpickler):
+class _Reader(Reader):
     crossing: Crossing
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _named.__name__):
             return lambda dotted: _named(dotted, self.crossing.find)
-        return super().find_class(_MOVED.get(module, module), name)
+        return super().find_class(module, name)
 
 
 def _named(dotted: str, find: Callable[[str], Any]) -> Any:
