@@ -24,11 +24,21 @@ class Unportable(ToolError):
 
     def explain(self, name: str) -> str:
         usual = (
-            f"Either inject it (add a parameter and hide it with `--inject {name}`, or with "
+            f"Either inject it (add a parameter and hide it with `{self._option(name)}`, or with "
             f'InjectedArg(name="{name}", factory=...)), or set it up in `initFunction` (`--init FUNC`, '
             f"a function that declares `global {name}` and assigns it)."
         )
         return f"`{name}` {self.reason}. {self.fix or usual}"
+
+    def _option(self, name: str) -> str:
+        return f"--inject {name}"
+
+
+class FromOutside(Unportable):
+    """A value that came from a file, the network or the like. Injected without a factory, it would be stored."""
+
+    def _option(self, name: str) -> str:
+        return f"--factory {name}=FUNC"
 
 
 class GatherError(ToolError):

@@ -16,7 +16,7 @@ from notebook_tools.source.bodies import Body, assigned_value, body_of, called_n
 from notebook_tools.source.cells import Step
 from notebook_tools.source.credentials import CREDENTIAL_FIX, passed_credentials
 from notebook_tools.source.effects import CHANCE, ENVIRONMENT, effect_of_call, effect_of_method, effect_of_name
-from notebook_tools.source.errors import Unportable
+from notebook_tools.source.errors import FromOutside, Unportable
 from notebook_tools.source.history import NOW, Event, Time, before
 from notebook_tools.source.locate import Located, inner_functions
 from notebook_tools.source.modules import is_library, lookup
@@ -70,7 +70,7 @@ class Provenance:
             raise Unportable(f"is made from a credential that is written in {where}", CREDENTIAL_FIX)
         for effect, where in self.findings.items():
             if effect != ENVIRONMENT:
-                raise Unportable(f"got its value from {effect} ({where}), so a copy would be stale or private")
+                raise FromOutside(f"got its value from {effect} ({where}), so a copy would be stale or private")
         return ENVIRONMENT in self.findings
 
     def add_events(self, scope: Scope, events: Iterable[Event]) -> Provenance:

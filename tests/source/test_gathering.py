@@ -93,7 +93,7 @@ def test_a_refusal_names_the_global_where_it_came_from_and_both_fixes(shell, tmp
     run(shell, "text = 'x'\ntext = open('rate.txt').read()", "X = float(text)", READS_X)
     message = str(refusal(shell.user_ns["t"], tmp_path))
     assert "`X` got its value from a file (line 2 of In[2])" in message
-    assert "--inject X" in message
+    assert "Either inject it" in message
     assert "initFunction" in message
 
 
@@ -385,3 +385,10 @@ def test_a_refusal_leaves_the_garbage_collector_running(shell, tmp_path):
     run(shell, "X = iter([])", READS_X)
     assert refusal(shell.user_ns["t"], tmp_path).names == ("X",)
     assert gc.isenabled()
+
+
+def test_a_value_from_outside_is_not_sent_to_the_option_that_would_store_it(shell, tmp_path):
+    run(shell, "import time\nX = time.time()", READS_X)
+    message = str(refusal(shell.user_ns["t"], tmp_path))
+    assert "--factory X=FUNC" in message
+    assert "--inject" not in message
