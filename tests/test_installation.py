@@ -7,8 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import findpython
 import pytest
+
+from notebook_tools.runtime.interpreters import find_interpreter
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -53,8 +54,8 @@ def repository(folder):
     ],
 )
 def test_the_main_job_runs_without_the_checkout_or_node(source, version, tmp_path):
-    found = version and findpython.find(version, resolve_symlinks=True)
-    if version and not found:
+    python = find_interpreter(version) if version else sys.executable
+    if python is None:
         pytest.skip(f"Python {version} is not installed")
     home, project = tmp_path / "environment", tmp_path / "project"
     programs = tmp_path / "programs"
@@ -62,7 +63,7 @@ def test_the_main_job_runs_without_the_checkout_or_node(source, version, tmp_pat
     for name in ("uv", "git", "sh"):
         (programs / name).symlink_to(shutil.which(name))
     bare = os.environ | {"PATH": os.pathsep.join([str(home / "bin"), str(programs)]), "VIRTUAL_ENV": str(home)}
-    run("uv", "venv", "--python", found.executable if found else sys.executable, home)
+    run("uv", "venv", "--python", python, home)
     run("uv", "pip", "install", f"notebook-agent-tools[notebook] @ {source(tmp_path)}", env=bare)
     assert list(home.glob("share/jupyter/labextensions/*/static/remoteEntry*.js"))
 
