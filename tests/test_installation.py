@@ -60,7 +60,7 @@ def test_the_main_job_runs_without_the_checkout_or_node(source, version, tmp_pat
     home, project = tmp_path / "environment", tmp_path / "project"
     programs = tmp_path / "programs"
     programs.mkdir()
-    for name in ("uv", "git", "sh"):
+    for name in ("uv", "git", "sh", "sed", "basename", "uname"):  # the last ones for git
         (programs / name).symlink_to(shutil.which(name))
     bare = os.environ | {"PATH": os.pathsep.join([str(home / "bin"), str(programs)]), "VIRTUAL_ENV": str(home)}
     run("uv", "venv", "--python", python, home)
