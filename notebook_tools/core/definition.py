@@ -67,7 +67,9 @@ class Spec:
 
     def problems(self) -> dict[str, str]:
         """What is wrong with each option, taken by itself."""
-        found = {}
+        found: dict[str, str] = {}
+        if self is NO_OPTIONS:
+            return found
         if self.action is not None and self.action not in ACTIONS:
             found["action"] = f"{self.action!r} is not an action family. Use one of {', '.join(ACTIONS)}."
         for name, unit in (("timeout", "seconds"), ("rate_limit", "calls a second")):
@@ -84,6 +86,7 @@ class Spec:
         return found
 
 
+NO_OPTIONS = Spec()
 OPTIONS = tuple(option.name for option in fields(Spec))
 
 _LISTS: tuple[tuple[str, Callable[[object], bool], str], ...] = (
@@ -120,7 +123,7 @@ class Definition:
     description: str
     parameters: JsonSchema
     output_schema: JsonSchema | None = None
-    spec: Spec = Spec()
+    spec: Spec = NO_OPTIONS
     examples: Sequence[Mapping[str, Any]] = ()
     blockers: Sequence[str] = ()
 

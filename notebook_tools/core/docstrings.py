@@ -34,7 +34,7 @@ def parse_docstring(text: str | None) -> Docstring:
     text = text and mask_prose(text)
     if not text or ("\n" not in text and not text.startswith((":", "@"))):
         return Docstring((text or "").strip(), {}, "")
-    lines = [line.rstrip() for line in cleandoc(text).splitlines()]
+    lines = list(map(str.rstrip, cleandoc(text).splitlines()))
     prose: list[str] = []
     parameters: dict[str, str] = {}
     returns: list[str] = []
@@ -43,7 +43,7 @@ def parse_docstring(text: str | None) -> Docstring:
         line, end = lines[at].lstrip(), at + 1
         if not line:
             prose += [""] if prose and prose[-1] else []
-        elif field := _FIELD.match(line):
+        elif line[0] in ":@" and (field := _FIELD.match(line)):
             end = _end_of_indent(lines, at)
             whole = _join([field["rest"], *lines[at + 1 : end]])
             if field["parameter"]:
@@ -60,7 +60,7 @@ def parse_docstring(text: str | None) -> Docstring:
         else:
             prose.append(lines[at])
         at = end
-    return Docstring("\n".join(prose).strip(), parameters, _join(returns))
+    return Docstring("\n".join(prose).strip(), parameters, _join(returns) if returns else "")
 
 
 def _section(lines: list[str], at: int, heading: re.Match[str]) -> tuple[list[str], int, bool] | None:
@@ -80,14 +80,13 @@ def _section(lines: list[str], at: int, heading: re.Match[str]) -> tuple[list[st
 
 
 def _entries(body: list[str], numpy: bool) -> dict[str, str]:
-    body = [line for line in body if line]
+    body = list(filter(None, body))
     found: dict[str, str] = {}
     at = 0
     while at < len(body):
         end = _end_of_indent(body, at)
         if entry := _ENTRY.match(body[at].lstrip()):
-            more = body[at + 1 : end]
-            description = _join(more if numpy else [entry["rest"], *more])
+            description = _join(body[at + 1 : end] if numpy else [entry["rest"], *body[at + 1 : end]])
             for name in entry["names"].split(","):
                 found[name.strip("*` ")] = description
         at = end

@@ -77,7 +77,8 @@ def define(name: str, implementation: Implementation, spec: Spec, *, check_examp
         spec = replace(spec, **{option: getattr(Spec, option) for option in faulty})
     inputs = implementation.inputs
     hidden = {argument.name for argument in spec.nonLlmKwargs}
-    problems += _injection_problems(spec, inputs)
+    if hidden:
+        problems += _injection_problems(spec, inputs)
     blockers = []
     for parameter in inputs.parameters.values():
         if parameter.schema is not None or parameter.name in hidden:

@@ -17,8 +17,12 @@ _WRITTEN = ("default", "description", "examples", "enum", "const")
 def copy_json(data: Any) -> Any:
     """A deep copy of JSON data, made five times sooner than by `deepcopy`."""
     if type(data) is dict:
-        return {key: item if type(item) is str else copy_json(item) for key, item in data.items()}
-    return [copy_json(item) for item in data] if type(data) is list else data
+        data = data.copy()
+        for key, item in data.items():
+            if type(item) is not str:
+                data[key] = copy_json(item)
+        return data
+    return list(map(copy_json, data)) if type(data) is list else data
 
 
 def map_subschemas(schema: JsonSchema, change: Callable[[JsonSchema], JsonSchema]) -> JsonSchema:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from types import FunctionType
 from typing import Annotated, Any, get_origin
 
 from pydantic_core import SchemaValidator, from_json, to_json
@@ -60,18 +61,20 @@ class SignatureInputs(Inputs):
 
     def _read(self, declared: inspect.Parameter) -> Parameter | None:
         name, default = declared.name, UNSET if declared.default is _EMPTY else declared.default
-        parameter = Parameter(name, default is UNSET, default=default)
+        hint, text = Any if declared.annotation is _EMPTY else declared.annotation, ""
+        parameter = Parameter(name, default is UNSET, annotation=hint, default=default)
         try:
-            hint = Any if declared.annotation is _EMPTY else self.resolve(declared.annotation)
-            if _is_field(default):
-                hint = Annotated[hint, default]
-            parameter.annotation, text = split_text(hint)
+            if default is not UNSET or type(hint) is not type:  # a bare class says nothing more
+                hint = Annotated[self.resolve(hint), default] if _is_field(default) else self.resolve(hint)
+                parameter.annotation, text = split_text(hint)
+                text = mask_prose(text or _field_text(parameter.annotation))
+                _settle_default(parameter)
             if _is_context(parameter.annotation):
                 self.context.append(name)
                 return None
-            _settle_default(parameter)
             form = json_form(parameter.annotation)
         except Exception as error:  # an annotation is the author's code, and can raise anything
+            parameter.annotation = Any
             reason = str(error).partition("\n")[0].rstrip(".")
             parameter.fault = f"the annotation of {name!r} cannot be used ({reason}). Correct it, or hide the argument."
             return parameter
@@ -80,9 +83,11 @@ class SignatureInputs(Inputs):
             kind = type(default) if form else parameter.annotation
             parameter.obstacle = f"its type, {inspect.formatannotation(kind)}, has no JSON form"
             return parameter
-        parameter.schema = {key: value for key, value in form.schema.items() if key != "default"} | (shown or {})
-        if text := text or _field_text(parameter.annotation) or self.docstring.parameters.get(name, ""):
-            parameter.schema["description"] = mask_prose(text)
+        parameter.schema = schema = dict(form.schema)
+        schema.pop("default", None)
+        schema.update(shown or ())
+        if text := text or self.docstring.parameters.get(name, ""):
+            schema["description"] = text
         parameter.definitions = form.definitions
         self._cores[name] = form.core
         return parameter
@@ -184,15 +189,19 @@ def output_schema(annotation: Any, description: str = "") -> JsonSchema | None:
     form = json_form(annotation, "serialization")
     if form is None or not form.schema:
         return None
-    schema = form.schema | ({"description": description} if description else {})
-    return schema | ({"$defs": form.definitions} if form.definitions else {})
+    schema = dict(form.schema)
+    if description:
+        schema["description"] = description
+    if form.definitions:
+        schema["$defs"] = form.definitions
+    return schema
 
 
 def _written(function: Any) -> Any:
     """The function as its author wrote it, under decorators and partials."""
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
-    return function
+    if hasattr(function, "__wrapped__"):
+        function = inspect.unwrap(function)
+    return _written(function.func) if isinstance(function, functools.partial) else function
 
 
 def _lost_under_decorator(written: Any) -> str | None:
@@ -213,7 +222,7 @@ def _is_context(annotation: Any) -> bool:
 
 
 def _documentation(function: Any, written: Any) -> str | None:
-    if inspect.isroutine(function) and function.__doc__:
+    if function.__doc__ and (type(function) is FunctionType or inspect.isroutine(function)):
         return function.__doc__
     return inspect.getdoc(written) or (None if inspect.isroutine(written) else written.__call__.__doc__)
 
@@ -262,9 +271,11 @@ def _copy(default: Any) -> Any:
 def _shown_default(parameter: Parameter) -> JsonSchema | None:
     """The schema's `default` keyword, where one is worth showing; None if the default has no JSON form."""
     default = parameter.default
+    if default is UNSET:
+        return {}
     if default is None or type(default) in (bool, int):
         return {"default": default}
-    if default is UNSET or secrets_in_code(parameter.name, default, widest=1000):
+    if secrets_in_code(parameter.name, default, widest=1000):
         return {}
     if type(default) is object or isinstance(default, type(...)):  # a stand-in for "not given"
         return {}

@@ -35,7 +35,7 @@ def add(tool: "Tool") -> None:
         from notebook_tools.jupyter.session import start
 
         start()  # in a notebook, drafts outlive the kernel
-    _drafts[tool.name] = tool
+    _drafts[tool.definition.name] = tool
     announce(tool)
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from notebook_tools.core.definition import Spec
+from notebook_tools.core.definition import NO_OPTIONS, Spec
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.native import NativePy
@@ -24,13 +24,10 @@ def tool(name: Function | str | None = None, description: str | None = None, **o
     Use it bare, or give a name, a description and any option of `Spec`. By default the name and the description
     are the function's own.
     """
-    spec = Spec.of({"description": description, **options}) if options or description is not None else _NO_OPTIONS
+    spec = Spec.of({"description": description, **options}) if options or description is not None else NO_OPTIONS
     if callable(name):
         return _decorate(name, None, spec, _callers_locals())
     return lambda function: _decorate(function, name, spec, _callers_locals())
-
-
-_NO_OPTIONS = Spec()
 
 
 def _callers_locals() -> Mapping[str, Any] | None:

@@ -164,8 +164,8 @@ class Text(BaseModel):
     text: str
 
 
-def total(values: list[int]) -> int:
-    return sum(values)
+def last(values: list[int]) -> int:
+    return values[-1]
 
 
 def parcels(deliveries: list[Delivery]) -> int:
@@ -215,7 +215,7 @@ def rows():
     yield from defining()
     yield from calling("JSON text to text", two(), Pair, lambda m: m.a + m.b, {"a": 2, "b": 3}, 1000, 2)
     numbers = {"values": list(range(100_000, 225_000))}
-    yield from calling("1 MB list", total, Numbers, lambda m: total(m.values), numbers, 2, 2)
+    yield from calling("1 MB list", last, Numbers, lambda m: last(m.values), numbers, 2, 2)
     delivery = {"to": {"street": "1 Mill Lane", "town": "Eastby"}, "on": "2030-01-31", "unit": "kg", "parcels": 2}
     many = {"deliveries": [delivery] * 10_000}
     yield from calling("1 MB of nested records", parcels, Deliveries, lambda m: parcels(m.deliveries), many, 1, None)
