@@ -223,7 +223,7 @@ def _is_context(annotation: Any) -> bool:
 
 def _documentation(function: Any, written: Any) -> str | None:
     if function.__doc__ and (type(function) is FunctionType or inspect.isroutine(function)):
-        return function.__doc__
+        return str(function.__doc__)
     return inspect.getdoc(written) or (None if inspect.isroutine(written) else written.__call__.__doc__)
 
 
