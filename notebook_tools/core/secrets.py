@@ -20,6 +20,7 @@ from notebook_tools.core.credentials import (
 
 __all__ = [
     "MASK",
+    "WIDEST",
     "Credential",
     "credentials_in_source",
     "is_credential_name",
@@ -35,6 +36,8 @@ __all__ = [
 ]
 
 MASK = "***"
+WIDEST = 256
+"""For a call or a card, a larger container is data. Searching it each time would cost more than the job itself."""
 _URL_MODULES = ("pydantic.networks", "pydantic_core._pydantic_core")
 _SHORT = 6  # A shorter secret is masked only as a whole word, or little of a message would be left.
 

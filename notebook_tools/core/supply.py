@@ -16,12 +16,11 @@ from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
 from notebook_tools.core.reach import Variable, credential_attributes, variables_in_reach
-from notebook_tools.core.secrets import credentials_in_source, is_credential_name, secrets_in, secrets_in_code
+from notebook_tools.core.secrets import WIDEST, credentials_in_source, is_credential_name, secrets_in, secrets_in_code
 
 Environment = Callable[[str], str | None]
 """Gives the text of an environment variable."""
 
-_WIDEST = 256  # A larger container is data. Searching it on each call would cost more than the call.
 _WIDEST_ONCE = 20_000  # A mapping up to this size may still be settings, so it is searched when it is first met.
 UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
 
@@ -59,7 +58,7 @@ class Supplier:
         __tracebackhide__ = True
         secrets += self._known
         if self._fields:
-            secrets += secrets_in("", kwargs, fields=self._fields, widest=_WIDEST, guess=False)
+            secrets += secrets_in("", kwargs, fields=self._fields, widest=WIDEST, guess=False)
         if given and not given.keys() <= self.withheld.keys():
             self._check_names(given)
         for name, argument in self.withheld.items():
@@ -135,24 +134,24 @@ class Supplier:
         last = self._searched.get(argument.name)
         if last is not None and last[0] is value:
             return last[1]
-        found = argument.secrets(value, self._fields, _WIDEST)
+        found = argument.secrets(value, self._fields, WIDEST)
         if type(value) in (str, int, float, bool, type(None)):  # anything else may change between calls
             self._searched[argument.name] = (value, found)
         elif argument.secret is not False:
             found += self._held_by(credential_attributes(value))
-            if isinstance(value, Mapping) and _WIDEST < len(value) <= _WIDEST_ONCE:
+            if isinstance(value, Mapping) and WIDEST < len(value) <= _WIDEST_ONCE:
                 found += self._searched_once(argument, value)
         return found
 
     def _searched_once(self, argument: InjectedArg, value: Mapping[Any, Any]) -> list[str]:
         last = self._wide.get(argument.name)
         if last is None or last[0] is not value or last[1] != len(value):
-            found = [text for pair in value.items() for text in argument.secrets(dict([pair]), self._fields, _WIDEST)]
+            found = [text for pair in value.items() for text in argument.secrets(dict([pair]), self._fields, WIDEST)]
             last = self._wide[argument.name] = (value, len(value), found)
         return last[2]
 
     def _held_by(self, variables: Iterable[Variable]) -> list[str]:
-        found = [text for variable in variables for text in secrets_in_code(variable.name, variable.value, _WIDEST)]
+        found = [text for variable in variables for text in secrets_in_code(variable.name, variable.value, WIDEST)]
         return [text for text in found if text not in self._public]
 
     def _declared_public(self) -> set[str]:
@@ -161,7 +160,7 @@ class Supplier:
             text
             for name, argument in self.withheld.items()
             if argument.secret is False
-            for text in secrets_in(name, [self._parameters[name].default, argument.current()], widest=_WIDEST)
+            for text in secrets_in(name, [self._parameters[name].default, argument.current()], widest=WIDEST)
         }
 
     def _secrets_in_code(self, implementation: Implementation, reached: list[Variable]) -> list[str]:
@@ -171,9 +170,9 @@ class Supplier:
         for name, parameter in self._parameters.items():
             argument = self.withheld.get(name)
             if argument is None or argument.has_source:
-                found += secrets_in_code(name, parameter.default, _WIDEST)
+                found += secrets_in_code(name, parameter.default, WIDEST)
             else:
-                found += argument.secrets(parameter.default, self._fields, _WIDEST)
+                found += argument.secrets(parameter.default, self._fields, WIDEST)
         return [text for text in dict.fromkeys(found) if text not in self._public]
 
 

@@ -1,9 +1,10 @@
 """What a run's timeline and an evaluation's table share: their style, how they show text, and where."""
 
 import re
-import sys
 import threading
 from html import escape
+
+from notebook_tools.store.notebooks import running_shell
 
 _SHORT = 240
 _LONGEST = 10_000
@@ -49,7 +50,7 @@ REPORT_STYLE = "<style>" + re.sub(r"\n *", " ", _CSS) + "</style>"
 
 def running_cell() -> int | None:
     """A number for the cell that a kernel is running; None outside a kernel, or on any thread but its own."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = running_shell()
     is_here = hasattr(shell, "kernel") and threading.current_thread() is threading.main_thread()
     return int(shell.execution_count) if shell and is_here else None
 

@@ -9,7 +9,6 @@ import html
 import json
 import os
 import secrets
-import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -23,6 +22,7 @@ from notebook_tools.core.secrets import MASK
 from notebook_tools.interop.mcp.calls import Calls
 from notebook_tools.interop.mcp.endpoint import Endpoint
 from notebook_tools.interop.mcp.roster import Roster
+from notebook_tools.store.notebooks import running_shell
 from notebook_tools.store.project import project_root, state_dir
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
@@ -179,7 +179,7 @@ def _to_replace(port: int) -> LiveServer | None:
 
 def _current_cell() -> tuple[str | None, str | None]:
     """The id of the notebook cell that is running, where the front end sends one, and the id of this run of it."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = running_shell()
     request = shell.get_parent() if shell is not None and hasattr(shell, "get_parent") else {}
     return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
 

@@ -10,7 +10,7 @@ from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.schema import map_written
-from notebook_tools.core.secrets import MASK, credentials_in_source, mask, mask_json, secrets_in
+from notebook_tools.core.secrets import MASK, WIDEST, credentials_in_source, mask, mask_json, secrets_in
 from notebook_tools.jupyter.view.recipes import recipe_of
 from notebook_tools.source import syntax
 from notebook_tools.store.drafts import Sheet
@@ -22,7 +22,6 @@ from notebook_tools.tools.status import entry_as_published
 from notebook_tools.tools.stored_values import credentials_in_environment
 from notebook_tools.tools.tool import Tool
 
-_WIDEST = 256  # A larger container is data, and is neither searched nor shown.
 _LONGEST = 200  # The longest value that an editor starts with.
 
 
@@ -136,7 +135,7 @@ def _secrets_of(tool: Tool, source: str, root: Path) -> list[str]:
         argument = hidden.get(name) or InjectedArg(name)
         for value in (argument.current(), parameter.default):
             if value is not UNSET:
-                found += argument.secrets(value, spec.redact_fields, _WIDEST)
+                found += argument.secrets(value, spec.redact_fields, WIDEST)
     return found
 
 
