@@ -1,9 +1,8 @@
 """A loopback server that speaks OpenAI's chat API and Anthropic's, from a queue of replies."""
 
-import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.model_server import model_server
 
 
 def chat(text=None, calls=(), finish=None):
@@ -24,31 +23,8 @@ def claude(*blocks):
     return reply | {"stop_reason": stop, "usage": usage}
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        self.server.keys.append(self.headers["Authorization"])
-        reply = self.server.replies.pop(0)
-        body = json.dumps(reply).encode()
-        self.send_response(400 if "error" in reply else 200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @contextmanager
 def serving():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.replies, server.requests, server.keys = [], [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with model_server(lambda request: server.replies.pop(0)) as server:
+        server.replies = []
         yield server
-        server.shutdown()

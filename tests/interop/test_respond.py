@@ -2,9 +2,7 @@ import asyncio
 import base64
 import json
 import sqlite3
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import ollama
@@ -17,6 +15,7 @@ from openai.types.responses.response_input_param import FunctionCallOutput
 
 from notebook_tools import ApprovalGate, InjectedArg, PolicyHooks, ToolError, ToolFilter, Toolset, tool
 from tests.interop.samples import KEY, fits, fits_bedrock, shop
+from tests.model_server import model_server
 
 
 class Chat:
@@ -300,22 +299,8 @@ def test_a_misspelt_injected_name_is_the_authors_error():
 @contextmanager
 def model_on_loopback(provider):
     """Asks for a price, and then finishes. Gives its URL and the requests that it got."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            body = json.dumps(provider.reply([("price", {"item": "tea"})] * (len(requests) == 1))).encode()
-            self.send_response(200)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", requests
-        server.shutdown()
+    with model_server(lambda _: provider.reply([("price", {"item": "tea"})] * (len(server.requests) == 1))) as server:
+        yield server.url, server.requests
 
 
 def test_round_trip_with_the_openai_client():

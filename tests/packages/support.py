@@ -4,12 +4,12 @@ import json
 import os
 import sys
 import textwrap
-import threading
 import zipfile
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest.mock import patch
+
+from tests.model_server import model_server
 
 COMMAND = [sys.executable, "-m", "notebook_tools"]
 
@@ -79,45 +79,28 @@ def _shown(screen, stderr):
     return text.decode()
 
 
-class _ChatHandler(BaseHTTPRequestHandler):
+def _chat_reply(server, request):
     """Makes the scripted calls, then answers with what the tools returned."""
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
-        message = {"role": "assistant", "content": f"The tools said: {' | '.join(results)}"}
-        if self.server.calls and (not results or self.server.forever):
-            calls = [
-                {
-                    "id": f"c{len(results) + n}",
-                    "type": "function",
-                    "function": {"name": name, "arguments": json.dumps(args)},
-                }
-                for n, (name, args) in enumerate(self.server.calls)
-            ]
-            message = {"role": "assistant", "content": None, "tool_calls": calls}
-        choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
-        reply = {"id": "r", "object": "chat.completion", "created": 1, "model": request["model"], "choices": [choice]}
-        body = json.dumps(reply).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+    results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
+    message = {"role": "assistant", "content": f"The tools said: {' | '.join(results)}"}
+    if server.calls and (not results or server.forever):
+        calls = [
+            {
+                "id": f"c{len(results) + n}",
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(args)},
+            }
+            for n, (name, args) in enumerate(server.calls)
+        ]
+        message = {"role": "assistant", "content": None, "tool_calls": calls}
+    choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
+    return {"id": "r", "object": "chat.completion", "created": 1, "model": request["model"], "choices": [choice]}
 
 
 @contextmanager
 def chat_server():
     """An OpenAI-compatible endpoint on loopback. Set its `calls`; read its `requests`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _ChatHandler) as server:
-        server.calls, server.requests, server.forever = [], [], False
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with model_server(lambda request: _chat_reply(server, request)) as server:
+        server.calls, server.forever = [], False
+        server.url += "/v1"
+        yield server
