@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from notebook_tools.core.results import ToolResult as ToolResult
     from notebook_tools.jupyter.gallery import Gallery as Gallery
     from notebook_tools.jupyter.magics import load_ipython_extension as load_ipython_extension
+    from notebook_tools.publishing.registry import Registry as Registry
+    from notebook_tools.publishing.support import load_saved as load_saved
+    from notebook_tools.publishing.support import project_path as project_path
+    from notebook_tools.publishing.support import restore as restore
     from notebook_tools.tools.c3 import c3 as c3
     from notebook_tools.tools.decorator import tool as tool
     from notebook_tools.tools.method import C3Method as C3Method
     from notebook_tools.tools.native import NativePy as NativePy
-    from notebook_tools.tools.plain import project_path as project_path
-    from notebook_tools.tools.plain import restore as restore
-    from notebook_tools.tools.registry import Registry as Registry
     from notebook_tools.tools.tool import Tool as Tool
     from notebook_tools.tools.toolset import Toolset as Toolset
 
@@ -44,7 +45,7 @@ _HOMES = {
     "InjectedArg": "core.injection",
     "NativePy": "tools.native",
     "PolicyHooks": "core.policy",
-    "Registry": "tools.registry",
+    "Registry": "publishing.registry",
     "ScriptedModel": "agents",
     "Tool": "tools.tool",
     "ToolError": "core.errors",
@@ -54,8 +55,9 @@ _HOMES = {
     "Toolset": "tools.toolset",
     "c3": "tools.c3",
     "load_ipython_extension": "jupyter.magics",
-    "project_path": "tools.plain",
-    "restore": "tools.plain",
+    "load_saved": "publishing.support",
+    "project_path": "publishing.support",
+    "restore": "publishing.support",
     "tool": "tools.decorator",
 }
 

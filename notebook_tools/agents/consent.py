@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path, PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
-from notebook_tools.source.modules import is_library
+from notebook_tools.publishing.entries import code_of
+from notebook_tools.publishing.modules import is_library
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.consents import give_consent, has_consent
-from notebook_tools.tools.entries import code_of
-from notebook_tools.tools.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 
 _WIDEST = 256  # A larger container is data, and not a table of functions.

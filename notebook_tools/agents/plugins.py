@@ -13,8 +13,8 @@ from types import ModuleType
 
 from notebook_tools.core.loops import outside_loop
 from notebook_tools.core.secrets import mask_source
+from notebook_tools.publishing.loading import run_file
 from notebook_tools.tools import catalogue
-from notebook_tools.tools.rebuild import run_file
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 

@@ -9,8 +9,8 @@ from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.core.policy import Governor
 from notebook_tools.core.schema import map_written
 from notebook_tools.core.secrets import mask, mask_json
-from notebook_tools.tools.installed import distinct
-from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.publishing.installed import distinct
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset, no_such_tool
 

@@ -9,8 +9,8 @@ from pydantic_core import from_json
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.secrets import is_credential_name
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.project import environment
-from notebook_tools.tools.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 
 

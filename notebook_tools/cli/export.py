@@ -47,8 +47,8 @@ def _as_json(args: argparse.Namespace) -> str:
 
 
 def _as_code(args: argparse.Namespace) -> str:
-    from notebook_tools.jupyter.module_export import module_for
     from notebook_tools.jupyter.notebook_files import notebook_for, stored_entry
+    from notebook_tools.publishing.export.module_export import module_for
 
     if args.strict:
         raise ToolError(f"--strict is for a provider's format, not for {args.to}.")

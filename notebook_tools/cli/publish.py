@@ -6,9 +6,9 @@ from pathlib import Path
 from notebook_tools.cli.common import add_json_option, add_registry_option, note, print_json, print_text
 from notebook_tools.core.errors import ToolError
 from notebook_tools.jupyter.headless import Change, Run, publish_notebook
-from notebook_tools.tools.publish_report import shown_path
-from notebook_tools.tools.publishing import refresh
-from notebook_tools.tools.status import entry_diff
+from notebook_tools.publishing.publish import refresh
+from notebook_tools.publishing.report import shown_path
+from notebook_tools.publishing.status import entry_diff
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from notebook_tools.store.installed import installed_names
 from notebook_tools.store.registry_file import RegistryFile
 
 if TYPE_CHECKING:
-    from notebook_tools.tools.registry import PublishedTool
+    from notebook_tools.publishing.registry import PublishedTool
 
 
 def registry_file(registry: str | None) -> RegistryFile:
@@ -22,14 +22,14 @@ def registry_file(registry: str | None) -> RegistryFile:
 
 def find_tool(name: str, registry: str | None) -> "PublishedTool":
     """One published or installed tool."""
-    from notebook_tools.tools.registry import PublishedTool
+    from notebook_tools.publishing.registry import PublishedTool
     from notebook_tools.tools.toolset import no_such_tool
 
     file = registry_file(registry)
     if name in file.entries:
         return PublishedTool(file.entries[name], file.root)
     if registry is None and (name.startswith("pkg:") or installed_names()):
-        from notebook_tools.tools.installed import find_installed
+        from notebook_tools.publishing.installed import find_installed
 
         if tool := find_installed(name):
             return tool
@@ -38,14 +38,14 @@ def find_tool(name: str, registry: str | None) -> "PublishedTool":
 
 def chosen_tools(names: Sequence[str], registry: str | None) -> list["PublishedTool"]:
     """The named tools, or all of them."""
-    from notebook_tools.tools.registry import PublishedTool
+    from notebook_tools.publishing.registry import PublishedTool
 
     if names:
         return [find_tool(name, registry) for name in dict.fromkeys(names)]
     file = registry_file(registry)
     tools = [PublishedTool(entry, file.root) for entry in file.entries.values()]
     if registry is None and installed_names():
-        from notebook_tools.tools.installed import distinct, installed_tools
+        from notebook_tools.publishing.installed import distinct, installed_tools
 
         return distinct([*tools, *installed_tools()])
     return tools

@@ -3,7 +3,7 @@
 import argparse
 
 from notebook_tools.cli.common import add_registry_option, print_text
-from notebook_tools.tools.publishing import unpublish
+from notebook_tools.publishing.publish import unpublish
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

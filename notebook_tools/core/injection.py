@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.moments import Moment, now
 from notebook_tools.core.once import Once
 from notebook_tools.core.secrets import MASK, secrets_in
 
@@ -40,6 +41,8 @@ class InjectedArg:
         secret: Overrules the guess of whether the value is a secret.
         namespace: Follow the variable `name` in this namespace, as `%%tool --inject name` does.
         env_type: What the text of `env` becomes, where the parameter's annotation does not say: one of `ENV_TYPES`.
+        expression: The code that gave `defaultValue` or `factory`, where no cell has this call in it.
+        moment: When it was made. Publishing looks there for what made its value.
     """
 
     name: str
@@ -51,6 +54,8 @@ class InjectedArg:
     _: KW_ONLY
     namespace: Mapping[str, Any] | None = None
     env_type: str | None = None
+    expression: str | None = None
+    moment: Moment = field(default_factory=now, compare=False)
     made: Once | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -121,7 +126,7 @@ class InjectedArg:
         if self.env:
             return f"environment variable {self.env}"
         if self.factory:
-            return f"{getattr(self.factory, '__name__', 'factory')}()"
+            return getattr(self.factory, "shown", None) or f"{getattr(self.factory, '__name__', 'factory')}()"
         if self.noDefaults:
             return "supplied by the caller"
         value = self.current()

@@ -29,8 +29,8 @@ def syntax_problem(error: SyntaxError, source: str, tool: str) -> DefinitionErro
     return DefinitionError.of(tool, [_at_line(f"{type(error).__name__}: {error.msg}", source, error.lineno)])
 
 
-def run_source(source: str, tool: str, names: dict[str, object] | None = None) -> ModuleType:
-    """Run `source` in a fresh module that starts with `names`. Tracebacks and `inspect` find its lines."""
+def run_source(source: str, tool: str) -> ModuleType:
+    """Run `source` in a fresh module. Tracebacks and `inspect` find its lines."""
     number = next(_numbers)
     filename = f"<tool {tool} #{number}>"
     try:
@@ -38,7 +38,7 @@ def run_source(source: str, tool: str, names: dict[str, object] | None = None) -
     except SyntaxError as error:
         raise syntax_problem(error, source, tool) from None
     module = ModuleType(f"notebook_tools_source_{number}")
-    vars(module).update(names or {}, __file__=filename)
+    module.__file__ = filename
     # Dataclasses, pydantic and pickle all find a class's module by its name.
     sys.modules[module.__name__] = module
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in _lines(source)], filename)
@@ -47,9 +47,15 @@ def run_source(source: str, tool: str, names: dict[str, object] | None = None) -
     except (Exception, SystemExit) as error:
         del sys.modules[module.__name__]
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
-        problem = _at_line(f"running its source raised {type(error).__name__}: {error}", source, lines[-1])
-        raise DefinitionError.of(tool, [problem]) from error
+        raise run_problem(error, source, tool, lines[-1]) from error
     return module
+
+
+def run_problem(error: BaseException, source: str, tool: str, line: int | None) -> DefinitionError:
+    """The error for source that raised as it ran."""
+    return DefinitionError.of(
+        tool, [_at_line(f"running its source raised {type(error).__name__}: {error}", source, line)]
+    )
 
 
 def _lines(source: str) -> list[str]:

@@ -16,13 +16,13 @@ from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.modules import parse_source, syntax_problem
 from notebook_tools.jupyter.options import CellOptions, UsageError, parse_options
+from notebook_tools.publishing.plain import NotPlain, decode
 from notebook_tools.runtime import is_elsewhere
 from notebook_tools.runtime.definitions import define_what_can_be
 from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.native import NativePy, function_named
 from notebook_tools.tools.origin import Origin
-from notebook_tools.tools.plain import NotPlain, decode
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -149,11 +149,13 @@ def _hidden(options: CellOptions, namespace: dict[str, Any]) -> list[InjectedArg
             variable, _, kind = text.partition(":")
             source = {"env": variable, "env_type": kind or None}
         elif option == "--factory":
-            source = {"factory": _evaluate(option, name, text, namespace)}
+            source = {"factory": _evaluate(option, name, text, namespace), "expression": text}
         elif read := _READS_VARIABLE.fullmatch(text):
             source = {"env": read[1]}
+        elif option == "--inject" and text:
+            source = {"defaultValue": _evaluate(option, name, text, namespace), "expression": text}
         elif option == "--inject":
-            source = {"defaultValue": _evaluate(option, name, text, namespace)} if text else {"namespace": namespace}
+            source = {"namespace": namespace}
         hidden.append(InjectedArg(name, secret=options.secret.get(name), **source))
     return hidden
 

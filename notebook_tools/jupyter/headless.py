@@ -10,16 +10,16 @@ from typing import Any
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.core.secrets import mask, secrets_in
+from notebook_tools.publishing.hidden import credentials_in_environment
+from notebook_tools.publishing.report import REPORT
 from notebook_tools.store import notebooks, staging
 from notebook_tools.store.entry import Entry, RegistryError
 from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.store.registry_file import RegistryFile, editing, read_text, registry_path
 from notebook_tools.store.staging import Stage
 from notebook_tools.store.toml_text import MERGE_MARKER, line_at
-from notebook_tools.tools.publish_report import REPORT
-from notebook_tools.tools.stored_values import credentials_in_environment
 
-_PUBLISH_ALL = "__import__('notebook_tools.tools.publishing').tools.publishing.publish_drafts()"
+_PUBLISH_ALL = "__import__('notebook_tools.publishing.publish').publishing.publish.publish_drafts()"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 
 from notebook_tools.jupyter.cells import run_tool_cell
 from notebook_tools.jupyter.options import UsageError
+from notebook_tools.publishing.slicing.history import note_cell
 from notebook_tools.tools.c3 import c3
 from notebook_tools.tools.native import NativePy
 
@@ -82,3 +83,5 @@ def load_ipython_extension(shell: "InteractiveShell") -> None:
 
     shell.register_magics(ToolMagics)
     prepare()
+    if note_cell not in shell.events.callbacks["post_run_cell"]:
+        shell.events.register("post_run_cell", note_cell)

@@ -4,7 +4,7 @@ import re
 import threading
 from html import escape
 
-from notebook_tools.store.notebooks import running_shell
+from notebook_tools.core.moments import running_shell
 
 _SHORT = 240
 _LONGEST = 10_000

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from notebook_tools.core.errors import UnknownToolError
 from notebook_tools.core.extras import require
-from notebook_tools.jupyter import tool_code
-from notebook_tools.jupyter.renaming import source_lines
-from notebook_tools.jupyter.shared_names import Namespace, joined
-from notebook_tools.jupyter.tool_code import Imports
-from notebook_tools.source.literals import quoted
+from notebook_tools.publishing.export import tool_code
+from notebook_tools.publishing.export.renaming import source_lines
+from notebook_tools.publishing.export.shared_names import Namespace, joined
+from notebook_tools.publishing.export.tool_code import Imports
+from notebook_tools.publishing.literals import quoted
+from notebook_tools.publishing.publish import take_up
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
-from notebook_tools.tools.publishing import take_up
 from notebook_tools.tools.toolset import no_such_tool
 
 

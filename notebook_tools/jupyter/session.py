@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.moments import running_shell
 from notebook_tools.jupyter.view.sheets import compared, sheet_of
 from notebook_tools.jupyter.view.shelf import registry_of, status_of
-from notebook_tools.source import syntax
+from notebook_tools.publishing import syntax
 from notebook_tools.store.drafts import Sheet, update_drafts
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.notebooks import running_shell
 from notebook_tools.store.project import project_root
 from notebook_tools.store.staging import Stage
 from notebook_tools.tools import catalogue

@@ -11,11 +11,11 @@ from notebook_tools.packages.defined import defined_tools
 from notebook_tools.packages.describing import home_of, is_as_described, open_folder
 from notebook_tools.packages.leaks import leak_problems
 from notebook_tools.packages.selection import Selection
+from notebook_tools.publishing.entries import definition_of
 from notebook_tools.store.atomic import write_atomic
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.manifest import Package, check, listed
 from notebook_tools.store.registry_file import RegistryFile
-from notebook_tools.tools.entries import definition_of
 
 
 class BuildError(ToolError):

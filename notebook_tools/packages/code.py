@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from notebook_tools.packages.archive import leads_outside
-from notebook_tools.source.syntax import Function, dotted, imported_name
+from notebook_tools.publishing.syntax import Function, dotted, imported_name, text_of
 from notebook_tools.store.entry import Entry
 
 _OPENERS = ("open", "read", "load", "connect")
@@ -233,11 +233,6 @@ class Project:
 def is_project_file(entry: Entry) -> bool:
     """Whether an entry's code is a file of the project, and not its own source or an installed module."""
     return (entry.module or "").endswith(".py")
-
-
-def text_of(node: ast.AST | None) -> str | None:
-    """The value of a string literal."""
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
 def _is_division(node: ast.AST) -> bool:

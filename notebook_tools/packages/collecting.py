@@ -17,10 +17,11 @@ from notebook_tools.agents.plugins import tools_in
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.injection import takes_no_arguments
 from notebook_tools.core.secrets import mask_source
+from notebook_tools.publishing.entries import with_schemas
+from notebook_tools.publishing.loading import Loader, import_file
+from notebook_tools.publishing.status import entry_for
 from notebook_tools.store.entry import Entry, to_json
 from notebook_tools.tools import catalogue
-from notebook_tools.tools.entries import entry_for, rebuild_entry, with_schemas
-from notebook_tools.tools.rebuild import import_file
 from notebook_tools.tools.tool import Tool
 
 _OPTIONS = ("action", "runtime", "permissions", "redact_fields", "timeout", "rate_limit", "init")
@@ -87,7 +88,7 @@ def _with_published_options(entry: Entry, published: Entry, tool: Tool) -> Entry
 
 def _refreshed(entry: Entry, root: Path) -> dict[str, Any]:
     try:
-        definition = rebuild_entry(replace(entry, examples=None), root).definition.offered()
+        definition = Loader(root).load(replace(entry, examples=None), compare=False).definition.offered()
     except DefinitionError as error:
         raise DefinitionError(f"{error} If it is gone, run `notebook-tools unpublish {entry.name}`.") from None
     shown = definition.parameters.get("properties", {})

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from notebook_tools.packages.code import Code, text_of
-from notebook_tools.source.syntax import dotted, imported_name
+from notebook_tools.packages.code import Code
+from notebook_tools.publishing.syntax import text_of
+from notebook_tools.publishing.syntax import dotted, imported_name
 
 _FACTORIES = {"createFromPySrc", "createFromMethodName", "createFromObjAndMethodName", "from_object"}
 

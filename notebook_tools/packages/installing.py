@@ -12,6 +12,7 @@ from notebook_tools.packages import archive, checks
 from notebook_tools.packages.archive import ArchiveError
 from notebook_tools.packages.code import Project
 from notebook_tools.packages.probe import load_problems
+from notebook_tools.publishing.installed import environment_of, owner_label
 from notebook_tools.runtime import environments
 from notebook_tools.runtime.environments import Environment
 from notebook_tools.store.atomic import locked, write_atomic, write_failure
@@ -20,7 +21,6 @@ from notebook_tools.store.installed import POINTER, Contents, installed_names, i
 from notebook_tools.store.manifest import listed
 from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile
-from notebook_tools.tools.installed import environment_of, owner_label
 
 
 class UnconfirmedError(ToolError):

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 
 from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.packages.checks import is_foreign, no_such_server
+from notebook_tools.publishing.installed import InstalledTool, environment_of, prefixed_name
+from notebook_tools.publishing.registry import Registry
 from notebook_tools.store.installed import Contents, installed_package, installed_packages
 from notebook_tools.store.manifest import (
     VARIABLE,
@@ -27,8 +29,6 @@ from notebook_tools.store.manifest import (
 )
 from notebook_tools.store.project import environment
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
-from notebook_tools.tools.installed import InstalledTool, environment_of, prefixed_name
-from notebook_tools.tools.registry import Registry
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 

@@ -19,22 +19,33 @@ class RegistryError(ToolError):
 
 @dataclass(frozen=True)
 class Injection:
-    """Where a hidden argument gets its value. With no `value`, `env` or `factory`, the caller supplies it."""
+    """Where a hidden argument gets its value. With no source, the caller supplies it."""
 
     name: str
     value: str | None = None
     """Plain data, as a Python expression. Never a secret."""
+    variable: str | None = None
+    """The global of the tool's code that holds the value."""
     env: str | None = None
     env_type: str | None = None
     """The type that the variable's text becomes, if not `str`."""
     factory: str | None = None
     """The name of a function in the tool's code."""
+    shared: str | None = None
+    """Tools whose factory has the same label get one value between them."""
     default: bool | None = None
     """True if the function's own default is used."""
     secret: bool | None = None
 
+    @property
+    def is_left_to_caller(self) -> bool:
+        """Whether nothing that is stored gives the value."""
+        return self.value is None and not (self.variable or self.env or self.factory or self.default)
+
     def describe(self) -> str:
         """Say in a few words where the value comes from."""
+        if self.variable:
+            return f"variable {self.variable}"
         if self.env:
             return f"environment variable {self.env}" + (f" (as {self.env_type})" if self.env_type else "")
         if self.factory:
@@ -42,6 +53,31 @@ class Injection:
         if self.value is not None:
             return f"value {self.value}"
         return "the function's default" if self.default else "supplied by the caller"
+
+
+@dataclass(frozen=True)
+class SavedValue:
+    """A file in `tools.data/`. Its own name is the start of its hash."""
+
+    name: str
+    """The variable that it holds; several, if they share objects."""
+    file: str = ""
+    sha256: str = ""
+    size: int = 0
+    content: str = ""
+    """The fingerprint of the value, which unlike its bytes is the same each time that it is saved."""
+    needs: tuple[str, ...] = ()
+    """The distributions that wrote it, as `name==version`, and `python==3.x` if it holds compiled code."""
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file of the project that a tool's values come from, as it was when the tool was published."""
+
+    name: str
+    sha256: str = ""
+    snapshot: bool | None = None
+    """True if a saved value was made from it, so that the tool does not follow it."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +92,17 @@ class Entry:
     """The notebook that published it, relative to the registry's folder."""
     runtime: str | None = None
     requirements: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    """The environment variables that its code reads."""
     permissions: tuple[str, ...] = ()
     redact_fields: tuple[str, ...] = ()
     timeout: float | None = None
     rate_limit: float | None = None
     inject: tuple[Injection, ...] = ()
+    freeze: tuple[str, ...] = ()
+    recompute: tuple[str, ...] = ()
+    saved: tuple[SavedValue, ...] = ()
+    files: tuple[InputFile, ...] = ()
     parameters: str | None = None
     """The schema that the model sees."""
     output_schema: str | None = None
@@ -71,6 +113,12 @@ class Entry:
     target: str | None = None
     """The dotted name of the tool in its code, if that is not `name`."""
     init: str | None = None
+    setup: str | None = None
+    """Tools with the same name here store their common code once, and share its objects."""
+    folder: str | None = None
+    """The working directory while its code loads, if it needs one."""
+    recipe: str | None = None
+    """A digest of the statements that made its values, where the check led to other source."""
     checksum: str | None = None
     described: str | None = None
     """The stamp that `describe` puts on the entries that it writes."""
@@ -81,8 +129,9 @@ class Entry:
     def from_table(cls, table: Mapping[str, Any]) -> Self:
         """Read a TOML table or JSON object, refusing unknown keys and values of the wrong type."""
         values = _checked(table, _ENTRY_TYPES)
-        if "inject" in values:
-            values["inject"] = tuple(Injection(**_checked(item, _INJECTION_TYPES)) for item in values["inject"])
+        for key in _RECORDS.keys() & values.keys():
+            kind, types = _RECORDS[key]
+            values[key] = tuple(kind(**_checked(item, types)) for item in values[key])
         entry = cls(**values)
         if problems := name_problems(entry.name):
             raise RegistryError(problems[0])
@@ -95,9 +144,13 @@ class Entry:
     def to_table(self) -> dict[str, Any]:
         """The entry as TOML-able and JSON-able data, without the keys that are at their defaults."""
         table = {"name": self.name, "version": self.version} | _without_defaults(self)
-        if self.inject:
-            table["inject"] = [_without_defaults(injection) for injection in self.inject]
-        return table
+        return table | {key: list(map(_without_defaults, table[key])) for key in _RECORDS if key in table}
+
+    @property
+    def format(self) -> int:
+        """The earliest format of the registry that can hold it."""
+        newer = (self.variables, self.freeze, self.recompute, self.saved, self.files, self.setup, self.folder)
+        return 2 if any(newer) or self.recipe or any(each.variable or each.shared for each in self.inject) else 1
 
     @property
     def attribute(self) -> str:
@@ -107,6 +160,12 @@ class Entry:
     def same_tool(self, other: "Entry") -> bool:
         """Whether two entries differ at most in their version and in where they came from."""
         return replace(self, **{key: getattr(other, key) for key in BOOKKEEPING}) == other
+
+    def same_recipe(self, other: "Entry") -> bool:
+        """As `same_tool`, but saved values may differ if the same code made them from the same files."""
+        if not (self.recipe and self.recipe == other.recipe and self.saved and other.saved):
+            return self.same_tool(other)
+        return replace(self, source=other.source, saved=other.saved, checksum=other.checksum).same_tool(other)
 
     def json(self, key: str) -> Any:
         """Parse one of the fields that hold JSON text; None if it is absent."""
@@ -130,16 +189,23 @@ _NUMBER = ((int, float), None, "a number")
 _FLAG = ((bool,), None, "true or false")
 _Types = Mapping[str, tuple[tuple[type, ...], type | None, str]]
 
-_INJECTION_TYPES: _Types = {field.name: _TEXT for field in fields(Injection)} | {"secret": _FLAG, "default": _FLAG}
-_ENTRY_TYPES: _Types = {
-    **{field.name: _TEXT for field in fields(Entry)},
-    "version": ((int,), None, "a whole number"),
-    "requirements": _TEXTS,
-    "permissions": _TEXTS,
-    "redact_fields": _TEXTS,
-    "timeout": _NUMBER,
-    "rate_limit": _NUMBER,
-    "inject": ((list, tuple), dict, "a list of tables"),
+_NOT_TEXT: _Types = {
+    **dict.fromkeys(("version", "size"), ((int,), None, "a whole number")),
+    **dict.fromkeys(("requirements", "variables", "permissions", "redact_fields"), _TEXTS),
+    **dict.fromkeys(("freeze", "recompute", "needs"), _TEXTS),
+    **dict.fromkeys(("timeout", "rate_limit"), _NUMBER),
+    **dict.fromkeys(("secret", "default", "snapshot"), _FLAG),
+    **dict.fromkeys(("inject", "saved", "files"), ((list, tuple), dict, "a list of tables")),
+}
+
+
+def _types_of(kind: type) -> _Types:
+    return {field.name: _NOT_TEXT.get(field.name, _TEXT) for field in fields(kind)}
+
+
+_ENTRY_TYPES = _types_of(Entry)
+_RECORDS: dict[str, tuple[type, _Types]] = {
+    key: (kind, _types_of(kind)) for key, kind in [("inject", Injection), ("saved", SavedValue), ("files", InputFile)]
 }
 
 
@@ -158,5 +224,5 @@ def _checked(table: Mapping[str, Any], types: _Types) -> dict[str, Any]:
     return values
 
 
-def _without_defaults(record: Entry | Injection) -> dict[str, Any]:
+def _without_defaults(record: Any) -> dict[str, Any]:
     return {field.name: value for field in fields(record) if (value := getattr(record, field.name)) != field.default}

@@ -3,21 +3,40 @@
 import json
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from notebook_tools.core.moments import running_shell
 from notebook_tools.store.project import STATE_NAME, state_dir
 
 OUTSIDE = ".../"
 """Starts the name of a notebook that lies outside the project, whose folder is nobody else's business."""
 
 _LEDGER = "publishers.txt"
+_FRESH = 5.0  # seconds for which the server's answer is used
+_answer: list[Any] = [-_FRESH, ""]
 
 
-def current_notebook() -> Path | None:
-    """The running notebook's file, as VS Code or Jupyter names it; None in a script, a console or a headless run."""
-    shell = running_shell()
-    name = (shell and shell.user_ns.get("__vsc_ipynb_file__")) or os.environ.get("JPY_SESSION_NAME", "")
+def current_notebook(*, afresh: bool = False) -> Path | None:
+    """The file of the running notebook or script; None in a console, or in a kernel that was told no name.
+
+    With `afresh`, the Jupyter server is asked even if it just has been.
+    """
+    shell, main = running_shell(), sys.modules["__main__"]
+    script = Path(getattr(main, "__file__", None) or "").absolute()
+    if (
+        not shell
+        and script.suffix == ".py"
+        and script.is_file()
+        and main.__spec__ is None
+        and "site-packages" not in script.parts
+    ):
+        return script.resolve()
+    name = (shell and shell.user_ns.get("__vsc_ipynb_file__")) or ""
+    name = name or (_from_server(afresh) if hasattr(shell, "kernel") else "")
+    name = name or os.environ.get("JPY_SESSION_NAME", "")
     if not name.endswith(".ipynb"):
         return None
     if Path(name).is_absolute():
@@ -25,6 +44,31 @@ def current_notebook() -> Path | None:
     # Relative to the server's root, which the kernel does not know. A kernel starts in its notebook's folder.
     start = Path(shell.starting_dir if shell else ".").resolve()
     return next((folder / name for folder in (start, *start.parents) if (folder / name).exists()), start / name)
+
+
+def _from_server(afresh: bool) -> str:
+    """The name that a kernel was started with stays when its notebook is renamed. The server's list of sessions follows."""
+    if afresh or time.monotonic() > _answer[0] + _FRESH:
+        _answer[:] = time.monotonic(), _ask_server()
+    return str(_answer[1])
+
+
+def _ask_server() -> str:
+    from urllib.request import ProxyHandler, Request, build_opener
+
+    from ipykernel.connect import get_connection_file
+
+    with suppress(OSError, ValueError, KeyError, TypeError, RuntimeError):  # no server started this kernel
+        connection = Path(get_connection_file())
+        server = json.loads(connection.with_name(f"jpserver-{os.environ['JPY_PARENT_PID']}.json").read_bytes())
+        headers = {"Authorization": f"token {server['token'] or os.environ.get('JUPYTERHUB_API_TOKEN', '')}"}
+        with build_opener(ProxyHandler({})).open(
+            Request(f"{server['url']}api/sessions", headers=headers), timeout=2
+        ) as reply:
+            for session in json.load(reply):
+                if connection.stem == f"kernel-{session['kernel']['id']}" and session["path"].endswith(".ipynb"):
+                    return str(Path(server["root_dir"], session["path"]))
+    return ""
 
 
 def notebook_name(root: Path) -> str | None:
@@ -66,9 +110,3 @@ def is_running_headless(root: Path, recorded: str) -> bool:
 def _publishers(root: Path) -> list[str]:
     ledger = root / STATE_NAME / _LEDGER
     return ledger.read_text(encoding="utf-8").splitlines() if ledger.exists() else []
-
-
-def running_shell() -> Any:
-    """The IPython shell that this code runs in, or None."""
-    ipython = sys.modules.get("IPython")
-    return ipython and ipython.get_ipython()

@@ -9,6 +9,7 @@ from pathlib import Path
 from notebook_tools.core.errors import ToolError
 
 REGISTRY_NAME = "tools.toml"
+DATA_NAME = "tools.data"
 STATE_NAME = ".notebook-tools"
 _MARKS = (REGISTRY_NAME, "pyproject.toml", ".git")
 
@@ -21,9 +22,20 @@ def project_root(start: str | os.PathLike[str] | None = None) -> Path:
 
 def state_dir(root: Path) -> Path:
     """The folder for a project's local state, made if need be. It keeps itself out of git."""
-    folder = root / STATE_NAME
+    return _ignored(root / STATE_NAME)
+
+
+def data_dir(root: Path) -> Path:
+    """The folder for a project's saved values, made if need be. It keeps itself out of git.
+
+    Whoever means to commit them writes other rules into its `.gitignore`, and those stay.
+    """
+    return _ignored(root / DATA_NAME)
+
+
+def _ignored(folder: Path) -> Path:
     ignore = folder / ".gitignore"
-    if not ignore.exists():
+    if not ignore.exists() or not ignore.stat().st_size:  # an empty one is what a failed write leaves
         folder.mkdir(parents=True, exist_ok=True)
         ignore.write_text("*\n")
     return folder
@@ -36,11 +48,16 @@ def user_dir() -> Path:
 
 def environment(root: Path) -> Mapping[str, str]:
     """The process's variables, and behind them those of the project's `.env`."""
+    return ChainMap(os.environ, variables) if (variables := dotenv_variables(root)) else os.environ
+
+
+def dotenv_variables(root: Path) -> dict[str, str]:
+    """What python-dotenv makes of the project's `.env`, if it has one."""
     file = root / ".env"
     if not file.is_file():
-        return os.environ
+        return {}
     status = file.stat()
-    return ChainMap(os.environ, _read_dotenv(file, status.st_mtime_ns, status.st_size))
+    return _read_dotenv(file, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=16)
@@ -48,8 +65,7 @@ def _read_dotenv(file: Path, *_version: int) -> dict[str, str]:
     from dotenv import dotenv_values
 
     try:
-        # Without interpolation, a password that holds `${` stays what it is.
-        values = dotenv_values(file, encoding="utf-8-sig", interpolate=False)
+        values = dotenv_values(file, encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ToolError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     return {name: value for name, value in values.items() if value is not None}

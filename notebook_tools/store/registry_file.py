@@ -1,4 +1,7 @@
-"""Reading and editing `tools.toml`. The `[[tools]]` entries are ours; every other byte stays as people wrote it."""
+"""Reading and editing `tools.toml`.
+
+The `[[tools]]` and `[[setup]]` tables are ours; every other byte stays as people wrote it.
+"""
 
 import copy
 import dataclasses
@@ -13,10 +16,11 @@ from typing import Any
 
 from notebook_tools.store.entry import Entry, RegistryError
 from notebook_tools.store.project import REGISTRY_NAME, project_root, state_dir
+from notebook_tools.store.setups import Setup
 from notebook_tools.store.staging import Stage
 from notebook_tools.store.toml_text import MERGE_MARKER, Span, line_at, spell, syntax_fault, table_spans
 
-FORMAT = 1
+FORMAT = 2
 _BOM = "\ufeff"
 
 RegistryPath = str | os.PathLike[str] | None
@@ -42,7 +46,11 @@ class RegistryFile:
         self.tables: dict[str, Any] = self._parse()
         """All that people own: `package`, `pip`, `runtimes`, `mcp_servers`, `agents` and anything else."""
         self._keys = set(self.tables)
-        self._check_format(self.tables.pop("format", FORMAT))
+        self._format = self.tables.pop("format", 1)
+        self._check_format(self._format)
+        self._setups = self._read_setups(self.tables.pop("setup", []) if self._format > 1 else [])
+        self._written: dict[str, Entry] = {}
+        """The entries as the file has them, with references to the steps of their set-up."""
         self._stored = self._read_entries(self.tables.pop("tools", []))
         self.entries: dict[str, Entry] = dict(self._stored)
         """The tools by name, in the file's order."""
@@ -89,30 +97,71 @@ class RegistryFile:
         """The file's text with the changes made."""
         if not self.changed:
             return self._bom + self._text
+        needed = max([self._format, *(entry.format for entry in self.entries.values())])
+        if needed > 1 and "setup" in self.tables:
+            raise self._error(self._line_of_key("setup"), "`setup` is a name that the registry needs. Rename yours.")
         if len(self._spans) != len(self._stored) or ("tools" in self._keys and not self._stored):
             raise self._error(self._line_of_key("tools"), "write each tool as a `[[tools]]` table, not inline.")
         newline = "\r\n" if self._text.partition("\n")[0].endswith("\r") else "\n"
-        text = self._with_stored_entries_changed(newline)
+        text = _edited(
+            self._text if self._text.endswith("\n") or not self._text else self._text + newline, self._edits(), newline
+        )
         if "format" not in self._keys:
-            text = f"format = {FORMAT}{newline}" + (newline + text if text.strip() else "")
-        if not text.endswith("\n"):
-            text += newline
-        added = (entry for name, entry in self.entries.items() if name not in self._stored)
-        return self._bom + text + "".join(newline + entry_text(entry).replace("\n", newline) for entry in added)
+            return f"{self._bom}format = {needed}{newline}" + (newline + text.lstrip("\r\n") if text.strip() else "")
+        if needed != self._format:
+            text = re.sub(r"""(?m)^([ \t"']*format[ \t"']*=[ \t]*)\w+""", rf"\g<1>{needed}", text, count=1)
+        return self._bom + text
 
-    def _with_stored_entries_changed(self, newline: str) -> str:
-        pieces, done = [], 0
-        for (name, old), span in zip(self._stored.items(), self._spans, strict=True):
-            new = self.entries.get(name)
-            if new == old:
+    def _edits(self) -> Iterator[tuple[Span, str]]:
+        """The text to put in each place. A new tool goes in by name, and a new set-up above its first tool."""
+        setups, written = self._split()
+        spans = dict(zip(self._stored, self._spans, strict=True))
+        setup_spans = table_spans(self._text, "setup") if self._setups else []
+        first_spans = {}
+        for span in setup_spans:
+            name = tomllib.loads(self._text[span.start : span.end])["setup"][0]["name"]
+            if name in first_spans or name not in setups:
+                yield span, ""
+            elif setups[name].steps != self._setups[name].steps or len(setup_spans) > len(self._setups):
+                yield span, table_text("setup", setups[name].to_table(), span.comments)
+            first_spans[name] = span
+        yield from ((span, "") for name, span in spans.items() if name not in written)
+        for name in sorted(written):
+            entry = written[name]
+            if entry == self._written.get(name):
                 continue
-            before = self._text[done : span.start]
-            if new:
-                pieces += [before, entry_text(new, span.comments).replace("\n", newline)]
-            else:
-                pieces.append(re.sub(r"(?:\A|(?<=\n))\r?\n\Z", "", before))  # the blank line above it goes too
-            done = span.end
-        return "".join(pieces) + self._text[done:]
+            text = table_text("tools", entry.to_table(), spans[name].comments if name in spans else ())
+            if entry.setup in setups and entry.setup not in first_spans:
+                text = table_text("setup", setups[entry.setup].to_table()) + "\n" + text
+                first_spans[entry.setup] = Span(0, 0)
+            yield (spans[name], text) if name in spans else (self._place_for(name, spans, setup_spans), "\n" + text)
+
+    def _split(self) -> tuple[dict[str, Setup], dict[str, Entry]]:
+        """The set-ups, with only the steps that are still used, and the entries that refer to them."""
+        setups, written = copy.deepcopy(self._setups), {}
+        for name, entry in self.entries.items():
+            if entry == self._stored.get(name):
+                entry = self._written[name]
+            elif entry.setup and entry.source:
+                setup = setups.setdefault(entry.setup, Setup(entry.setup))
+                entry = dataclasses.replace(entry, source=setup.take_from(entry.source, entry.attribute))
+            written[name] = entry
+        sources: dict[str | None, list[str]] = {}
+        for entry in written.values():
+            sources.setdefault(entry.setup, []).append(entry.source or "")
+        for name, setup in setups.items():
+            setup.keep_used(sources.get(name, []))
+        return {name: setup for name, setup in setups.items() if setup.steps}, written
+
+    def _place_for(self, name: str, spans: dict[str, Span], setup_spans: list[Span]) -> Span:
+        """After the tool that comes before it by name; if none does, before all tools and their comments."""
+        if earlier := [other for other in spans if other < name]:
+            place = spans[max(earlier)].end
+        else:
+            first = min((span.start for span in [*spans.values(), *setup_spans]), default=None)
+            above = re.sub(r"(?m)(^[ \t]*\r?\n)?(^[ \t]*#.*\n)*\Z", "", self._text[:first])
+            place = len(self._text) + 2 if first is None else len(above)
+        return Span(place, place)
 
     @cached_property
     def _spans(self) -> list[Span]:
@@ -128,10 +177,20 @@ class RegistryFile:
 
     def _check_format(self, number: object) -> None:
         if type(number) is not int or number < 1:
-            raise self._error(self._line_of_key("format"), f"`format` must be the number {FORMAT}.")
+            raise self._error(self._line_of_key("format"), f"`format` must be a number from 1 to {FORMAT}.")
         if number > FORMAT:
             advice = f"format {number} is newer than this release reads ({FORMAT}). Upgrade notebook-agent-tools."
             raise self._error(self._line_of_key("format"), advice)
+
+    def _read_setups(self, tables: object) -> dict[str, Setup]:
+        setups: dict[str, Setup] = {}
+        for table in tables if isinstance(tables, list) else [None]:
+            match table:
+                case {"name": str(name), "source": str(source)} if len(table) == 2:
+                    setups.setdefault(name, Setup(name)).read(source)  # a merge in git can leave two of one name
+                case _:
+                    raise self._error(self._line_of_key("setup"), "each `[[setup]]` has a `name` and a `source`.")
+        return setups
 
     def _read_entries(self, tables: object) -> dict[str, Entry]:
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -140,6 +199,10 @@ class RegistryFile:
         for index, table in enumerate(tables):
             try:
                 entry = Entry.from_table(table)
+                self._written[entry.name] = entry
+                if entry.setup and entry.source:
+                    setup = self._setups.get(entry.setup) or Setup(entry.setup)
+                    entry = dataclasses.replace(entry, source=setup.expanded(entry.source))
             except RegistryError as error:
                 problem = f"in the tool {table.get('name', '')!r}, {error} Correct the entry, or delete it."
                 raise self._error(self._line_of_index(index), problem) from None
@@ -164,10 +227,20 @@ class RegistryFile:
 _parsed = lru_cache(maxsize=4)(RegistryFile)
 
 
-def entry_text(entry: Entry, comments: Iterable[str] = ()) -> str:
-    """An entry as it is written in the file."""
-    lines = ["[[tools]]", *comments, *(f"{key} = {spell(value)}" for key, value in entry.to_table().items())]
-    return "\n".join(lines) + "\n"
+def table_text(name: str, table: dict[str, Any], comments: Iterable[str] = ()) -> str:
+    """One of our tables as it is written in the file."""
+    return "\n".join([f"[[{name}]]", *comments, *(f"{key} = {spell(value)}" for key, value in table.items()), ""])
+
+
+def _edited(text: str, edits: Iterable[tuple[Span, str]], newline: str) -> str:
+    pieces, done = [], 0
+    for span, new in sorted(edits, key=lambda edit: (edit[0].start, edit[0].end)):
+        before = text[done : span.start]
+        if not new:  # the blank line above it goes too
+            before = re.sub(r"(?:\A|(?<=\n))\r?\n\Z", "", before)
+        pieces += [before, new.replace("\n", newline)]
+        done = span.end
+    return "".join(pieces) + text[done:]
 
 
 def read_text(path: Path) -> str:

@@ -26,6 +26,11 @@ def find(name: str) -> "Tool | None":
     return _drafts.get(name) if _set_aside.get() is None else None
 
 
+def is_paused() -> bool:
+    """Whether tools that are made now are set aside."""
+    return _set_aside.get() is not None
+
+
 def add(tool: "Tool") -> None:
     """Make `tool` the draft of its name."""
     if (made := _set_aside.get()) is not None:

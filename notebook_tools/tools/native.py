@@ -82,7 +82,7 @@ class NativePy(Tool):
             names = origin.namespace or getattr(inspect.unwrap(function), "__globals__", {})
             origin = replace(origin, init=find_init(name, spec, {**names, **(local or {})}.get))
         if function is None:
-            from notebook_tools.tools.remote.making import implementation_in_runtime
+            from notebook_tools.workers.making import implementation_in_runtime
 
             implementation = implementation_in_runtime(name, spec, origin, root)
         else:

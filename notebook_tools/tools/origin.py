@@ -9,7 +9,7 @@ from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import takes_no_arguments
 
 if TYPE_CHECKING:
-    from notebook_tools.tools.portable import Portable
+    from notebook_tools.store.entry import Entry
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,7 +24,7 @@ class Origin:
         owner: The class or object of a method.
         init: The function that `initFunction` stands for.
         input_schema: The schema that an executor was given, hidden arguments included.
-        portable: The stored code of a published tool that is loaded in its runtime alone.
+        entry: What it was loaded from, if it is a published tool.
     """
 
     style: Literal["source", "cell", "decorator", "subclass", "executor", "method"]
@@ -35,7 +35,7 @@ class Origin:
     owner: Any = None
     init: Callable[[], Any] | None = None
     input_schema: dict[str, Any] | None = None
-    portable: "Portable | None" = None
+    entry: "Entry | None" = None
 
 
 def find_init(tool: str, spec: Spec, lookup: Callable[[str], Any]) -> Callable[[], Any] | None:

@@ -13,8 +13,9 @@ from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
-from notebook_tools.core.once import Once
+from notebook_tools.core.once import shared_once
 from notebook_tools.core.schema import copy_json
+from notebook_tools.core.trials import Trials
 from notebook_tools.runtime import is_elsewhere
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin
@@ -43,6 +44,7 @@ class _State:
     folder: str
     declared: dict[str, InjectedArg]
     edits: dict[str, InjectedArg]
+    trials: Trials
 
 
 class _Option:
@@ -138,14 +140,17 @@ class Tool(metaclass=_ToolType):
         definition = define(name, code, _with_edits(spec, edits, code) if edits else spec)
         declared = {argument.name: argument for argument in spec.nonLlmKwargs}
         if origin.init is not None:
-            code.init = Once(origin.init)
+            code.init = shared_once(origin.init)
         if code.runner is None and is_elsewhere(spec.actionRequirement):
-            from notebook_tools.tools.remote.making import runner_for
+            from notebook_tools.workers.making import runner_for
 
             code.runner = runner_for(name, spec, origin, root)
         if earlier and earlier.implementation.runner is not None:
             earlier.implementation.runner.close()
-        vars(self)["_tool_state"] = _State(definition, code, origin, os.fspath(root or os.getcwd()), declared, edits)
+        trials = Trials(is_recording=draft and not catalogue.is_paused() and code.runner is None)
+        trials.count = earlier.trials.count if earlier else 0
+        folder = os.fspath(root or os.getcwd())
+        vars(self)["_tool_state"] = _State(definition, code, origin, folder, declared, edits, trials)
         vars(self).pop("call_path", None)
         if draft:
             catalogue.add(self)
@@ -167,6 +172,11 @@ class Tool(metaclass=_ToolType):
     def origin(self) -> Origin:
         """How it was written."""
         return self._tool_state.origin
+
+    @property
+    def trials(self) -> Trials:
+        """Its latest calls in this process, which `publish()` repeats."""
+        return self._tool_state.trials
 
     @property
     def parameters(self) -> JsonSchema:
@@ -192,26 +202,36 @@ class Tool(metaclass=_ToolType):
 
         `injected` gives values for hidden arguments, for this call alone.
         """
-        return self.call_path.invoke(arguments, injected)
+        trial = self.trials.begin((arguments, injected))
+        result = self.call_path.invoke(arguments, injected)
+        return self.trials.end("invoke", trial, result) if trial else result
 
     async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
         """As `invoke`. A sync tool runs on this thread, unless it has a timeout."""
-        return await self.call_path.ainvoke(arguments, injected)
+        trial = self.trials.begin((arguments, injected))
+        result = await self.call_path.ainvoke(arguments, injected)
+        return self.trials.end("invoke", trial, result) if trial else result
 
     def call(self, /, **kwargs: Any) -> Any:
         """The author's way in: validates, applies limits, and gives the function's own value or exception."""
         __tracebackhide__ = True
-        return self.call_path.call(kwargs)
+        trial = self.trials.begin((), kwargs)
+        value = self.call_path.call(kwargs)
+        return self.trials.end("call", trial, value) if trial else value
 
     async def acall(self, /, **kwargs: Any) -> Any:
         """As `call`."""
         __tracebackhide__ = True
-        return await self.call_path.acall(kwargs)
+        trial = self.trials.begin((), kwargs)
+        value = await self.call_path.acall(kwargs)
+        return self.trials.end("call", trial, value) if trial else value
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The plain function, with injected values and `Ctx` filled in."""
         __tracebackhide__ = True
-        return self.call_path.plain(args, kwargs)
+        trial = self.trials.begin(args, kwargs)
+        value = self.call_path.plain(args, kwargs)
+        return self.trials.end("__call__", trial, value) if trial else value
 
     def updateNonLlmKwargs(self, nonLlmKwargs: Iterable[InjectedArg]) -> Self:
         """Hide arguments, or change where hidden ones get their values. Those not named stay as they are."""
@@ -242,6 +262,8 @@ class Tool(metaclass=_ToolType):
         state.edits = {name: argument for name, argument in hidden.items() if argument is not state.declared.get(name)}
         if option in vars(self) or getattr(type(self), option) is not None:
             vars(self)[option] = value  # a subclass has it as a plain attribute
+        if option in ("nonLlmKwargs", "redact_fields"):  # the same call may now have another answer
+            state.trials.latest.clear()
         vars(self).pop("call_path", None)
         catalogue.announce(self)
 
@@ -259,19 +281,32 @@ class Tool(metaclass=_ToolType):
 
         return Toolset([self]).export(target, strict, **options)
 
-    def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
-        """Write the tool to the project's `tools.toml`, or to `registry`.
+    def publish(
+        self,
+        registry: str | os.PathLike[str] | None = None,
+        replace: bool = False,
+        *,
+        freeze: Iterable[str] | None = None,
+        recompute: Iterable[str] | None = None,
+        verify: bool = True,
+    ) -> Self:
+        """Write the tool, with all that it needs from the notebook, to the project's `tools.toml`.
 
-        `replace` allows it to take the place of a tool of this name from another notebook.
+        Args:
+            registry: Another file or folder to write to.
+            replace: Allows it to take the place of a tool of this name from another notebook.
+            freeze: Variables to save as they are now. By default, those that it was last published with.
+            recompute: Variables to make again at each load, however slow or changing. They are remembered too.
+            verify: Whether to load the result in a fresh process first, and compare its values and answers.
         """
-        from notebook_tools.tools.publishing import publish
+        from notebook_tools.publishing.publish import publish
 
-        publish([self], registry, replace)
+        publish([self], registry, replace, freeze=freeze, recompute=recompute, verify=verify)
         return self
 
     def unpublish(self, registry: str | os.PathLike[str] | None = None) -> Self:
         """Remove the tool from the project's `tools.toml`, or from `registry`."""
-        from notebook_tools.tools.publishing import unpublish
+        from notebook_tools.publishing.publish import unpublish
 
         unpublish([self.name], registry)
         return self

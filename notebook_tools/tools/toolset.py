@@ -155,11 +155,19 @@ class Toolset:
 
         return serve(self, **options)
 
-    def publish(self, registry: str | os.PathLike[str] | None = None, replace: bool = False) -> Self:
-        """Publish all the tools in one write, or none of them."""
-        from notebook_tools.tools.publishing import publish
+    def publish(
+        self,
+        registry: str | os.PathLike[str] | None = None,
+        replace: bool = False,
+        *,
+        freeze: Iterable[str] | None = None,
+        recompute: Iterable[str] | None = None,
+        verify: bool = True,
+    ) -> Self:
+        """Publish all the tools in one write, or none of them. The options are those of `Tool.publish`."""
+        from notebook_tools.publishing.publish import publish
 
-        publish(list(self), registry, replace)
+        publish(list(self), registry, replace, freeze=freeze, recompute=recompute, verify=verify)
         return self
 
 

@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import pickle
-import sqlite3
+import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pandas as pd
@@ -73,7 +73,7 @@ def test_cases_go_in_chunks_and_a_secret_as_a_variables_name(monkeypatch):
 @pytest.mark.parametrize(
     ("make", "injected", "advice"),
     [
-        (lambda: pricing(sqlite3.connect(":memory:")), None, "only data is sent.*factory"),
+        (lambda: pricing(threading.Lock()), None, "`table` was not made by any cell.*pickling it raised"),
         (lambda: pricing(pd.DataFrame({"rate": [KEY]})), None, "holds a secret"),
         (lambda: pricing(key=InjectedArg("api_key", noDefaults=True)), {"api_key": KEY}, "env=VARIABLE"),
     ],

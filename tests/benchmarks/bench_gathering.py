@@ -4,9 +4,9 @@ import itertools
 from pathlib import Path
 
 from notebook_tools.source.cells import listing
-from notebook_tools.tools.portable import GatherError, make_portable
+from notebook_tools.publishing.portable import GatherError, make_portable
 from tests.benchmarks.harness import race
-from tests.source.shells import run, shell_here, start
+from tests.publishing.shells import run, shell_here, start
 
 CELL = """\
 import math

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from notebook_tools import NativePy
 from notebook_tools.store.registry_file import RegistryFile, editing
-from notebook_tools.tools.entries import entry_for
+from notebook_tools.publishing.status import entry_for
 from tests.benchmarks.harness import race
 
 SOURCE = '''\

@@ -11,7 +11,7 @@ from notebook_tools.cli import COMMANDS, main
 from notebook_tools.cli.lab import lab_arguments
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.registry_file import RegistryFile, editing
-from tests.tools.every_style import ANSWERS, FORMAT_1
+from tests.publishing.every_style import ANSWERS, FORMAT_1
 
 
 @pytest.fixture

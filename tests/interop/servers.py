@@ -9,7 +9,7 @@ import time
 from contextlib import contextmanager
 
 from notebook_tools.store.registry_file import editing
-from notebook_tools.tools.entries import entry_for
+from notebook_tools.publishing.status import entry_for
 
 SERVE = [sys.executable, "-m", "notebook_tools", "serve"]
 

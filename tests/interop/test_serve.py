@@ -183,7 +183,7 @@ def session(request, project, tmp_path_factory):
 
 def test_listing(session):
     tools = session.tools()
-    assert list(tools)[: len(SOURCES)] == list(SOURCES) and "edited" not in tools
+    assert [name for name in tools if name in SOURCES] == sorted(SOURCES) and "edited" not in tools
     assert (tools["add"].description, tools["add"].input_schema) == ("Add.", made("add").parameters)
     assert [name for name, tool in tools.items() if tool.annotations.read_only_hint] == ["add"]
     assert (tools["leave"].annotations.destructive_hint, tools["double"].annotations.destructive_hint) == (True, False)

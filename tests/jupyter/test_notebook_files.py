@@ -12,12 +12,12 @@ import pytest
 from notebook_tools import NativePy, Registry, ToolError, Toolset
 from notebook_tools.cli import main
 from notebook_tools.jupyter.headless import read_notebook
-from notebook_tools.jupyter.module_export import module_for
-from notebook_tools.jupyter.renaming import renamed
+from notebook_tools.publishing.export.module_export import module_for
+from notebook_tools.publishing.export.renaming import renamed
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.registry_file import RegistryFile
 from tests.kernels import kernel_in, notebook_of
-from tests.tools.every_style import ANSWERS, CELLS, FORMAT_1, SECRETS, answers
+from tests.publishing.every_style import ANSWERS, CELLS, FORMAT_1, SECRETS, answers
 
 FILE = Path("tools.toml")
 
@@ -48,7 +48,7 @@ def project(published, tmp_path, monkeypatch):
 def test_a_notebook_is_published_with_progress_and_without_its_secrets(published, project):
     folder, done = published
     assert answers(Registry.open()) == ANSWERS
-    assert f"cell {len(CELLS)} of {len(CELLS)}" in done.stderr and "with_tax" in done.stderr
+    assert f"cell {len(CELLS)} of {len(CELLS)}" in done.stderr and "RATE  float: made by 1 statement" in done.stderr
     assert "price: added, version 1" in done.stdout
     assert {entry.notebook for entry in RegistryFile.read().entries.values()} == {"shop.ipynb"}
     written = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]

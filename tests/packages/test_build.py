@@ -230,7 +230,7 @@ def test_a_folder_past_the_limit_names_its_largest_file(words):
 def test_tools_published_with_different_versions_need_a_choice(words):
     add_entry(words, "old", requirements=("pandas==2.1.0",))
     add_entry(words, "new", requirements=("Pandas==3.0.0",))
-    assert "'old' with pandas==2.1.0 and 'new' with Pandas==3.0.0" in problems(words)[0]
+    assert "'new' with Pandas==3.0.0 and 'old' with pandas==2.1.0" in problems(words)[0]
     edit(words / "tools.toml", "packages = []", 'packages = ["pandas>=3"]')
     assert build(words).notes == []
 

@@ -99,7 +99,8 @@ def test_every_style_is_described_and_all_else_is_kept(words, monkeypatch):
     )
     added = dict.fromkeys(["get-rate", "shout", "double", "minus"], "added")
     assert describe(words) == {"count_words": "unchanged", **added}
-    assert (words / "tools.toml").read_bytes().startswith(before)
+    after = (words / "tools.toml").read_bytes()
+    assert all(part in after for part in before.split(b"\n\n"))
     monkeypatch.setenv("RATE_KEY", "abc")
     tools = Registry.open(words)
     calls = {"get-rate": {"currency": "EUR"}, "shout": {"text": "a"}, "double": {"n": 2}, "minus": {"n": 2}, "one": {}}

@@ -10,7 +10,7 @@ from notebook_tools import Agent, Gallery, ScriptedModel, ToolError, Toolset
 from notebook_tools.packages import archive, build, describe, install, uninstall
 from notebook_tools.packages.installing import Release
 from notebook_tools.store.installed import installed_names, installed_package, installed_stamp
-from notebook_tools.tools.installed import find_installed, prefixed_name
+from notebook_tools.publishing.installed import find_installed, prefixed_name
 from tests.kernels import kernel_in
 from tests.packages.support import COMMAND, edit, header, wheel, write
 
@@ -84,7 +84,7 @@ def test_the_dependencies_of_runtimes_and_of_published_tools_need_it_too(words):
         (in_manifest('action = "read"', ""), "no action family"),
         (in_manifest('action = "read"', 'action = "read"\nruntime = "gpu"'), "no runtime 'gpu'"),
         (in_manifest("words/count_words", "words/other"), "leads nowhere"),
-        (in_manifest("format = 1", "format = 2"), "newer than this release"),
+        (in_manifest("format = 1", "format = 3"), "newer than this release"),
         (lambda files: files.pop("tools/words.py"), "not among the package's files"),
         (lambda files: files.update({".env": b"A=1"}), "never packs"),
         (lambda files: files.update({"tools.toml": b"\xff"}), "refused"),

@@ -10,7 +10,7 @@ from notebook_tools import Agent, C3Method, InjectedArg, Registry, ScriptedModel
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.packages import describe
 from notebook_tools.runtime import pool
-from notebook_tools.tools.remote.state import holds_state
+from notebook_tools.workers.state import holds_state
 from tests.packages.support import edit, write
 from tests.runtime.support import made, pid_in
 

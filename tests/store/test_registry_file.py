@@ -118,7 +118,7 @@ ONE = "[[tools]]\nname = 'a'\nsource = '''\nx = 1\n'''\n"
     [
         ("format = 1\n<<<<<<< HEAD\n" + ONE, "line 2: this is a merge marker"),
         (ONE.replace("x = 1", "<<<<<<< HEAD\nx = 1\n=======\nx = 2\n>>>>>>> theirs"), "line 4: this is a merge"),
-        ("# new\nformat = 2\n", "line 2: format 2 is newer"),
+        ("# new\nformat = 3\n", "line 2: format 3 is newer"),
         ("format = '1'\n", "line 1: `format` must be"),
         (ONE + ONE, "line 6: duplicate tool name 'a', first used on line 1"),
         ("format = 1\n\nname = \n", "line 3: not valid TOML"),

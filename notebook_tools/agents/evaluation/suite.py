@@ -12,10 +12,10 @@ from notebook_tools.agents.evaluation.report import Case, Report
 from notebook_tools.agents.plugins import import_apart, project_plugins
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.secrets import mask_source
-from notebook_tools.source.modules import is_library
+from notebook_tools.publishing.loading import import_file
+from notebook_tools.publishing.modules import is_library
+from notebook_tools.publishing.registry import Registry
 from notebook_tools.tools import catalogue
-from notebook_tools.tools.rebuild import import_file
-from notebook_tools.tools.registry import Registry
 
 BROKEN = "COULD_NOT_RUN"
 """The code of the one case in the report of a file, a tool or an evaluator that could not be tried at all."""

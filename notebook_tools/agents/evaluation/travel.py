@@ -9,11 +9,12 @@ from typing import Any
 from notebook_tools.agents.secrets import secrets_of
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
+from notebook_tools.publishing.hidden import credentials_in_environment
+from notebook_tools.publishing.installed import InstalledTool, find_installed
+from notebook_tools.publishing.publish import checked_entry
+from notebook_tools.publishing.registry import PublishedTool, SharedCode
+from notebook_tools.publishing.saving import Saver
 from notebook_tools.store.entry import Entry
-from notebook_tools.tools.entries import entry_for
-from notebook_tools.tools.installed import InstalledTool, find_installed
-from notebook_tools.tools.registry import PublishedTool
-from notebook_tools.tools.stored_values import credentials_in_environment
 from notebook_tools.tools.tool import Tool
 
 # Any other object, such as a client or a connection, may hold a credential where no search finds it.
@@ -28,16 +29,22 @@ class PackedTool:
     Attributes:
         entry: Its entry, or for an installed tool the qualified name.
         values: The pickled values of the hidden arguments that the entry leaves to the caller.
+        saved: The saved values that are not in the project's `tools.data/`.
     """
 
     entry: Entry | str
     root: str
     values: Mapping[str, bytes]
+    saved: Mapping[str, bytes | str]
 
     def unpack(self) -> tuple[Tool, dict[str, Any]]:
         """The tool, and what to inject."""
-        entry = self.entry
-        tool = find_installed(entry) if isinstance(entry, str) else PublishedTool(entry, Path(self.root))
+        entry, root = self.entry, Path(self.root)
+        tool = (
+            find_installed(entry)
+            if isinstance(entry, str)
+            else PublishedTool(entry, root, SharedCode(root, [entry], self.saved))
+        )
         assert tool is not None  # a qualified name is found, or raises
         return tool, {name: pickle.loads(value) for name, value in self.values.items()}
 
@@ -45,9 +52,10 @@ class PackedTool:
 def pack(tool: Tool, injected: Mapping[str, Any], root: Path) -> PackedTool:
     """Raises a `ToolError` if the tool's code cannot be gathered, or if a value must not or cannot travel."""
     root = tool.root if isinstance(tool, PublishedTool) else root
-    entry = entry_for(tool, root)
+    saver = Saver(root, in_memory=True)
+    entry = checked_entry(tool, root, saver)
     hidden = {argument.name: argument for argument in tool.definition.spec.nonLlmKwargs}
-    left = [i.name for i in entry.inject if i.value is None and not (i.env or i.factory or i.default)]
+    left = [i.name for i in entry.inject if i.is_left_to_caller]
     held = {name: hidden[name].current() for name in left if hidden[name].current() is not UNSET}
     secrets = [*secrets_of(tool, injected), *credentials_in_environment(root)]
     values = {
@@ -55,7 +63,7 @@ def pack(tool: Tool, injected: Mapping[str, Any], root: Path) -> PackedTool:
         for name, value in {**held, **injected}.items()
     }
     is_installed = isinstance(tool, InstalledTool) and not tool.edited
-    return PackedTool(tool.qualified_name if is_installed else entry, str(root), values)  # type: ignore[attr-defined]
+    return PackedTool(tool.qualified_name if is_installed else entry, str(root), values, saver.files)  # type: ignore[attr-defined]
 
 
 def _pickled(tool: Tool, argument: InjectedArg, value: Any, secrets: list[str]) -> bytes:

@@ -12,7 +12,7 @@ from notebook_tools.core.threads import in_thread
 from notebook_tools.interop.mcp.content import Presenter
 from notebook_tools.interop.mcp.lanes import Loops, Stalled, holds_sqlite, on_loop, on_thread, sqlite_home
 from notebook_tools.interop.mcp.roster import logger
-from notebook_tools.tools.registry import not_loaded
+from notebook_tools.publishing.registry import not_loaded
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import hidden_by
 

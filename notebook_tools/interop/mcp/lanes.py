@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from notebook_tools.core.threads import Job
 from notebook_tools.interop.mcp.published import code_key
-from notebook_tools.tools.registry import PublishedTool
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 
 T = TypeVar("T")

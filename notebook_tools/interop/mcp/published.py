@@ -8,8 +8,8 @@ from pathlib import Path
 
 from notebook_tools.core.errors import UnknownToolError
 from notebook_tools.core.policy import is_named
+from notebook_tools.publishing.registry import PublishedTool, Registry
 from notebook_tools.store.installed import installed_stamp
-from notebook_tools.tools.registry import PublishedTool, Registry
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
@@ -58,7 +58,7 @@ class Published:
         registry = Registry.open(self.path)
         found = list(registry)
         if self._installed:
-            from notebook_tools.tools.installed import with_installed
+            from notebook_tools.publishing.installed import with_installed
 
             found = list(with_installed(registry))
         if self._known is None:
@@ -74,7 +74,9 @@ class Published:
 
 def code_key(tool: Tool) -> object:
     """What tools have in common if their code is loaded once for all of them."""
-    return (tool.root, tool.entry.module or tool.entry.source) if isinstance(tool, PublishedTool) else tool.name
+    if not isinstance(tool, PublishedTool):
+        return tool.name
+    return tool.root, tool.entry.module or tuple(entry.source for entry in tool.group)
 
 
 def _is_unchanged(old: Tool | None, new: Tool) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.secrets import mask
-from notebook_tools.tools.stored_values import variable_name
+from notebook_tools.publishing.hidden import variable_name
 from notebook_tools.tools.tool import Tool
 
 
@@ -52,17 +52,17 @@ def _argument(name: str, kind: str, text: str, namespace: dict[str, Any]) -> tup
         raise DefinitionError(f"Type where `{name}` gets its value, or choose another source.")
     match kind:
         case "text":
-            return InjectedArg(name, text), f", defaultValue={_quoted(text)}"
+            return InjectedArg(name, text, expression=repr(text)), f", defaultValue={_quoted(text)}"
         case "secret":
             return InjectedArg(name, text, secret=True), ""
         case "env":
             return InjectedArg(name, env=code), f", env={_quoted(code)}"
         case "factory":
-            return InjectedArg(name, factory=_evaluate(code, namespace)), f", factory={code}"
+            return InjectedArg(name, factory=_evaluate(code, namespace), expression=code), f", factory={code}"
         case "expression" if code == name and name in namespace:  # as `--inject name` does
             return InjectedArg(name, namespace=namespace), ", namespace=globals()"
         case "expression":
-            return InjectedArg(name, _evaluate(code, namespace)), f", defaultValue={code}"
+            return InjectedArg(name, _evaluate(code, namespace), expression=code), f", defaultValue={code}"
         case "caller":
             return InjectedArg(name, noDefaults=True), ", noDefaults=True"
     return InjectedArg(name), ""

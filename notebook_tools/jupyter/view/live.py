@@ -6,6 +6,7 @@ from pathlib import Path
 from IPython.utils.capture import capture_output
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.moments import running_shell
 from notebook_tools.jupyter import session
 from notebook_tools.jupyter.cells import run_tool_cell
 from notebook_tools.jupyter.view import agents, injecting, snippets
@@ -13,11 +14,11 @@ from notebook_tools.jupyter.view.requests import Data, Requests
 from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
 from notebook_tools.jupyter.view.shelf import Item, Shelf, stock
 from notebook_tools.jupyter.view.trying import try_tool
-from notebook_tools.store.notebooks import running_shell
+from notebook_tools.publishing.installed import InstalledTool, find_installed
+from notebook_tools.publishing.publish import publish
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
-from notebook_tools.tools.installed import InstalledTool, find_installed
-from notebook_tools.tools.registry import PublishedTool
 from notebook_tools.tools.tool import Tool
 
 
@@ -98,10 +99,10 @@ class LiveRequests(Requests):
 
     def publish(self, key: str, replace: bool) -> str:
         """Publish, and give the report that a cell would have shown."""
-        with capture_output() as captured:
-            self.tool(key).publish(replace=replace)
+        with capture_output():
+            report = publish([self.tool(key)], replace=replace)
         self.session.sync()
-        return "\n".join(output.data["text/plain"] for output in captured.outputs)
+        return report
 
     def discard(self, key: str) -> None:
         if self.live_tool(key):

@@ -7,10 +7,10 @@ from typing import Any
 
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.secrets import MASK
+from notebook_tools.publishing.hidden import variable_name
+from notebook_tools.publishing.plain import NotPlain, encode
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry, Injection, to_json
-from notebook_tools.tools.plain import NotPlain, encode
-from notebook_tools.tools.stored_values import variable_name
 from notebook_tools.tools.tool import Tool
 
 

@@ -17,11 +17,11 @@ from notebook_tools.jupyter.view.actions import action_review
 from notebook_tools.jupyter.view.hints import hints
 from notebook_tools.jupyter.view.sheets import secrets_of_entry
 from notebook_tools.jupyter.view.shelf import Item, Shelf
+from notebook_tools.publishing.status import entry_diff
 from notebook_tools.store.drafts import update_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import OUTSIDE
 from notebook_tools.store.traces import read_run
-from notebook_tools.tools.status import entry_diff
 from notebook_tools.tools.tool import Tool
 
 Data = dict[str, Any]

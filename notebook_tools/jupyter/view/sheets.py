@@ -12,14 +12,14 @@ from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.schema import map_written
 from notebook_tools.core.secrets import MASK, WIDEST, credentials_in_source, mask, mask_json, secrets_in
 from notebook_tools.jupyter.view.recipes import recipe_of
-from notebook_tools.source import syntax
+from notebook_tools.publishing import syntax
+from notebook_tools.publishing.entries import code_of, definition_of
+from notebook_tools.publishing.hidden import credentials_in_environment
+from notebook_tools.publishing.status import entry_as_published
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import notebook_name
 from notebook_tools.store.registry_file import RegistryFile
-from notebook_tools.tools.entries import code_of, definition_of
-from notebook_tools.tools.status import entry_as_published
-from notebook_tools.tools.stored_values import credentials_in_environment
 from notebook_tools.tools.tool import Tool
 
 _LONGEST = 200  # The longest value that an editor starts with.

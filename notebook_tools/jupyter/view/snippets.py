@@ -9,7 +9,7 @@ from notebook_tools.core.secrets import mask
 from notebook_tools.jupyter.notebook_files import cell_of
 from notebook_tools.jupyter.view.sheets import secrets_of_entry
 from notebook_tools.jupyter.view.shelf import Item, stock
-from notebook_tools.source.literals import quoted
+from notebook_tools.publishing.literals import quoted
 from notebook_tools.store.entry import Entry
 
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}

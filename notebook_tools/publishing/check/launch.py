@@ -1,0 +1,108 @@
+"""Starting the check's process, in a sandbox where there is one, and waiting for it."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.publishing.check.messages import Finding, Job, Stopped
+from notebook_tools.runtime import CURRENT_RUNTIME, boot, sandbox
+from notebook_tools.store import staging
+
+_PROCESS = "notebook_tools.publishing.check.process"
+
+
+def is_enforced() -> bool:
+    """Whether the system itself can keep a process from changing files and from reaching the network."""
+    return sandbox.why_unavailable() is None
+
+
+def run_check(
+    job: Job,
+    *,
+    python: Path | None,
+    has_network: bool,
+    set_here: Collection[str] = (),
+    meanwhile: Callable[[], object] = tuple,
+    progress: Callable[[str], object] = str,
+) -> list[Finding] | Stopped:
+    """Give the job to a fresh process, in another folder.
+
+    Args:
+        python: The interpreter, if not this one.
+        has_network: Whether set-up may read from the network.
+        set_here: The environment variables that the notebook has set.
+        meanwhile: Work to do while the process starts.
+        progress: Is told each statement that begins.
+    """
+    with tempfile.TemporaryDirectory(prefix="notebook-tools-check-") as scratch, tempfile.TemporaryFile() as errors:
+        command = [*boot.command(python or sys.executable, _PROCESS), "network" if has_network else "none"]
+        variables = _starting_variables(set_here) | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
+        variables |= {"MPLBACKEND": "agg", "PYTHONDONTWRITEBYTECODE": "1"}
+        variables |= {CURRENT_RUNTIME: runtime} if (runtime := job.tasks[0].entry.runtime) else {}
+        process = subprocess.Popen(
+            [*_sandbox(scratch, has_network), *command] if is_enforced() else command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            cwd=scratch,
+            env=variables,
+            start_new_session=True,
+        )
+        with process:
+            try:
+                found = _converse(process, job, meanwhile, progress)
+            finally:
+                _kill(process)
+        if isinstance(found, Stopped) and found.status is not None and not found.statement:
+            errors.seek(0)
+            reason = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ToolError(f"The check's process ended with status {found.status}, so nothing was published. {reason}")
+        return found
+
+
+def _converse(
+    process: subprocess.Popen[bytes], job: Job, meanwhile: Callable[[], object], progress: Callable[[str], object]
+) -> list[Finding] | Stopped:
+    assert process.stdin is not None and process.stdout is not None
+    with suppress(BrokenPipeError):
+        pickle.dump(job, process.stdin, 4)
+        process.stdin.close()
+    meanwhile()
+    statement = ""
+    while True:
+        try:
+            message = pickle.load(process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            return Stopped(statement, process.wait())
+        if not isinstance(message, str):
+            return message  # type: ignore[no-any-return]
+        progress(statement := message)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+
+
+def _sandbox(scratch: str, has_network: bool) -> list[str]:
+    """All files can be read, and only the scratch folder changed. Without the network, servers' sockets go too."""
+    options = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
+    options += ["--proc", "/proc", "--dev", "/dev", "--bind", scratch, scratch, "--chdir", scratch]
+    sockets = [folder for folder in ("/run/postgresql", "/run/mysqld", "/run/redis") if os.path.isdir(folder)]
+    return options + (["--share-net"] if has_network else [part for each in sockets for part in ("--tmpfs", each)])
+
+
+def _starting_variables(set_here: Collection[str]) -> dict[str, str]:
+    """The environment as another process would have it: without what the notebook has set."""
+    left_out = {*set_here, staging.VARIABLE, "JPY_SESSION_NAME"}
+    return {name: text for name, text in os.environ.items() if name not in left_out}

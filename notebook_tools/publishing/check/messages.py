@@ -1,0 +1,118 @@
+"""What the kernel asks of the check's process, and what that finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from notebook_tools.core.trials import Trial
+from notebook_tools.publishing.fingerprint import Fingerprint, Setting
+from notebook_tools.store.entry import Entry
+
+SLOW = 3.0
+"""The seconds that a statement may compute for, apart from reads and imports, and still be run at each load."""
+
+
+@dataclass
+class Task:
+    """One tool to check.
+
+    Attributes:
+        names: The globals to compare.
+        after_set_up: Those of them that are compared once the `initFunction` has run.
+        untimed: The statements that may take any time.
+        may_connect: Whether its statements read from a database server, whose protocol the guard does not know.
+        runs_set_up: Whether to run its `initFunction` and factories.
+        trials: The author's calls to repeat. With none, `examples` are tried.
+        watched: A statement, and globals that other tools use and that nothing after it should change.
+    """
+
+    entry: Entry
+    setting: Setting
+    names: list[str] = field(default_factory=list)
+    after_set_up: list[str] = field(default_factory=list)
+    untimed: set[str] = field(default_factory=set)
+    is_timed: bool = True
+    may_connect: bool = False
+    runs_set_up: bool = False
+    trials: list[Trial] = field(default_factory=list)
+    examples: list[dict[str, object]] = field(default_factory=list)
+    watched: tuple[str, list[str]] = ("", [])
+
+
+@dataclass
+class Job:
+    """All that the process is given. `variables` are secrets, which come this way so that no file has them."""
+
+    root: str
+    tasks: list[Task]
+    entries: list[Entry]
+    saved: dict[str, bytes | str]
+    variables: dict[str, str] = field(repr=False)
+
+
+@dataclass
+class Run:
+    """What happened when some code ran.
+
+    Attributes:
+        forbidden: What it tried that the check does not allow.
+        error: The exception that it raised, as text.
+        drew: Whether it drew from a shared random generator that nothing had seeded.
+        computed: The seconds that it took, apart from reads and imports.
+        files: Those that it opened.
+    """
+
+    forbidden: str = ""
+    error: str = ""
+    is_file_missing: bool = False
+    wants_network: bool = False
+    drew: bool = False
+    computed: float = 0
+    seconds: float = 0
+    files: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Answer:
+    """One repeated call. `difference` is empty if the answer was the same."""
+
+    run: Run
+    difference: str = ""
+    varies: bool = False
+
+
+@dataclass
+class Finding:
+    """What the process saw of one tool.
+
+    Attributes:
+        entry: The entry with the schemas that its code gave; None if it did not load, and then `load` says why.
+        statements: By their text.
+        shared: The pairs of globals that hold an object in common.
+        changed_by_calls: The globals that the repeated calls changed.
+        disturbed: The watched globals that changed.
+        modules: Those that pickles needed.
+        variables: The environment variables that were read.
+        locked: The database files that another process holds.
+    """
+
+    entry: Entry | None = None
+    load: Run = field(default_factory=Run)
+    statements: dict[str, Run] = field(default_factory=dict)
+    set_up: Run | None = None
+    values: dict[str, Fingerprint] = field(default_factory=dict)
+    shared: set[tuple[str, str]] = field(default_factory=set)
+    answers: list[Answer] = field(default_factory=list)
+    changed_by_calls: set[str] = field(default_factory=set)
+    disturbed: list[str] = field(default_factory=list)
+    modules: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    locked: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Stopped:
+    """The process ended early: at a statement that was too slow, or, with a `status`, by itself."""
+
+    statement: str
+    status: int | None = None

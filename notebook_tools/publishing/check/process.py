@@ -1,0 +1,267 @@
+"""The check's own process. It reads a `Job` from stdin, and writes messages to stdout: text for progress, then the
+findings."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import random
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import reduce
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from notebook_tools.core.trials import Trial
+from notebook_tools.publishing.check.guard import Guard
+from notebook_tools.publishing.check.messages import SLOW, Answer, Finding, Job, Run, Stopped, Task
+from notebook_tools.publishing.entries import with_schemas
+from notebook_tools.publishing.fingerprint import Fingerprint, fingerprint, summary
+from notebook_tools.publishing.loading import Loader
+from notebook_tools.publishing.modules import is_library
+from notebook_tools.publishing.slicing.effects import READER, SQL_RUNNERS
+from notebook_tools.publishing.slicing.objects import shared_pairs
+from notebook_tools.publishing.support import ROOT
+from notebook_tools.tools.tool import Tool
+
+_LONGEST_CALL = 30.0
+_WAITS = re.compile(r"_find_and_load|request|send|connect|collect|df|get").fullmatch
+_NOT_FOUND = re.compile(r"(?i)no such file|not found|no files found|does not exist|unable to open").search
+
+
+class Checker:
+    """Loads each tool, looks at its values, and then repeats its calls."""
+
+    def __init__(self, job: Job, send: Callable[[object], None], has_network: bool) -> None:
+        self._job, self._send, self._root = job, send, Path(job.root)
+        self._guard = Guard(has_network)
+        self._loader = Loader(self._root, job.entries, job.saved, self._statement)
+        self._runs: dict[str, Run] = {}
+        self._timed: tuple[str, Run] | None = None
+        self._task, self._finding = job.tasks[0], Finding()
+        self._namespace: Mapping[str, Any] = {}
+        self._before: dict[str, Fingerprint] = {}
+
+    def check(self) -> list[Finding]:
+        """All are loaded before any is called, since a call may change what they share."""
+        threading.Thread(target=self._keep_time, daemon=True).start()
+        loaded = [(task, *self._load(task)) for task in self._job.tasks]
+        self._guard.end_network()
+        for task, finding, tool in loaded:
+            self._task, self._guard.finding = task, finding
+            if tool is not None and not (finding.set_up and (finding.set_up.error or finding.set_up.forbidden)):
+                self._call(tool, finding)
+        return [finding for _, finding, _ in loaded]
+
+    def _load(self, task: Task) -> tuple[Finding, Tool | None]:
+        self._task, self._finding, tool = task, Finding(), None
+        finding = self._guard.finding = self._finding
+        self._guard.network = "any" if task.may_connect else "http"
+        with self._running(finding.load):
+            tool = self._loader.load(task.entry, compare=False)
+            finding.entry = with_schemas(task.entry, tool.definition.offered(), self._root)
+        finding.statements = {
+            text: run for text, run in self._runs.items() if text in (task.entry.source or "") or "import " in text
+        }
+        if tool is None:
+            return finding, None
+        self._guard.run = Run()
+        self._namespace = tool.origin.namespace or {}
+        finding.disturbed = [name for name, found in self._before.items() if found != self._fingerprint(name)]
+        finding.values = {name: self._fingerprint(name) for name in task.names if name not in task.after_set_up}
+        if task.runs_set_up:
+            finding.set_up = Run()
+            with self._running(finding.set_up):
+                for once in (tool.implementation.init, *(each.made for each in tool.nonLlmKwargs)):
+                    once() if once else None
+        finding.values |= {name: self._fingerprint(name) for name in task.after_set_up}
+        finding.shared = shared_pairs({name: self._namespace.get(name) for name in task.names})
+        self._before = {}
+        return finding, tool
+
+    def _fingerprint(self, name: str) -> Fingerprint:
+        if name not in self._namespace:
+            return Fingerprint("", "not defined")
+        return fingerprint(self._namespace[name], self._task.setting, self._namespace)
+
+    @contextmanager
+    def _running(self, run: Run) -> Iterator[None]:
+        """Note what the block does. An exception ends it, and nothing more."""
+        outer, self._guard.run, started = self._guard.run, run, time.perf_counter()
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            cause = error.__cause__ if type(error).__name__ == "DefinitionError" and error.__cause__ else error
+            run.error = f"{type(cause).__name__}: {cause}"[:1000]
+            run.is_file_missing = isinstance(cause, FileNotFoundError) or bool(_NOT_FOUND(run.error))
+        finally:
+            self._guard.run, run.seconds = outer, time.perf_counter() - started
+
+    @contextmanager
+    def _statement(self, text: str) -> Iterator[None]:
+        self._send(text)
+        run = self._runs[text] = Run()
+        before = _generators()
+        self._timed = (
+            None if text in self._task.untimed or not (self._task.entry.setup and self._task.is_timed) else (text, run)
+        )
+        with self._running(run):
+            yield
+        self._timed = None
+        run.drew = any(before.get(name, state) != state for name, state in _generators().items())
+        last, watched = self._task.watched
+        if text == last:
+            self._namespace = next(
+                vars(m) for m in reversed(sys.modules.values()) if ROOT in vars(m) and set(watched) <= vars(m).keys()
+            )
+            self._before = {name: self._fingerprint(name) for name in watched}
+
+    def _keep_time(self) -> None:
+        """Give up on a statement as soon as it has computed for too long, rather than wait for it to end."""
+        main, last = threading.main_thread().ident or 0, time.perf_counter()
+        while True:
+            time.sleep(0.02)
+            timed, elapsed, last = self._timed, time.perf_counter() - last, time.perf_counter()
+            if timed and not _is_reading(sys._current_frames()[main]):
+                timed[1].computed += elapsed
+                if timed[1].computed > SLOW:
+                    self._send(Stopped(timed[0]))
+                    os._exit(0)
+
+    def _call(self, tool: Tool, finding: Finding) -> None:
+        self._namespace = tool.origin.namespace or {}
+        for trial in self._task.trials:
+            self._send(f"{tool.name}(...)")
+            finding.answers.append(self._repeated(tool, trial))
+        for example in self._task.examples:
+            finding.answers.append(Answer(run := Run()))
+            with self._running(run), _time_limit():
+                result = tool.invoke(example)
+                run.error = result.text if result.error and result.error.code == "EXECUTION_FAILED" else ""
+        is_small = [
+            name
+            for name, found in finding.values.items()
+            if not found.summary.startswith(("a DataFrame", "a function"))
+        ]
+        if self._task.trials:
+            finding.changed_by_calls = {
+                name for name in is_small if self._fingerprint(name).digest != finding.values[name].digest
+            }
+
+    def _repeated(self, tool: Tool, trial: Trial) -> Answer:
+        def answer() -> Any:
+            args, kwargs = _Unpickler(trial.arguments, self._namespace).load()
+            value = getattr(tool, trial.way)(*args, **kwargs)
+            if trial.way == "invoke" and value.error:
+                raise RuntimeError(value.text)
+            return value.text if trial.way == "invoke" else value
+
+        def digest(value: object) -> str:
+            return fingerprint(value, self._task.setting, self._namespace).digest
+
+        found = Answer(Run())
+        try:
+            expected, _ = (_Unpickler(data, self._namespace).load() for data in (trial.answer, trial.arguments))
+        except Exception:
+            found.run.forbidden = "use what only the notebook has"
+            return found
+        with self._running(found.run), _time_limit():
+            if digest(value := answer()) != (wanted := digest(expected)):
+                again = digest(answer())
+                found.varies = again != digest(value) or again == wanted
+                found.difference = _difference(expected, value)
+        return found
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds the notebook's classes in the loaded tool's module."""
+
+    def __init__(self, data: bytes, namespace: Mapping[str, Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._namespace = namespace
+
+    def find_class(self, module: str, name: str) -> Any:
+        first, *rest = name.split(".")
+        is_own = module == "__main__" or (
+            first in self._namespace
+            and module not in sys.modules
+            and not is_library(module)
+            and getattr(self._namespace[first], "__module__", "") == self._namespace["__name__"]
+        )
+        return reduce(getattr, rest, self._namespace[first]) if is_own else super().find_class(module, name)
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    import _thread
+
+    timer = threading.Timer(_LONGEST_CALL, _thread.interrupt_main)
+    timer.start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise TimeoutError(TOO_LONG) from None
+    finally:
+        timer.cancel()
+
+
+TOO_LONG = "the call takes too long to repeat"
+
+
+def _difference(expected: Any, actual: Any) -> str:
+    if any(type(each).__module__ != "builtins" for each in (expected, actual)):
+        return f"{summary(expected)} in the notebook, and {summary(actual)} with other content in a fresh process"
+    one, other = (each if isinstance(each, str) else repr(each) for each in (expected, actual))
+    return f"{one[:5000]}\0{other[:5000]}"
+
+
+def _generators() -> dict[str, object]:
+    """The states of the shared random generators."""
+    states: dict[str, object] = {"random": random.getstate()}
+    if "numpy" in sys.modules:
+        state = sys.modules["numpy"].random.get_state()
+        states["numpy"] = state[1].tobytes(), state[2]
+    if "torch" in sys.modules:
+        states["torch"] = sys.modules["torch"].get_rng_state().numpy().tobytes()
+    return states
+
+
+def _is_reading(innermost: FrameType) -> bool:
+    """Whether a thread waits for a read or an import: in a library's reader, or in a function of the author's that reads."""
+    frame: FrameType | None = innermost
+    called = ""
+    while frame and is_library(frame.f_globals.get("__name__")):
+        if frame.f_code.co_name == "_find_and_load":
+            return True
+        called, frame = frame.f_code.co_name, frame.f_back
+    names = [called] if called else frame.f_code.co_names if frame else []
+    return any(
+        READER(name) or name in SQL_RUNNERS or (_WAITS(name) and (called or name not in ("df", "get")))
+        for name in names
+    )
+
+
+def main() -> None:
+    """What the loaded code prints goes nowhere, since it may be private."""
+    channel, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+    job: Job = pickle.load(sys.stdin.buffer)
+    os.dup2(os.open(os.devnull, os.O_RDWR), 1)
+    os.environ.update(job.variables)
+
+    def send(message: object) -> None:
+        with lock, suppress(BrokenPipeError):
+            pickle.dump(message, channel, 4)
+            channel.flush()
+
+    send(Checker(job, send, has_network=sys.argv[1] == "network").check())
+    os._exit(0)  # without waiting for threads that the loaded code started
+
+
+if __name__ == "__main__":
+    main()

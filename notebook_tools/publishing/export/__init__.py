@@ -1,0 +1,1 @@
+"""Stored tools as Python again: a `%%tool` line, statements that make a tool, or one plain module."""

@@ -1,0 +1,199 @@
+"""The published tools. A tool's code is loaded when it is first called, never to list or export it."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from notebook_tools.core.definition import Definition
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.trials import Trials
+from notebook_tools.publishing.entries import definition_of
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.registry_file import RegistryFile, RegistryPath
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import Toolset
+
+if TYPE_CHECKING:
+    from notebook_tools.core.arguments import Arguments
+    from notebook_tools.core.call import CallPath
+    from notebook_tools.core.implementation import Implementation
+    from notebook_tools.core.results import ToolResult
+    from notebook_tools.publishing.loading import Loader
+    from notebook_tools.tools.origin import Origin
+
+
+class SharedCode:
+    """The loader of one opened registry. It is imported when a tool is first called, so that listing stays quick."""
+
+    def __init__(self, root: Path, entries: Iterable[Entry], saved: Mapping[str, bytes | str] | None = None) -> None:
+        self._arguments, self._lock = (root, list(entries), saved), threading.Lock()
+        self._loader: Loader | None = None
+
+    @property
+    def loader(self) -> "Loader":
+        """The same for each thread."""
+        from notebook_tools.publishing.loading import Loader
+
+        with self._lock:
+            self._loader = self._loader or Loader(*self._arguments)
+        return self._loader
+
+
+class PublishedTool(Tool):
+    """A tool of a registry.
+
+    Attributes:
+        entry: What is stored.
+        root: The folder of its registry.
+        edited: Whether its options were changed in this process.
+    """
+
+    is_draft = False
+
+    def __init__(self, entry: Entry, root: Path, code: "SharedCode | None" = None) -> None:
+        vars(self).update(
+            entry=entry, root=root, name=entry.name, _code=code or SharedCode(root, [entry]), _loading=threading.RLock()
+        )
+
+    entry: Entry
+    root: Path
+    edited = False
+    _loaded: Tool | None = None
+    _loading: threading.RLock
+    _code: SharedCode
+
+    def load(self) -> Tool:
+        """The tool with its code, which is run once. A load that failed is tried again."""
+        if self._loaded is None:
+            with self._loading:
+                if self._loaded is None:
+                    self._loaded = self._make()
+        return self._loaded
+
+    def _make(self) -> Tool:
+        """Make the tool that does the work."""
+        if self.entry.runtime:
+            from notebook_tools.workers.making import remote_tool
+
+            return remote_tool(self.entry, self.root, group=self.group)
+        return self._code.loader.load(self.entry)
+
+    @property
+    def group(self) -> tuple[Entry, ...]:
+        """The entries of the tools that share objects with it, its own included."""
+        return self._code.loader.group_of(self.entry)
+
+    @cached_property
+    def trials(self) -> Trials:
+        """None of its calls are kept."""
+        return Trials(is_recording=False)
+
+    @cached_property
+    def _stored(self) -> Definition:
+        return definition_of(self.entry, self.root)
+
+    @property
+    def definition(self) -> Definition:
+        """What is stored, until the tool is edited."""
+        return self.load().definition if self.edited else self._stored
+
+    @property
+    def implementation(self) -> "Implementation":
+        """Its code, which this loads."""
+        return self.load().implementation
+
+    @property
+    def origin(self) -> "Origin":
+        """How it was written. This loads its code."""
+        return self.load().origin
+
+    @property
+    def call_path(self) -> "CallPath":
+        """The path of the loaded tool."""
+        return self.load().call_path
+
+    def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+        """As for any tool. Code that cannot be loaded is a failed result too."""
+        try:
+            tool = self._loaded or self.load()
+        except ToolError as error:
+            return not_loaded(error)
+        return tool.invoke(arguments, injected)
+
+    async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+        """As `invoke`. Loading, which may build an environment, leaves the event loop free."""
+        if self._loaded is not None:
+            return await self._loaded.ainvoke(arguments, injected)
+        from notebook_tools.core.threads import in_thread
+
+        try:
+            tool = await in_thread(self.load) if self.entry.runtime else self.load()
+        except ToolError as error:
+            return not_loaded(error)
+        return await tool.ainvoke(arguments, injected)
+
+    def updateNonLlmKwargs(self, nonLlmKwargs: Iterable[InjectedArg]) -> Self:
+        """As for any tool. The registry changes only when the tool is published again."""
+        self.load().updateNonLlmKwargs(nonLlmKwargs)
+        return self._mark_edited()
+
+    def removeNonLlmKwargs(self, names: Iterable[str]) -> Self:
+        """As for any tool."""
+        self.load().removeNonLlmKwargs(names)
+        return self._mark_edited()
+
+    def _edit(self, option: str, value: Any) -> None:
+        setattr(self.load(), option, value)
+        self._mark_edited()
+
+    def _mark_edited(self) -> Self:
+        from notebook_tools.tools.catalogue import announce
+
+        self.edited = True
+        announce(self)
+        return self
+
+    def _is_complete(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, in this process or another, loads the code for itself."""
+        local = ("_code", "_loading", "_stored", *(() if self.edited else ("_loaded",)))
+        return {name: value for name, value in vars(self).items() if name not in local}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _code=SharedCode(state["root"], [state["entry"]]), _loading=threading.RLock())
+
+
+def not_loaded(error: ToolError) -> "ToolResult":
+    """The reason may quote source or name hidden arguments, so the model reads only its first line."""
+    from notebook_tools.core.results import ToolResult
+
+    summary = str(error).partition("\n")[0]
+    return ToolResult.failed("EXECUTION_FAILED", f"The tool could not be loaded. {summary}", advice=str(error))
+
+
+class Registry(Toolset):
+    """The tools of one `tools.toml`, as they were when it was opened.
+
+    Attributes:
+        file: Its contents, with the tables that people own.
+    """
+
+    def __init__(self, file: RegistryFile) -> None:
+        root, code = file.root, SharedCode(file.root, file.entries.values())
+        super().__init__(PublishedTool(entry, root, code) for entry in file.entries.values())
+        self.file = file
+
+    @classmethod
+    def open(cls, path: RegistryPath = None) -> "Registry":
+        """Open a registry, given as a file or its folder; by default the project's. A missing file is empty."""
+        return cls(RegistryFile.read(path))
+
+    @property
+    def path(self) -> Path:
+        """The registry's file."""
+        return self.file.path

@@ -1,0 +1,224 @@
+"""Telling the author what `publish()` did, in a few lines."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notebook_tools.core.moments import running_shell
+from notebook_tools.publishing.saved import size_in_words
+from notebook_tools.store.entry import Entry, Injection
+from notebook_tools.store.project import DATA_NAME, environment
+from notebook_tools.store.source_text import code_line, is_definition, is_import, split
+
+if TYPE_CHECKING:
+    from notebook_tools.publishing.check.checking import Account
+    from notebook_tools.publishing.plan import Plan
+
+REPORT = "notebook_tools_report"
+"""Marks a report among a cell's outputs."""
+
+_MOST_IN_FULL = 10
+_LONGEST_VALUE = 70
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One tool's publication: its entry now, the one that it had, and how the new one was made and checked."""
+
+    entry: Entry
+    earlier: Entry | None
+    plan: Plan
+    account: Account
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def changed(self) -> bool:
+        """Whether the tool is new or different."""
+        return self.earlier is None or not self.entry.same_tool(self.earlier)
+
+
+class Display:
+    """One place that shows the check's progress, and then the report: a cell's output, or outside IPython stderr."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._shown = time.monotonic()
+        self._is_kernel = hasattr(running_shell(), "kernel")
+
+    def progress(self, statement: str) -> None:
+        """Say what the check is running. Only a statement's names are shown, since it is not yet known to be safe."""
+        if statement and (is_definition(statement) or time.monotonic() - self._shown < 0.02):
+            return
+        self._shown = time.monotonic()
+        doing = code_line(statement).partition("(")[0][:60]
+        text = f"Checking in a fresh process{f': {doing}' if doing else ''} ..."
+        if self._is_kernel:
+            self._display(text, {})
+        elif sys.stderr.isatty():
+            print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+            self._handle = True
+
+    def finish(self, text: str) -> None:
+        """Put this in the place of the progress. It is empty if nothing was published."""
+        if not self._is_kernel and self._handle:
+            print("\r\033[K", end="", file=sys.stderr)
+            self._handle = None
+        if running_shell() and (text or self._handle):
+            self._display(text, {REPORT: True} if text else {})
+        elif text:
+            print(text, file=sys.stderr)
+
+    def _display(self, text: str, metadata: dict[str, bool]) -> None:
+        from IPython.display import display
+
+        if self._handle:
+            self._handle.update({"text/plain": text}, metadata=metadata, raw=True)
+        else:
+            self._handle = display(
+                {"text/plain": text}, metadata=metadata, raw=True, display_id=self._is_kernel or None
+            )  # type: ignore[no-untyped-call]
+
+
+def report(outcomes: Sequence[Outcome], registry: Path) -> str:
+    """The report's text. Of many tools it gives a count, and only the lines that ask something of the author."""
+    variables, place = environment(registry.parent), shown_path(registry)
+    if 0 < len(outcomes) <= _MOST_IN_FULL:
+        return "\n\n".join("\n".join(_in_full(outcome, place, registry.parent, variables)) for outcome in outcomes)
+    heading = f"Published {len(outcomes)} tools to {place}: {sum(each.changed for each in outcomes)} new or changed."
+    rows = [
+        (each.entry.name, text)
+        for each in outcomes
+        for text in (*_warnings(each, registry.parent), *each.account.notes, *each.notes)
+    ]
+    rows += [
+        (each.entry.name, f"{name}: {text}")
+        for each in outcomes
+        for name, text, asks in _hidden(each, variables)
+        if asks
+    ]
+    return "\n".join([heading, *_aligned(rows)])
+
+
+def shown_path(path: Path) -> str:
+    """A path from the working directory, so that a saved notebook does not hold the author's own folders."""
+    return os.path.relpath(path) if path.drive == Path.cwd().drive else str(path)
+
+
+def _in_full(outcome: Outcome, place: str, root: Path, variables: Mapping[str, str]) -> Iterator[str]:
+    entry, account = outcome.entry, outcome.account
+    done = f"Published {entry.name} to {place}, as version {entry.version}"
+    heading = done if outcome.changed else f"{entry.name} is unchanged in {place}, at version {entry.version}"
+    warnings = list(_warnings(outcome, root))
+    yield f"{heading}, but {'; and '.join(warnings)}." if warnings else f"{heading}."
+    if _is_left_out_of_git(entry, root):
+        yield f"To share its saved values, copy {DATA_NAME}/, run `notebook-tools build`, or `git add -f` the files."
+    rows = [("Module", f"{entry.module}, stored by reference")] if entry.module else []
+    rows += _labelled("Values", list(_values(outcome)))
+    rows += _labelled("Hidden", [f"{name}: {text}" for name, text, _ in _hidden(outcome, variables)])
+    rows += _labelled("At load", list(_at_load(outcome)))
+    rows += _labelled("Compared", [", ".join(account.compared)] if account.compared else [])
+    rows += _labelled("Not compared", account.not_compared)
+    rows += _labelled("Needs", list(_needs(entry)))
+    rows += _labelled("Note", [*account.notes, *outcome.notes])
+    yield from _aligned(rows)
+
+
+def _warnings(outcome: Outcome, root: Path) -> Iterator[str]:
+    entry = outcome.entry
+    if left := [f"`{each.name}`" for each in entry.inject if each.is_left_to_caller]:
+        yield f"no server can call it, because {' and '.join(left)} must be supplied by the caller"
+    if _is_left_out_of_git(entry, root):
+        yield f"a clone cannot run it yet, because git ignores its saved values in {DATA_NAME}/"
+
+
+def _is_left_out_of_git(entry: Entry, root: Path) -> bool:
+    ignore = root / DATA_NAME / ".gitignore"
+    return bool(entry.saved) and (not ignore.exists() or ignore.read_bytes().split() == [b"*"])
+
+
+def _values(outcome: Outcome) -> Iterator[str]:
+    from notebook_tools.publishing.fingerprint import summary
+    from notebook_tools.publishing.slicing.objects import is_code
+
+    module = outcome.plan.module
+    if module is None:
+        return
+    slicer = module.slicer
+    values = [value for name, value in slicer.values.items() if name in slicer.live and not is_code(slicer.live[name])]
+    width = max((len(value.name) for value in values), default=0)
+    for value in values:
+        held, steps = slicer.live[value.name], slicer.whole_trace(value.name)
+        sources = module.sources_of(steps)
+        what = type(held).__name__ if isinstance(held, int | float) else summary(held).partition(" ")[2] or "None"
+        if value.form == "saved":
+            size = size_in_words(module.saved[value.name].record.size)
+            how = f"saved ({size}), because {value.why}" + f"; a snapshot of {sources}" * bool(sources)
+        elif value.form == "literal":
+            how = "written out"
+        else:
+            count = sum(not is_import(step.statement.text) for step in steps)
+            how = f"made by {count} statement{'s' * (count != 1)}" + f"; follows {sources}" * bool(sources)
+            how = how if count else "imported"
+            how = "made by your set-up" if slicer.is_declared(value.name) else how
+        yield f"{value.name:{width}}  {what}: {how}"
+
+
+def _at_load(outcome: Outcome) -> Iterator[str]:
+    entry, seconds = outcome.entry, outcome.account.load_seconds
+    statements = [text for text in split(entry.source or "") if not is_import(text)]
+    definitions = [text for text in statements if is_definition(text)]
+    others, declared = len(statements) - len(definitions), [entry.init, *(each.factory for each in entry.inject)]
+    parts = [
+        f"{count} {noun}{'s' * (count != 1)}"
+        for count, noun in [(len(definitions), "definition"), (others, "other statement")]
+        if count
+    ]
+    parts += [f"{name}()" for name in declared if name]
+    if parts and seconds is not None:
+        yield f"{', '.join(parts)}: {seconds:.1f} s with its imports" + f", in the folder {entry.folder}" * bool(
+            entry.folder
+        )
+
+
+def _needs(entry: Entry) -> Iterator[str]:
+    variables = sorted({*entry.variables, *(each.env for each in entry.inject if each.env)})
+    files = [each.name for each in entry.files if not each.snapshot] + [
+        f"{DATA_NAME}/{each.file}" for each in entry.saved
+    ]
+    for noun, names in (("variables", variables), ("files", files), ("packages", entry.requirements)):
+        if names:
+            yield f"{noun}: {', '.join(names[:12])}" + f" and {len(names) - 12} more" * (len(names) > 12)
+
+
+def _hidden(outcome: Outcome, variables: Mapping[str, str]) -> Iterator[tuple[str, str, bool]]:
+    """For each hidden argument: its name, what became of it, and whether the author has something to do."""
+    for injection, value in zip(outcome.entry.inject, outcome.plan.hidden, strict=True):
+        text = injection.describe()
+        text = text if len(text) <= _LONGEST_VALUE or injection.env else text[:_LONGEST_VALUE] + "..."
+        remark = value.remark or _about_variable(injection, value.text, variables)
+        secret = "a secret, not stored: " if value.made_up else ""
+        yield injection.name, secret + text + (f"; {remark}" if remark else ""), bool(remark)
+
+
+def _about_variable(injection: Injection, wanted: str | None, variables: Mapping[str, str]) -> str:
+    if injection.env is None:
+        return ""
+    as_json = injection.env_type in ("dict", "list", "tuple", "set", "frozenset")
+    if held := variables.get(injection.env):
+        return "" if wanted in (None, held) or as_json else "it is set, but to another value than the tool has now"
+    return f"set it{', as JSON,' if as_json else ''} in the environment or in the project's .env"
+
+
+def _labelled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
+    return [("" if index else label, line) for index, line in enumerate(lines)]
+
+
+def _aligned(rows: Sequence[tuple[str, str]]) -> list[str]:
+    width = max((len(label) for label, _ in rows), default=0)
+    return [f"  {label:{width}}  {text}" for label, text in rows]

@@ -1,0 +1,338 @@
+"""Which statement gave each name the value that it had at each point of a history.
+
+Settings of the whole process are treated as variables, with names that no variable has: `<pandas>` for a library's
+settings, `<random>` for the state of a shared generator, and `$HOME` for an environment variable.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import re
+import sys
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from notebook_tools.publishing.slicing.code import DRAWS, Body, body_of
+from notebook_tools.publishing.slicing.history import Statement
+from notebook_tools.publishing.syntax import access_path, argument, called_name, dotted, imported_name, text_of, words
+
+END = float("inf")
+PROCESS = "<process>"
+ANY_VARIABLE = "$*"
+GENERATORS = ("random", "numpy.random", "torch")
+DATA_LIBRARIES = words("duckdb joblib matplotlib notebook_tools numpy pandas polars pyarrow pydantic scipy sklearn")
+"""Libraries whose answers do not depend on environment variables that they read for themselves."""
+
+_SETTING = re.compile(r"set(?!diff|xor|attr)|register|enable|disable|config|use$|declare|field_size_limit").match
+_FOR_THE_PROCESS = ("time.tzset", "locale.setlocale", "sys.setrecursionlimit", "sys.set_int_max_str_digits")
+_CALL_THEIR_ARGUMENT = words("""
+    agg aggregate apply applymap filter map map_batches map_elements max min pipe reduce run sort sorted starmap submit
+    transform delayed progress_apply
+""")
+_MAY_DRAW = words("fit fit_transform fit_predict sample shuffle rvs resample train_test_split")
+_WAYS_IN = words("call acall invoke ainvoke")
+
+
+@dataclass(eq=False)
+class Version:
+    """A name as one step left it.
+
+    Attributes:
+        earlier: The version that the step changed; None if the step replaced it.
+        code: The author's functions that the value may hold.
+        module: What it was imported as, such as `numpy.linalg`.
+        is_guess: The step changed it only by a wide guess.
+    """
+
+    name: str
+    step: Step
+    earlier: Version | None
+    code: frozenset[Body] = frozenset()
+    module: str | None = None
+    is_guess: bool = False
+    binding: Version = field(init=False)
+    """The version that last replaced the name."""
+
+    def __post_init__(self) -> None:
+        self.binding = self.earlier.binding if self.earlier else self
+
+    def chain(self) -> Iterator[Version]:
+        """Itself and the versions that it was made from, latest first."""
+        version: Version | None = self
+        while version:
+            yield version
+            version = version.earlier
+
+
+@dataclass(eq=False)
+class Step:
+    """A statement at its place in a history.
+
+    Attributes:
+        inputs: The version of each name that it reads, also through the functions that it calls.
+        runs: Its own code, and the author's functions that it calls.
+    """
+
+    statement: Statement
+    position: float
+    body: Body
+    inputs: dict[str, Version | None] = field(default_factory=dict)
+    outputs: dict[str, Version] = field(default_factory=dict)
+    runs: list[Body] = field(default_factory=list)
+
+    def qualified(self, node: ast.AST) -> str:
+        """What an expression refers to in a library, such as `numpy.random.seed`; else empty."""
+        name, *rest = access_path(node) or [""]
+        version = self.inputs.get(name)
+        return ".".join([version.module, *rest]) if version and version.module else ""
+
+    def calls(self) -> Iterator[ast.Call]:
+        """Every call that it makes itself, or that the author's functions make for it."""
+        return (call for body in self.runs for call in body.calls)
+
+
+Guess = Callable[[Step, set[str]], tuple[set[str], set[str]]]
+"""Given a step and the names that its text changes: all that it likely changes, and more that it may change."""
+
+
+class Flow:
+    """The steps of a history. What calls of `tools` change is not counted, since those are the author's trials."""
+
+    def __init__(self, statements: Iterable[Statement], guess: Guess, tools: Collection[str] = ()) -> None:
+        self.steps: list[Step] = []
+        self._versions: dict[str, list[Version]] = defaultdict(list)
+        self._variables: set[str] = set()
+        self._guess, self._tools = guess, tools
+        for statement in statements:
+            self.steps.append(step := self.aside(statement, len(self.steps)))
+            for name, version in step.outputs.items() if statement.ran else ():
+                self._versions[name].append(version)
+                self._variables.update([name] if name[0] == "$" else [])
+
+    def branch(self) -> Flow:
+        """A copy, to which `insert` can add without changing this one."""
+        other = copy.copy(self)
+        other._versions = dict(self._versions)
+        return other
+
+    def insert(self, text: str, position: float) -> Step:
+        """Add a statement that no cell has, and that replaces what it binds. Other steps' inputs stay as they are."""
+        step = self.aside(Statement.of(text), position)
+        for name in step.body.binds & step.outputs.keys():
+            earlier = [each for each in self._versions.get(name, []) if each.step.position < position]
+            self._versions[name] = [*earlier, step.outputs[name]]
+        return step
+
+    def at(self, name: str, position: float = END) -> Version | None:
+        """A name's version just before a position; by default its last."""
+        versions = self._versions.get(name, [])
+        count = bisect_left(versions, position, key=lambda version: version.step.position)
+        return versions[count - 1] if count else None
+
+    def aside(self, statement: Statement, position: float) -> Step:
+        """A step as it would be at this position. The history stays as it is."""
+        step = Step(statement, position, body_of(statement.text))
+        step.runs = self._called_by(step)
+        given = {body for name in step.body.reads for body in self._code(name, position)} if step.body.calls else ()
+        self.read(step, step.body.reads, [*step.runs[1:], *given])
+        self._write(step)
+        return step
+
+    def read(self, step: Step, names: Iterable[str], functions: Iterable[Body]) -> None:
+        """Add to a step's inputs these names, all that these functions read, and the settings behind them."""
+        pending, seen = [*names], set[Body]()
+        bodies = list(functions)
+        while pending or bodies:
+            if bodies and (body := bodies.pop()) not in seen:
+                seen.add(body)
+                pending += body.reads
+                bodies += [inner for name in body.reads for inner in self._code(name, step.position)]
+            elif pending and (name := pending.pop()) not in step.inputs:
+                version = step.inputs[name] = self.at(name, step.position)
+                pending += _settings_of(version.module) if version and version.module else []
+        for body in {*step.runs, *(inner for body in seen for inner in body.with_inner())}:
+            names = [name for name, is_set, _ in variables_in(body) if not is_set]
+            names += [name for call in body.calls if (name := _generator_of(step, call))]
+            step.inputs.update({name: self.at(name, step.position) for name in names})
+        if any(name[0] == "$" for name in step.inputs):
+            names = [*(self._variables if ANY_VARIABLE in step.inputs else ()), ANY_VARIABLE]
+            step.inputs.update({name: version for name in names if (version := self.at(name, step.position))})
+
+    def _code(self, name: str, position: float) -> frozenset[Body]:
+        return version.code if (version := self.at(name, position)) else frozenset()
+
+    def _called_by(self, step: Step) -> list[Body]:
+        runs = [step.body]
+        held = {body for name in step.body.reads for body in self._code(name, step.position)}
+        for body in runs:  # grows
+            held |= {each for name in body.reads for each in self._code(name, step.position)}
+            for call in body.calls:
+                runs += [each for each in self.callees(call, body, step.position, held) if each not in runs]
+            for node in body.nodes:
+                bases = [dotted(base)[:1] for base in node.bases] if isinstance(node, ast.ClassDef) else []
+                hooks = (each for base in bases if base for each in self._code(base[0], step.position))
+                runs += [each for each in hooks if each.name == "__init_subclass__" and each not in runs]
+        return runs
+
+    def callees(self, call: ast.Call, within: Body, position: float, held: Iterable[Body] = ()) -> list[Body]:
+        """The author's functions that a call may run. A method of a local object is looked for in `held`."""
+
+        def code(node: ast.AST) -> Iterable[Body]:
+            root, *rest = access_path(node) or [""]
+            if isinstance(node, ast.Lambda) or root in within.local:
+                own = [each for each in within.inner if each.node is node or (each.name and each.name == root)]
+                return own or (held if rest else ())
+            return self._code(root, position)
+
+        name, is_method = called_name(call), isinstance(call.func, ast.Attribute)
+        if is_method and name not in _WAYS_IN:
+            found = [each for each in code(call.func) if each.is_method and each.name == name]
+        else:
+            made = ("__init__", "__post_init__", "__new__", "__call__")
+            found = [each for each in code(call.func) if not each.is_method or each.name in made]
+        if name in _CALL_THEIR_ARGUMENT:
+            given = [*call.args, *(keyword.value for keyword in call.keywords)]
+            found += [
+                each
+                for part in given
+                if isinstance(part, ast.Name | ast.Lambda)
+                for each in code(part)
+                if not each.is_method
+            ]
+        return found
+
+    def changed_by(self, step: Step, bodies: Iterable[Body]) -> set[str]:
+        """The globals and settings that this code changes, where its names mean what they do for the step."""
+        changed = set[str]()
+        for body in bodies:
+            paths = [*body.changes, *self._given_to_change(body, step.position)]
+            for name, *rest in (path for path in paths if path[0] not in body.local):
+                version = step.inputs.get(name)
+                changed |= {_library_changed(version.module, rest) if version and version.module else name}
+            changed |= {name for name, is_set, _ in variables_in(body) if is_set}
+            changed |= {_setting_made(step, call) or _generator_of(step, call) for call in body.calls}
+            changed |= body.binds if body is not step.body else set()
+        return changed - {""}
+
+    def _given_to_change(self, body: Body, position: float) -> Iterator[list[str]]:
+        """What the code hands to a function of the author's that changes it; for a method, its object too."""
+        for call in body.calls:
+            for callee in self.callees(call, body, position):
+                names = callee.parameters[callee.is_method :]
+                given = [*zip(names, call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
+                if callee.is_method and callee.parameters and callee.name == called_name(call):
+                    given.append((callee.parameters[0], call.func))
+                changed = (part for name, part in given if name and callee.changes_parameter(name))
+                yield from filter(None, map(access_path, changed))
+
+    def _write(self, step: Step) -> None:
+        body = step.body
+        called = {name for call in body.calls for name in access_path(call.func)[:1]}
+        is_trial = any(name in self._tools for name in called) and len(step.runs) > 1
+        runs = [body] if is_trial else step.runs
+        changed, guessed = self._guess(step, self.changed_by(step, runs))
+        direct = [each for call in body.bare_calls for each in self.callees(call, body, step.position)]
+        replaced = body.replaces | {
+            name for each in direct if each in runs and body.replaces == body.binds for name in each.replaces
+        }
+        replaced |= {name for name, is_set, is_whole in variables_in(body) if is_set and is_whole}
+        replaced |= {_generator_of(step, call) for call in step.calls() if called_name(call).endswith("seed")}
+        for name in (name for name in changed | guessed if name.strip("<>") in GENERATORS and name not in replaced):
+            step.inputs.setdefault(name, self.at(name, step.position))
+        code, module = self._held_after(step), _imported_by(body.node)
+        for name in body.binds | changed | guessed:
+            earlier = self.at(name, step.position)
+            is_part = module and isinstance(body.node, ast.Import) and body.node.names[0].name != module
+            if module and earlier and any(each.step.statement.text == step.statement.text for each in earlier.chain()):
+                continue  # importing again changes nothing
+            if name in replaced and not (is_part and earlier and earlier.module == module):
+                step.outputs[name] = Version(name, step, None, code, module)
+            elif earlier or name in body.binds or not name.isidentifier() or any(name in each.binds for each in runs):
+                kept = (code | earlier.code, earlier.module) if earlier else (code, None)
+                step.outputs[name] = Version(name, step, earlier, *kept, name not in body.binds | changed)
+
+    def _held_after(self, step: Step) -> frozenset[Body]:
+        """The functions that what a step makes may hold: its own, those that it is given, and those it gets back."""
+        called = step.runs[1:]
+        code = {*step.body.inner, *(inner for body in called for inner in body.inner)}
+        if not isinstance(step.body.node, ast.FunctionDef | ast.AsyncFunctionDef):
+            given = (each for name in step.body.reads for each in self._code(name, step.position))
+            code |= {each for each in given if each.is_method or each not in called}
+            reached = (each for body in called for name in body.reads for each in self._code(name, step.position))
+            code |= {each for each in reached if each.is_method}
+        return frozenset(code)
+
+
+def may_draw(step: Step) -> bool:
+    """Whether a step calls something that, given no seed, draws from a shared generator."""
+    unseeded = (call for call in step.calls() if argument(call, None, "random_state", "seed") is None)
+    return any(called_name(call) in _MAY_DRAW or called_name(call).startswith("make_") for call in unseeded)
+
+
+def variables_in(body: Body) -> Iterator[tuple[str, bool, bool]]:
+    """Each environment variable in the code, as `$NAME`: whether it is set, and whether nothing of the old is left."""
+
+    def named(node: ast.AST | None) -> str:
+        return f"${text}" if (text := text_of(node)) else ANY_VARIABLE
+
+    for node in body.nodes:
+        if isinstance(node, ast.Subscript) and dotted(node.value)[-1:] == ["environ"]:
+            yield named(node.slice), not isinstance(node.ctx, ast.Load), text_of(node.slice) is not None
+    for call in body.calls:
+        name, is_environ = called_name(call), dotted(call.func)[-2:-1] == ["environ"]
+        if name == "getenv" or (is_environ and name in ("get", "setdefault")):
+            yield named(argument(call, 0, "key")), False, False
+        if is_environ and name in ("setdefault", "pop"):
+            yield named(argument(call, 0, "key")), True, False
+        elif name == "load_dotenv" or (is_environ and name == "update"):
+            yield ANY_VARIABLE, True, False
+        elif name == "expandvars" or (is_environ and name != "get"):
+            yield ANY_VARIABLE, False, False
+        elif name == "tzset":
+            yield "$TZ", False, False
+
+
+def _imported_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Import([alias]):
+            return alias.name if alias.asname else imported_name(alias)
+        case ast.ImportFrom(module, [alias]):
+            return f"{module}.{alias.name}"
+    return None
+
+
+def library_of(module: str) -> str:
+    """The name that stands for the settings of a module's library."""
+    top = module.partition(".")[0]
+    return f"<{'.'.join(module.split('.')[:2]) if top == 'notebook_tools' else top} settings>"
+
+
+def _settings_of(module: str) -> list[str]:
+    top = module.partition(".")[0]
+    return [library_of(module), *([] if top in sys.stdlib_module_names or top in DATA_LIBRARIES else [ANY_VARIABLE])]
+
+
+def _library_changed(module: str, attributes: list[str]) -> str:
+    """`np.append(...)` changes nothing, and `os.environ` and `sys.path` are dealt with apart."""
+    path = [*module.split("."), *attributes]
+    is_call = len(path) == 2 and path[1] in ("append", "insert", "put", "remove", "sort", "post", "send")
+    is_apart = path[0] in ("os", "sys") or path[-1] in DRAWS or path[-1].startswith("fit")
+    return "" if is_call or is_apart else library_of(module)
+
+
+def _setting_made(step: Step, call: ast.Call) -> str:
+    path = step.qualified(call.func)
+    if path in _FOR_THE_PROCESS or (path.startswith("warnings.") and text_of(argument(call, 0, "action")) == "error"):
+        return PROCESS
+    is_setting = path and not path.startswith(("os.", "sys.", "logging.")) and _SETTING(path.rpartition(".")[2])
+    is_own_call = isinstance(call.func, ast.Call) or dotted(call.func)  # not `pd.DataFrame(rows).set_index("id")`
+    return library_of(path) if is_setting and is_own_call else ""
+
+
+def _generator_of(step: Step, call: ast.Call) -> str:
+    """The shared generator that a call seeds or draws from, if any."""
+    module, _, name = step.qualified(call.func).rpartition(".")
+    return f"<{module}>" if module in GENERATORS and (name in DRAWS or name.endswith("seed")) else ""

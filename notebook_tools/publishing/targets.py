@@ -1,0 +1,292 @@
+"""A tool's own parts as names in its published code: its function or object, its set-up, and its hidden values."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from notebook_tools.core.definition import OPTIONS, Spec
+from notebook_tools.core.injection import InjectedArg, is_large
+from notebook_tools.core.moments import Moment, running_shell
+from notebook_tools.publishing.modules import MISSING, file_text, home_of, is_importable, is_library
+from notebook_tools.publishing.plain import NotPlain, decode, encode
+from notebook_tools.publishing.slicing import objects
+from notebook_tools.publishing.slicing.flow import END, Step
+from notebook_tools.publishing.slicing.history import listing_of
+from notebook_tools.publishing.slicing.literal import is_typed
+from notebook_tools.publishing.slicing.notebook import is_history
+from notebook_tools.publishing.slicing.slicer import Slicer
+from notebook_tools.publishing.support import ROOT, restore
+from notebook_tools.publishing.syntax import Comprehension, argument, called_name, is_block, text_of
+from notebook_tools.tools.origin import Origin
+from notebook_tools.tools.tool import Tool
+
+_MACHINERY = (*OPTIONS, "_tool_state", "call_path")
+_LAST = 1e9  # a position after every step
+
+Role = Callable[[ast.Call], ast.expr | None]
+"""Picks, from a call in the history, the expression that may have given a part."""
+
+
+def parts_of(origin: Origin, spec: Spec) -> list[Any]:
+    """The tool's own code, its init function and its factories."""
+    factories = [each.factory for each in spec.nonLlmKwargs]
+    return [part for part in (origin.target, origin.init, *factories) if part is not None]
+
+
+def functions_in(part: Any) -> Iterator[FunctionType]:
+    """The author's functions that make up a part, the one that it was written as first."""
+    subject = part.__self__ if isinstance(part, MethodType) else part
+    unwrapped = inspect.unwrap(part) if type(part) is FunctionType else part
+    for code in [getattr(unwrapped, "__func__", unwrapped), *objects.code_in(subject, _globals_of(subject))]:
+        if type(code) is FunctionType and not is_library(code.__globals__.get("__name__")):
+            yield code
+
+
+def _globals_of(subject: Any) -> Mapping[str, Any]:
+    kind = subject if isinstance(subject, type | FunctionType) else type(subject)
+    module = sys.modules.get(kind.__module__ or "")
+    return vars(module) if module and not is_library(module.__name__) else {}
+
+
+def main_namespace() -> dict[str, Any]:
+    """The variables of the running notebook or script."""
+    return shell.user_ns if (shell := running_shell()) else vars(sys.modules["__main__"])
+
+
+def module_of(origin: Origin, spec: Spec, root: Path) -> ModuleType | None:
+    """The module that holds all of a tool's code, if any process that has the project can import it."""
+    if origin.source is not None or origin.target is None:
+        return None
+    subject = origin.target if origin.owner is None else origin.owner
+    names = [getattr(subject, "__module__", None), type(subject).__module__]
+    names += [function.__globals__.get("__name__") for function in functions_in(subject)]
+    for module in (sys.modules[name] for name in dict.fromkeys(names) if name in sys.modules):
+        is_found = all(name_in(vars(module), part) for part in parts_of(origin, spec))
+        if is_found and (is_importable(module.__name__, root) or ROOT in vars(module)):
+            return module
+    return None
+
+
+def name_in(namespace: Mapping[str, Any], value: Any) -> str:
+    """The dotted name under which a namespace has a value, or empty."""
+    own = getattr(value, "__name__", "") if objects.is_code(value) else ""
+    held = [
+        n
+        for n, item in namespace.items()
+        if (item is value or objects.function_of(item) is value) and not is_history(n)
+    ]
+    if objects.is_tool(value) and not held and is_as_constructed(value):
+        return name_in(namespace, type(value))
+    if held:
+        return own if own in held else held[0]
+    if isinstance(value, MethodType):
+        return (owner := name_in(namespace, value.__self__)) and f"{owner}.{own}"
+    outer = namespace.get(getattr(value, "__qualname__", "").partition(".")[0]) if own else None
+    return f"{outer.__name__}.{own}" if isinstance(outer, type) and getattr(outer, own, None) is value else ""
+
+
+def is_as_constructed(tool: Tool) -> bool:
+    """Whether calling a subclass without arguments gives this tool, apart from the options in its entry."""
+    state = vars(tool).keys() - set(_MACHINERY)
+    return not state and (
+        type(tool).__init__ is Tool.__init__ or len(inspect.signature(type(tool).__init__).parameters) == 1
+    )
+
+
+class Namer:
+    """Gives each part a name, and has the slicer bring along what that name needs.
+
+    Args:
+        given: The globals of code that is published as it stands, where a part may have a name already.
+        slicer: Called when a part is not there.
+    """
+
+    def __init__(self, given: Mapping[str, Any], slicer: Callable[[], Slicer], root: Path) -> None:
+        self._given, self._slicer, self._root = given, slicer, root
+
+    def target(self, origin: Origin) -> str:
+        """The name of the function, the `Tool` class or instance, or the method."""
+        if origin.target is None:
+            return origin.attribute
+        if origin.style == "method":
+            made = [_at(0, "obj", "type", of="createFrom|from_object"), _call_of(type(origin.owner))]
+            return f"{self.of(origin.owner, _snake_case(type(origin.owner).__name__), *made)}.{origin.attribute}"
+        if origin.style == "subclass" and not self._given and (name := self._restored(origin.target)):
+            return name
+        if origin.style == "subclass":
+            is_class = is_as_constructed(origin.target) and not isinstance(origin.init, MethodType)
+            subject = type(origin.target) if is_class else origin.target
+            return self.of(subject, _snake_case(origin.attribute), _call_of(type(origin.target)))
+        if not self._given and objects.function_of(self._slicer().live.get(origin.attribute)) is origin.target:
+            self._slicer().want(origin.attribute, as_function=True)
+            return origin.attribute
+        stem = origin.attribute if origin.attribute.isidentifier() else "function"
+        return self.of(origin.target, stem, _at(3, "executor", of="Tool"), _at(0, of="tool$|^$"))
+
+    def _restored(self, tool: Tool) -> str:
+        """A name for a stock tool, or another of a library's class, whose attributes are plain data; else empty."""
+        state = {name: part for name, part in vars(tool).items() if name not in (*_MACHINERY, "name")}
+        if not is_library(type(tool).__module__):
+            return ""
+        try:
+            keywords = "".join(f", {name}={encode(part, self._root)}" for name, part in state.items())
+        except NotPlain:
+            return ""
+        names = [self.of(each, "") for each in (restore, type(tool), *([Path] if "Path(" in keywords else []))]
+        name = self._slicer().define(_snake_case(type(tool).__name__), f"{names[0]}({names[1]}{keywords})", _LAST, tool)
+        self._slicer().want(name)
+        return name
+
+    def init(self, origin: Origin, spec: Spec, target: str) -> str | None:
+        """The name of the init function."""
+        if origin.init is None:
+            return spec.initFunction and getattr(spec.initFunction, "__name__", str(spec.initFunction))  # type: ignore[return-value]
+        if isinstance(origin.init, MethodType) and any(
+            origin.init.__self__ is each for each in (origin.owner, origin.target)
+        ):
+            return f"{target.rpartition('.')[0] or target}.{origin.init.__name__}"
+        return self.of(origin.init, "set_up", _at(None, "initFunction"))
+
+    def factory(self, hidden: InjectedArg) -> str:
+        """The name of an argument's factory."""
+        return self.of(hidden.factory, f"make_{hidden.name}", _of_argument(hidden, 4, "factory"), made=hidden)
+
+    def variable(self, hidden: InjectedArg, tool: Tool) -> str:
+        """The name of the global that has an argument's value."""
+        value = hidden.current()
+        if self._given.get(name := hidden.expression or hidden.name, MISSING) is value:
+            return name
+        if (holder := name_in(self._given, objects.function_of(tool))) and self._is_declared(hidden, tool):
+            return name_in(self._given, value) or f"{holder}.{hidden.name}"
+        name = self._variable(hidden)
+        self._slicer().want(name)
+        return name
+
+    def _is_declared(self, hidden: InjectedArg, tool: Tool) -> bool:
+        """Whether importing the tool's module makes the argument too."""
+        is_held = tool.origin.style != "source" and any(each is tool for each in self._given.values())
+        return is_held and hidden.name not in tool._tool_state.edits
+
+    def _variable(self, hidden: InjectedArg) -> str:
+        slicer, value = self._slicer(), hidden.current()
+        if hidden.namespace is slicer.notebook.home:
+            return hidden.name
+        is_object = bool(objects.holdings(value)) or objects.is_handle(value)
+        held = name_in(slicer.live, value) if is_object else ""
+        return held or self._from_history(value, hidden.name, [_of_argument(hidden, 1, "defaultValue")], hidden)
+
+    def is_own_data(self, hidden: InjectedArg, tool: Tool) -> bool:
+        """Whether an argument's plain value is the author's own, with no file or the like behind it, and not shared."""
+        value = hidden.current()
+        with suppress(NotPlain):
+            if hidden.expression is not None and decode(hidden.expression, self._root) == value:
+                return True
+        if isinstance(value, Path) or type(value).__name__ == "File":
+            return True
+        if self._given and self._is_declared(hidden, tool):
+            return not objects.holdings(value) and is_typed(
+                value, [listing_of(file_text(self._given.get("__file__", ""))).tree]
+            )
+        slicer = self._slicer()
+        if is_large(value) or (objects.holdings(value) and name_in(slicer.notebook.live, value)):
+            return False
+        name = self._variable(hidden)
+        if name in slicer.choices.freeze | slicer.choices.recompute or hidden.name in slicer.choices.freeze:
+            return False
+        is_own = bool(slicer.literal(name)) if slicer.flow.at(name) else slicer.is_typed(value)
+        return is_own and not slicer.is_from_credential(name)
+
+    def of(self, value: Any, stem: str, *roles: Role, made: InjectedArg | None = None) -> str:
+        """A name for any part. One that has none gets one from `stem`, bound to the expression that gave it."""
+        if name := name_in(self._given, value):
+            return name
+        slicer = self._slicer()
+        name = name_in(slicer.live, value)
+        if isinstance(value, MethodType) and not name:
+            return f"{self.of(value.__self__, 'owner', _call_of(type(value.__self__)))}.{value.__name__}"
+        if type(value) is FunctionType and (not name or (name != value.__name__ and objects.is_tool(slicer.live.get(name)))):
+            name = self._defined(value) or name
+        if not name and (home := home_of(value, self._root)) and objects.is_code(value):
+            name = slicer.define(home[1], "", -1, value)
+        name = name or self._from_history(value, stem, roles, made)
+        slicer.want(name.partition(".")[0], as_function=True)
+        return name
+
+    def _defined(self, function: FunctionType) -> str:
+        """The name of a function whose `def` is in the history, though that name may now mean something else."""
+        slicer = self._slicer()
+        step = slicer.step_that_defined(function)
+        if step is None:
+            return ""
+        if slicer.flow.at(function.__name__) is step.outputs[function.__name__]:
+            slicer.live[function.__name__] = function
+            return function.__name__
+        return slicer.define(f"{function.__name__}_function", function.__name__, step.position + 0.5, function)
+
+    def _from_history(self, value: Any, stem: str, roles: Sequence[Role], made: InjectedArg | None) -> str:
+        slicer = self._slicer()
+        if known := next(
+            (name for name, held in slicer.live.maps[0].items() if held is value and name.startswith(stem)), ""
+        ):
+            return known
+        is_main = slicer.notebook.home is main_namespace()
+        text, position = self._expression(roles, made.moment if made and is_main else None)
+        if made and made.expression and is_main:
+            earlier = [step.position for step in slicer.flow.steps if step.statement.moment.cell <= made.moment.cell]
+            text, position = made.expression, max(earlier, default=0) + 0.5
+        version = slicer.flow.at(text, position)
+        if version is not None and version is slicer.flow.at(text) and slicer.live.get(text, MISSING) is value:
+            return text
+        return slicer.define(stem, text, position, value)
+
+    def _expression(self, roles: Sequence[Role], moment: Moment | None) -> tuple[str, float]:
+        """The latest expression in one of these roles, up to the statement that was running at `moment`."""
+        steps = self._slicer().flow.steps
+        if moment is not None:
+            same = [
+                step for step in steps if step.statement.moment.cell == moment.cell and step.statement.moment >= moment
+            ]
+            steps = [step for step in same if step.statement.moment == same[0].statement.moment]
+        for role in roles:
+            for step in reversed(steps):
+                if found := next(filter(None, map(role, _calls_in(step))), None):
+                    text = step.statement.listing.text_of(found)
+                    return f"({text})" if "\n" in text else text, step.position - 0.5
+        return "", END
+
+
+def _calls_in(step: Step) -> list[ast.Call]:
+    """The calls that a statement makes once, in its own scope, its `@tool(...)` included."""
+    node = step.statement.node
+    pending: list[ast.AST] = [] if is_block(node) else list(getattr(node, "decorator_list", [node]))
+    for each in pending:  # grows
+        pending += () if isinstance(each, Comprehension | ast.Lambda) else ast.iter_child_nodes(each)
+    return [each for each in pending if isinstance(each, ast.Call)]
+
+
+def _at(position: int | None, *keywords: str, of: str = "") -> Role:
+    return lambda call: argument(call, position, *keywords) if re.search(of, called_name(call)) else None
+
+
+def _call_of(kind: type) -> Role:
+    return lambda call: call if called_name(call) == kind.__name__ else None
+
+
+def _of_argument(hidden: InjectedArg, position: int, keyword: str) -> Role:
+    def role(call: ast.Call) -> ast.expr | None:
+        is_it = called_name(call) == "InjectedArg" and text_of(argument(call, 0, "name")) == hidden.name
+        return argument(call, position, keyword) if is_it else None
+
+    return role
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()

@@ -1,0 +1,67 @@
+"""Making tools that run in a runtime."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from notebook_tools.core.definition import Spec
+from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.implementation import Implementation
+from notebook_tools.publishing.entries import definition_of
+from notebook_tools.runtime.environments import Environment
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.project import REGISTRY_NAME, project_root
+from notebook_tools.tools.origin import Origin
+from notebook_tools.tools.tool import Tool
+from notebook_tools.workers.messages import home_of
+from notebook_tools.workers.runner import Runner
+
+
+class RemoteTool(Tool):
+    """A stored tool whose code is loaded in its runtime alone."""
+
+    is_draft = False
+
+
+def remote_tool(
+    entry: Entry,
+    root: Path,
+    environment: Environment | None = None,
+    folder: Path | None = None,
+    *,
+    group: Sequence[Entry] = (),
+) -> Tool:
+    """The tool of an entry, with a worker started. None of its code runs in this process.
+
+    Args:
+        environment: Where it runs, in place of the runtime that the entry names.
+        folder: The project whose `.env` holds its variables, if that is not `root`.
+        group: The entries that share objects with it.
+    """
+    spec = replace(definition_of(entry, root).spec, actionRequirement=entry.runtime)
+    origin = Origin("source", None, entry.attribute, entry.source, entry=entry)
+    runner = Runner(entry.name, spec, origin, root, entry=entry, environment=environment, folder=folder, group=group)
+    return RemoteTool.create(entry.name, runner.implementation(), spec, origin, folder or root)
+
+
+def implementation_in_runtime(name: str, spec: Spec, origin: Origin, root: Path | None) -> Implementation:
+    """The implementation of source that has not run in this process, as a worker describes it."""
+    if problems := spec.problems():
+        raise DefinitionError.of(name, list(problems.values()))
+    return Runner(name, spec, origin, root or project_root()).implementation()
+
+
+def runner_for(name: str, spec: Spec, origin: Origin, root: Path | None) -> Runner:
+    """What runs a tool whose code is live in this process. Nothing is built or started before the first call."""
+    return Runner(name, spec, origin, root or _project_of(origin))
+
+
+def _project_of(origin: Origin) -> Path:
+    """The project that has the tool's module, where that declares anything; else the current one."""
+    file = home_of(origin).get("__file__")
+    if isinstance(file, str) and os.path.isfile(file):
+        root = project_root(Path(file).parent)
+        if (root / REGISTRY_NAME).exists():
+            return root
+    return project_root()

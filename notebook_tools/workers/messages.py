@@ -1,0 +1,154 @@
+"""What a host and its worker tell each other of a tool, as plain data."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from notebook_tools.core.annotations import resolve_annotation
+from notebook_tools.core.arguments import Invalid
+from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.implementation import Implementation
+from notebook_tools.core.injection import UNSET, InjectedArg
+from notebook_tools.core.inputs import Inputs, Kwargs, Parameter, Validators
+from notebook_tools.core.repair import Problems
+from notebook_tools.tools.origin import Origin
+
+if TYPE_CHECKING:
+    from notebook_tools.store.entry import Entry
+
+SMALL = frozenset({type(None), bool, int, float, str})
+"""The types whose values any process reads, and that nobody can change in place."""
+
+Check = Callable[[JsonSchema, Kwargs], Problems]
+Variables = Mapping[str, str | None]
+
+
+class Loading(NamedTuple):
+    """What a worker is to load.
+
+    Attributes:
+        hidden: The hidden arguments of a live tool; None for a stored one, whose entry has its options.
+        group: The entries that share objects with it.
+        saved: The values of a live tool's globals.
+    """
+
+    code: "Entry"
+    hidden: list[str] | None
+    group: "Sequence[Entry]"
+    saved: Mapping[str, bytes | str]
+    root: Path
+    same_python: bool
+
+
+class Hidden(NamedTuple):
+    """An `InjectedArg` without its value. That is `sent` by the host, or `made` by a factory in the tool's code."""
+
+    name: str
+    sent: bool
+    made: bool
+    supplied: bool
+    env: str | None
+    env_type: str | None
+    secret: bool | None
+
+    @classmethod
+    def of(cls, argument: InjectedArg) -> "Hidden":
+        sent = argument.defaultValue is not UNSET or argument.namespace is not None
+        made = argument.factory is not None
+        return cls(argument.name, sent, made, argument.noDefaults, argument.env, argument.env_type, argument.secret)
+
+
+@dataclass(frozen=True, repr=False)
+class Outline:
+    """An implementation without its code. Each parameter has the text of its annotation.
+
+    Attributes:
+        names: The classes and functions of the tool's module.
+    """
+
+    parameters: list[Parameter]
+    root: JsonSchema
+    description: str
+    output_schema: JsonSchema | None
+    context: list[str]
+    is_coroutine: bool
+    asks_for_itself: bool
+    names: frozenset[str]
+
+    @classmethod
+    def of(cls, code: Implementation, home: Mapping[str, Any]) -> "Outline":
+        parameters = [
+            replace(
+                parameter,
+                annotation=inspect.formatannotation(parameter.annotation).replace(f"{home.get('__name__')}.", ""),
+                default=parameter.default if type(parameter.default) in SMALL else UNSET,
+                fresh=None,
+            )
+            for parameter in code.inputs.parameters.values()
+        ]
+        names = frozenset(name for name, value in home.items() if isinstance(value, type | FunctionType))
+        described = (code.description, code.output_schema, list(code.context), is_coroutine(code), code.asks_for_itself)
+        return cls(parameters, code.inputs.root, *described, names)
+
+    def implementation(self, check: Check, source: str | None) -> Implementation:
+        """One that can be described, and its arguments hidden, here. `check` asks the worker about arguments."""
+        return Implementation(
+            _awaited_elsewhere if self.is_coroutine else _called_elsewhere,
+            _OutlinedInputs(self, check),
+            self.description,
+            self.output_schema,
+            self.context,
+            source=source,
+            asks_for_itself=self.asks_for_itself,
+        )
+
+
+def is_coroutine(code: Implementation) -> bool:
+    """Whether calling the function gives something to await."""
+    return code.is_async and not inspect.isasyncgenfunction(inspect.unwrap(code.function))
+
+
+def _called_elsewhere(**_: Any) -> Any:
+    raise TypeError("This function exists only in the tool's runtime. Call the tool.")
+
+
+async def _awaited_elsewhere(**_: Any) -> Any:
+    _called_elsewhere()
+
+
+class _OutlinedInputs(Inputs):
+    def __init__(self, outline: Outline, check: Check) -> None:
+        self.parameters = {each.name: replace(each, annotation=_type(each.annotation)) for each in outline.parameters}
+        self.root, self._check = outline.root, check
+
+    def validators(self, schema: JsonSchema) -> Validators:
+        def checked(data: Kwargs) -> Kwargs:
+            if problems := self._check(schema, data):
+                raise Invalid(problems)
+            return data
+
+        return Validators(None, checked, checked)
+
+
+def _type(text: str) -> Any:
+    """The annotation itself if it needs nothing but `typing`; else an empty class that is spelled as it is."""
+    try:
+        return resolve_annotation(text, {name: getattr(typing, name) for name in typing.__all__})
+    except Exception:
+        return type(text, (), {"__module__": "builtins"})
+
+
+def home_of(origin: Origin) -> dict[str, Any]:
+    """The globals of the module or notebook that a tool is written in; empty if there are none in this process."""
+    if origin.namespace is not None:
+        return origin.namespace
+    written = origin.target if origin.owner is None else origin.owner
+    if origin.style not in ("subclass", "method") and hasattr(function := inspect.unwrap(written), "__globals__"):
+        return function.__globals__  # type: ignore[no-any-return]
+    module = sys.modules.get(getattr(getattr(written, "func", written), "__module__", ""))
+    return {} if module is None else vars(module)
