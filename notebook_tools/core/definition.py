@@ -87,6 +87,8 @@ class Spec:
 
 
 NO_OPTIONS = Spec()
+READING = ("read", "read_personal")
+"""The action families that change nothing."""
 OPTIONS = tuple(option.name for option in fields(Spec))
 
 _LISTS: tuple[tuple[str, Callable[[object], bool], str], ...] = (

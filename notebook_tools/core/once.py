@@ -36,5 +36,5 @@ _shared: WeakValueDictionary[Callable[[], Any], Once] = WeakValueDictionary()
 
 
 def shared_once(function: Callable[[], Any]) -> Once:
-    """One `Once` for all the tools that have this set-up, so that the second does not undo what came after the first."""
+    """One `Once` for all tools with this set-up, so that the second does not undo what came after the first."""
     return _shared.setdefault(function, Once(function)) if isinstance(function, Hashable) else Once(function)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from notebook_tools.packages.code import Code
-from notebook_tools.publishing.syntax import text_of
-from notebook_tools.publishing.syntax import dotted, imported_name
+from notebook_tools.publishing.syntax import dotted, imported_name, text_of
 
 _FACTORIES = {"createFromPySrc", "createFromMethodName", "createFromObjAndMethodName", "from_object"}
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.packages.archive import leads_outside
 from notebook_tools.packages.code import Project, is_project_file
-from notebook_tools.publishing.syntax import text_of
 from notebook_tools.packages.selection import Selection
+from notebook_tools.publishing.syntax import text_of
 from notebook_tools.store.checksums import checksum
 from notebook_tools.store.entry import BOOKKEEPING, Entry
 from notebook_tools.store.manifest import Manifest, listed

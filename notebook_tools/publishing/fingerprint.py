@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,12 +40,14 @@ class Fingerprint:
         summary: Its type and size, or a number itself. It shows no text.
         opaque: The types in it whose content cannot be read.
         secrets: The texts in it that are credentials by their name or shape.
+        seconds: How long it took to read.
     """
 
     digest: str
     summary: str
     opaque: tuple[str, ...] = ()
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    seconds: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,10 @@ class Setting:
 
 def fingerprint(value: object, setting: Setting, home: Mapping[str, Any]) -> Fingerprint:
     """`home` is the namespace of the author's own functions and classes."""
-    reader = _Reader(setting, home)
+    reader, started = _Reader(setting, home), time.perf_counter()
     digest = reader.digest(value).hex()[:24]
-    return Fingerprint(digest, summary(value), tuple(sorted(reader.opaque)), tuple(dict.fromkeys(reader.secrets)))
+    opaque, secrets = tuple(sorted(reader.opaque)), tuple(dict.fromkeys(reader.secrets))
+    return Fingerprint(digest, summary(value), opaque, secrets, time.perf_counter() - started)
 
 
 def summary(value: Any) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -52,8 +53,8 @@ def prefer(root: Path, folders: list[Path]) -> dict[str, ModuleType]:
     foreign = (name for name in names & sys.modules.keys() if not is_library(name))
     displaced = _take({name for name in foreign if (file := location(name)) and not file.is_relative_to(root)})
     for name, module in displaced.items():
-        file = getattr(module, "__file__", None) or ""
-        for other in (other for other in _imported if Path(file).is_relative_to(other)):
+        place = Path(getattr(module, "__file__", None) or "")
+        for other in (other for other in _imported if place.is_relative_to(other)):
             _set_aside.setdefault(other, {})[name] = module
     sys.modules.update(_set_aside.pop(root, {}))
     return displaced
@@ -74,7 +75,8 @@ def _forget_if_edited(root: Path) -> None:
         for name, (file, _) in _imported.pop(root).items():
             if location(name) == file:
                 del sys.modules[name]
-            Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True) if file.suffix == ".py" else None
+            with suppress(OSError):  # cached bytecode misses an edit that keeps the size, within the same second
+                os.remove(importlib.util.cache_from_source(str(file)))
         _set_aside.pop(root, None)
         importlib.invalidate_caches()
 

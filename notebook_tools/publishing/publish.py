@@ -7,13 +7,14 @@ from pathlib import Path
 
 from notebook_tools.core.errors import DefinitionError, ToolError, UnknownToolError, did_you_mean
 from notebook_tools.core.secrets import mask_source
-from notebook_tools.publishing import status
-from notebook_tools.publishing.check.checking import Candidate, check, for_each, python_of
+from notebook_tools.publishing import status, succession
+from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.check.launch import run_check
 from notebook_tools.publishing.check.messages import Job, Stopped, Task
+from notebook_tools.publishing.check.rounds import check, for_each
 from notebook_tools.publishing.fingerprint import Setting
 from notebook_tools.publishing.hidden import variables_of
-from notebook_tools.publishing.module import Notebooks
+from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.publishing.report import Display, Outcome, report
 from notebook_tools.publishing.saving import Saver
@@ -55,14 +56,18 @@ def publish(
             take_up(before.path, tool.entry)
     try:
         with closing(Saver(before.root, before.entries.values())) as saver:
-            candidates = _planned(tools, before, saver, histories := Notebooks(), _names(freeze), _names(recompute))
+            histories = Notebooks()
+            candidates = _planned(tools, before, _names(freeze), _names(recompute), verify, saver, histories)
             outcomes = _put_all(candidates, RegistryFile.read(before.path), replace)  # whose it is comes first
-            due = [c for c, outcome in zip(candidates, outcomes, strict=True) if verify and c.is_due(outcome.earlier)]
-            if due:
+            pairs = zip(candidates, outcomes, strict=True)
+            if due := [each for each, outcome in pairs if verify and each.is_due(is_unchanged=not outcome.changed)]:
                 display.progress("")
-                check(due, candidates, list(before.entries.values()), saver, histories, display.progress)
+                entries = before.entries | {each.tool.name: each.plan.entry for each in candidates}
+                for candidate in due:
+                    del entries[candidate.tool.name]
+                check(due, list(entries.values()), saver, histories, display.progress)
             for candidate in candidates:
-                candidate.conclude(verify=verify)
+                candidate.conclude()
             with editing(before.path) as file:
                 outcomes = _put_all(candidates, file, replace)
                 saver.keep([outcome.entry for outcome in outcomes], stage.place(file.path) if stage else file.root)
@@ -76,9 +81,9 @@ def publish(
 def checked_entry(tool: Tool, root: Path, saver: Saver) -> Entry:
     """The entry that publishing would write, for a process that is handed it with the values of `saver`."""
     file = RegistryFile.read(root)
-    [candidate] = _planned([tool], file, saver, histories := Notebooks(), None, None)
+    [candidate] = _planned([tool], file, None, None, True, saver, histories := Notebooks())
     if candidate.has_data:
-        check([candidate], [candidate], [], saver, histories, lambda statement: None)
+        check([candidate], [], saver, histories)
     return candidate.plan.entry
 
 
@@ -92,17 +97,21 @@ def _names(given: Iterable[str] | None) -> set[str] | None:
 def _planned(
     tools: Sequence[Tool],
     file: RegistryFile,
-    saver: Saver,
-    histories: Notebooks,
     freeze: set[str] | None,
     recompute: set[str] | None,
+    verify: bool,
+    saver: Saver,
+    histories: Notebooks,
 ) -> list[Candidate]:
     asked = {*(freeze or ()), *(recompute or ())}
     if both := sorted((freeze or set()) & (recompute or set())):
         raise ToolError(f"`{both[0]}` is in both `freeze` and `recompute`. Keep it in one.")
-    candidates = [status.candidate_for(tool, file, freeze, recompute) for tool in tools]
+    candidates = [Candidate(tool, file, freeze, recompute) for tool in tools]
+    for candidate in () if verify else candidates:
+        candidate.choices.is_checked = False
+        candidate.account.not_compared.append("anything, as you asked with verify=False")
     for_each(candidates, lambda candidate: candidate.make_plan(saver, histories))
-    used = {name for candidate in candidates for name in candidate.names_used()}
+    used = {name for candidate in candidates if asked for name in candidate.names_used()}
     for name in sorted(asked - used):
         listed = ", ".join(sorted(used)) or "none"
         raise ToolError(
@@ -128,8 +137,8 @@ def _remember(
 
 def _left_behind(outcome: Outcome, file: RegistryFile) -> Iterator[str]:
     """The tools of the same notebook that were published with other values of this one's variables."""
-    entry, scope = outcome.entry, (outcome.entry.setup or "").partition(".")[0]
-    peers = [each for each in file.entries.values() if scope and (each.setup or "").partition(".")[0] == scope]
+    entry, scope = outcome.entry, succession.notebook_setup(outcome.entry)
+    peers = [each for each in file.entries.values() if scope and succession.notebook_setup(each) == scope]
     together = group_of(entry, peers) if outcome.changed and len(peers) < 200 else peers
     for other in (each for each in peers if each not in together):
         if names := older_names(entry, other):
@@ -147,11 +156,17 @@ def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool)
     here = notebooks.notebook_name(file.root)
     taken = variables_of(file.entries.values())
     taken |= {v.injection.env for each in candidates for v in each.plan.hidden if v.injection.env and not v.made_up}
-    planned = {each.tool.name: status.succeeding(each.plan, file.entries.get(each.tool.name), taken) for each in candidates}
+    planned = {
+        each.tool.name: succession.succeeding(each.plan, file.entries.get(each.tool.name), taken) for each in candidates
+    }
     outcomes, everything = [], list((file.entries | planned).values())
     for candidate in candidates:
         earlier, entry = file.entries.get(candidate.tool.name), planned[candidate.tool.name]
-        if earlier and earlier.setup != entry.setup and all(_was(each, earlier.setup, file) for each in group_of(entry, everything)):
+        if (
+            earlier
+            and earlier.setup != entry.setup
+            and all(_was(each, earlier.setup, file) for each in group_of(entry, everything))
+        ):
             entry = earlier  # it would share with the same tools as before
         notebook = here if earlier is None else _notebook_after(entry, earlier, here, file, replace)
         entry = earlier if earlier and entry.same_tool(earlier) else entry
@@ -170,7 +185,9 @@ def _notebook_after(entry: Entry, earlier: Entry, here: str | None, file: Regist
     owner = earlier.notebook
     if owner is not None and owner != here and notebooks.was_renamed(file.root, owner):
         return here
-    if status.is_same_code(entry, earlier) or (owner is not None and notebooks.is_running_headless(file.root, owner)):
+    if succession.is_same_code(entry, earlier) or (
+        owner is not None and notebooks.is_running_headless(file.root, owner)
+    ):
         return owner
     if any(map(earlier.same_tool, _taken_up.get((file.path, entry.name), ()))):
         return here or owner
@@ -220,11 +237,9 @@ def _loaded_afresh(entries: Sequence[Entry], root: Path) -> list[Entry]:
     """The entries with the schemas that their code gives in a fresh process."""
     loaded = {}
     for runtime in dict.fromkeys(entry.runtime for entry in entries):
-        tasks = [
-            Task(each, Setting(str(root), str(root)), is_timed=False) for each in entries if each.runtime == runtime
-        ]
+        tasks = [Task(each, Setting(str(root), str(root))) for each in entries if each.runtime == runtime]
         job = Job(str(root), tasks, list(entries), {}, {})
-        found = run_check(job, python=python_of(tasks[0].entry, root), has_network=True)
+        found = run_check(job, has_network=True)
         if isinstance(found, Stopped):
             raise DefinitionError(f"A fresh process ended with status {found.status} as the tools were loaded.")
         for task, finding in zip(tasks, found, strict=True):

@@ -8,17 +8,20 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from notebook_tools.core.moments import running_shell
+from notebook_tools.publishing.candidate import Account
+from notebook_tools.publishing.fingerprint import summary
+from notebook_tools.publishing.literals import inside
+from notebook_tools.publishing.plan import Plan
 from notebook_tools.publishing.saved import size_in_words
+from notebook_tools.publishing.slicing.flow import Step, variables_read
+from notebook_tools.publishing.slicing.objects import is_code
+from notebook_tools.publishing.slicing.slicer import Slicer
 from notebook_tools.store.entry import Entry, Injection
 from notebook_tools.store.project import DATA_NAME, environment
 from notebook_tools.store.source_text import code_line, is_definition, is_import, split
-
-if TYPE_CHECKING:
-    from notebook_tools.publishing.check.checking import Account
-    from notebook_tools.publishing.plan import Plan
 
 REPORT = "notebook_tools_report"
 """Marks a report among a cell's outputs."""
@@ -143,18 +146,17 @@ def _is_left_out_of_git(entry: Entry, root: Path) -> bool:
 
 
 def _values(outcome: Outcome) -> Iterator[str]:
-    from notebook_tools.publishing.fingerprint import summary
-    from notebook_tools.publishing.slicing.objects import is_code
-
     module = outcome.plan.module
     if module is None:
         return
     slicer = module.slicer
-    values = [value for name, value in slicer.values.items() if name in slicer.live and not is_code(slicer.live[name])]
+    values = [
+        value for name, value in sorted(slicer.values.items()) if name in slicer.live and not is_code(slicer.live[name])
+    ]
     width = max((len(value.name) for value in values), default=0)
     for value in values:
         held, steps = slicer.live[value.name], slicer.whole_trace(value.name)
-        sources = module.sources_of(steps)
+        sources = _sources(module.slicer, steps)
         what = type(held).__name__ if isinstance(held, int | float) else summary(held).partition(" ")[2] or "None"
         if value.form == "saved":
             size = size_in_words(module.saved[value.name].record.size)
@@ -167,6 +169,14 @@ def _values(outcome: Outcome) -> Iterator[str]:
             how = how if count else "imported"
             how = "made by your set-up" if slicer.is_declared(value.name) else how
         yield f"{value.name:{width}}  {what}: {how}"
+
+
+def _sources(slicer: Slicer, steps: list[Step]) -> str:
+    """What these steps read from outside, in words."""
+    files = sorted(inside(file, slicer.root) or file.name for file in slicer.files(steps))
+    kinds = {slicer.effects(step).reads for step in steps} - {"", "a file" if files else ""}
+    more = [f"{len(files) - 3} more files"] if len(files) > 3 else []
+    return ", ".join([*files[:3], *more, *sorted(kinds), *(f"${name}" for name in sorted(variables_read(steps)))])
 
 
 def _at_load(outcome: Outcome) -> Iterator[str]:

@@ -81,7 +81,7 @@ class SavedValues:
         stream.seek(0)
         is_whole = size == (record.size or size)
         if is_whole and (is_thorough or size < _QUICKLY_HASHED):
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
             is_whole = digest.startswith(record.sha256) and digest.startswith(file.partition(".")[0])
         if not is_whole:
             stream.close()

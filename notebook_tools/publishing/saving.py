@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import IO, Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.publishing import databases
@@ -62,7 +62,7 @@ class Saver:
         self._folder: Path | None = None
 
     def save(
-        self, values: Mapping[str, Any], home: Mapping[str, Any], content: str, secrets: Collection[str]
+        self, values: Mapping[str, Any], home: Mapping[str, Any], content: str = "", secrets: Collection[str] = ()
     ) -> Written:
         """Write one value, or several that share objects. `content` is their fingerprint, or empty."""
         name = ", ".join(values)

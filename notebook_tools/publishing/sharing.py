@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
+from notebook_tools.core.definition import READING
 from notebook_tools.publishing.slicing.code import body_of
-from notebook_tools.publishing.slicing.flow import END, GENERATORS, Flow, Step, Version, may_draw
+from notebook_tools.publishing.slicing.flow import END, GENERATORS, Flow, Step, Version, is_shared_generator, may_draw
 from notebook_tools.publishing.slicing.history import Statement, statements_of
 from notebook_tools.publishing.syntax import access_path, is_builtin
 from notebook_tools.store.entry import Entry
@@ -112,7 +113,7 @@ class Merged:
         alone = _flow_of(keys)
 
         def agree(name: str, own: Version | None, here: Version | None) -> bool:
-            if not name.isidentifier() and name.strip("<>") not in GENERATORS:
+            if not name.isidentifier() and not is_shared_generator(name):
                 return True  # a setting holds for the whole process, whichever module makes it
             if not name.isidentifier() and (own is None or "seed(" not in own.binding.step.statement.text):
                 return True  # a generator without a seed gives nothing that could be kept
@@ -153,7 +154,7 @@ class Merged:
                 entry.attribute if entry.style != "function" else "",
                 *(each.variable for each in entry.inject),
             )
-            if name and entry.action not in ("read", "read_personal")
+            if name and entry.action not in READING
         }
         writers: dict[str, list[Key]] = defaultdict(list)
         early, is_seeded = set[Key](), any("seed(" in text for text, _ in self.order)

@@ -3,102 +3,34 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import re
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any
 
-from notebook_tools.core.definition import OPTIONS, Spec
+from notebook_tools.core.definition import Spec
 from notebook_tools.core.injection import InjectedArg, is_large
-from notebook_tools.core.moments import Moment, running_shell
-from notebook_tools.publishing.modules import MISSING, file_text, home_of, is_importable, is_library
+from notebook_tools.core.moments import Moment
+from notebook_tools.publishing.homes import is_as_constructed, main_namespace, name_in, own_attributes
+from notebook_tools.publishing.modules import MISSING, file_text, home_of, is_library
 from notebook_tools.publishing.plain import NotPlain, decode, encode
 from notebook_tools.publishing.slicing import objects
+from notebook_tools.publishing.slicing.credentials import typed_credentials
 from notebook_tools.publishing.slicing.flow import END, Step
 from notebook_tools.publishing.slicing.history import listing_of
-from notebook_tools.publishing.slicing.literal import is_typed
-from notebook_tools.publishing.slicing.notebook import is_history
+from notebook_tools.publishing.slicing.literal import is_typed, own_literal
 from notebook_tools.publishing.slicing.slicer import Slicer
-from notebook_tools.publishing.support import ROOT, restore
+from notebook_tools.publishing.support import restore
 from notebook_tools.publishing.syntax import Comprehension, argument, called_name, is_block, text_of
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.tool import Tool
 
-_MACHINERY = (*OPTIONS, "_tool_state", "call_path")
 _LAST = 1e9  # a position after every step
 
 Role = Callable[[ast.Call], ast.expr | None]
 """Picks, from a call in the history, the expression that may have given a part."""
-
-
-def parts_of(origin: Origin, spec: Spec) -> list[Any]:
-    """The tool's own code, its init function and its factories."""
-    factories = [each.factory for each in spec.nonLlmKwargs]
-    return [part for part in (origin.target, origin.init, *factories) if part is not None]
-
-
-def functions_in(part: Any) -> Iterator[FunctionType]:
-    """The author's functions that make up a part, the one that it was written as first."""
-    subject = part.__self__ if isinstance(part, MethodType) else part
-    unwrapped = inspect.unwrap(part) if type(part) is FunctionType else part
-    for code in [getattr(unwrapped, "__func__", unwrapped), *objects.code_in(subject, _globals_of(subject))]:
-        if type(code) is FunctionType and not is_library(code.__globals__.get("__name__")):
-            yield code
-
-
-def _globals_of(subject: Any) -> Mapping[str, Any]:
-    kind = subject if isinstance(subject, type | FunctionType) else type(subject)
-    module = sys.modules.get(kind.__module__ or "")
-    return vars(module) if module and not is_library(module.__name__) else {}
-
-
-def main_namespace() -> dict[str, Any]:
-    """The variables of the running notebook or script."""
-    return shell.user_ns if (shell := running_shell()) else vars(sys.modules["__main__"])
-
-
-def module_of(origin: Origin, spec: Spec, root: Path) -> ModuleType | None:
-    """The module that holds all of a tool's code, if any process that has the project can import it."""
-    if origin.source is not None or origin.target is None:
-        return None
-    subject = origin.target if origin.owner is None else origin.owner
-    names = [getattr(subject, "__module__", None), type(subject).__module__]
-    names += [function.__globals__.get("__name__") for function in functions_in(subject)]
-    for module in (sys.modules[name] for name in dict.fromkeys(names) if name in sys.modules):
-        is_found = all(name_in(vars(module), part) for part in parts_of(origin, spec))
-        if is_found and (is_importable(module.__name__, root) or ROOT in vars(module)):
-            return module
-    return None
-
-
-def name_in(namespace: Mapping[str, Any], value: Any) -> str:
-    """The dotted name under which a namespace has a value, or empty."""
-    own = getattr(value, "__name__", "") if objects.is_code(value) else ""
-    held = [
-        n
-        for n, item in namespace.items()
-        if (item is value or objects.function_of(item) is value) and not is_history(n)
-    ]
-    if objects.is_tool(value) and not held and is_as_constructed(value):
-        return name_in(namespace, type(value))
-    if held:
-        return own if own in held else held[0]
-    if isinstance(value, MethodType):
-        return (owner := name_in(namespace, value.__self__)) and f"{owner}.{own}"
-    outer = namespace.get(getattr(value, "__qualname__", "").partition(".")[0]) if own else None
-    return f"{outer.__name__}.{own}" if isinstance(outer, type) and getattr(outer, own, None) is value else ""
-
-
-def is_as_constructed(tool: Tool) -> bool:
-    """Whether calling a subclass without arguments gives this tool, apart from the options in its entry."""
-    state = vars(tool).keys() - set(_MACHINERY)
-    return not state and (
-        type(tool).__init__ is Tool.__init__ or len(inspect.signature(type(tool).__init__).parameters) == 1
-    )
 
 
 class Namer:
@@ -133,7 +65,7 @@ class Namer:
 
     def _restored(self, tool: Tool) -> str:
         """A name for a stock tool, or another of a library's class, whose attributes are plain data; else empty."""
-        state = {name: part for name, part in vars(tool).items() if name not in (*_MACHINERY, "name")}
+        state = {name: part for name, part in own_attributes(tool).items() if name != "name"}
         if not is_library(type(tool).__module__):
             return ""
         try:
@@ -148,7 +80,7 @@ class Namer:
     def init(self, origin: Origin, spec: Spec, target: str) -> str | None:
         """The name of the init function."""
         if origin.init is None:
-            return spec.initFunction and getattr(spec.initFunction, "__name__", str(spec.initFunction))  # type: ignore[return-value]
+            return spec.initFunction and getattr(spec.initFunction, "__name__", str(spec.initFunction))
         if isinstance(origin.init, MethodType) and any(
             origin.init.__self__ is each for each in (origin.owner, origin.target)
         ):
@@ -201,8 +133,10 @@ class Namer:
         name = self._variable(hidden)
         if name in slicer.choices.freeze | slicer.choices.recompute or hidden.name in slicer.choices.freeze:
             return False
-        is_own = bool(slicer.literal(name)) if slicer.flow.at(name) else slicer.is_typed(value)
-        return is_own and not slicer.is_from_credential(name)
+        if slicer.flow.at(name) is None:
+            return is_typed(value, slicer.notebook.trees())
+        is_secret = any(typed_credentials(step.statement.text, slicer.live) for step in slicer.whole_trace(name))
+        return bool(own_literal(name, slicer)) and not is_secret
 
     def of(self, value: Any, stem: str, *roles: Role, made: InjectedArg | None = None) -> str:
         """A name for any part. One that has none gets one from `stem`, bound to the expression that gave it."""
@@ -212,7 +146,9 @@ class Namer:
         name = name_in(slicer.live, value)
         if isinstance(value, MethodType) and not name:
             return f"{self.of(value.__self__, 'owner', _call_of(type(value.__self__)))}.{value.__name__}"
-        if type(value) is FunctionType and (not name or (name != value.__name__ and objects.is_tool(slicer.live.get(name)))):
+        if type(value) is FunctionType and (
+            not name or (name != value.__name__ and objects.is_tool(slicer.live.get(name)))
+        ):
             name = self._defined(value) or name
         if not name and (home := home_of(value, self._root)) and objects.is_code(value):
             name = slicer.define(home[1], "", -1, value)

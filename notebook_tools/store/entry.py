@@ -1,7 +1,7 @@
 """One `[[tools]]` entry: all that is stored about a tool, as inert data."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -143,7 +143,7 @@ class Entry:
 
     def to_table(self) -> dict[str, Any]:
         """The entry as TOML-able and JSON-able data, without the keys that are at their defaults."""
-        table = {"name": self.name, "version": self.version} | _without_defaults(self)
+        table: dict[str, Any] = {"name": self.name, "version": self.version} | _without_defaults(self)
         return table | {key: list(map(_without_defaults, table[key])) for key in _RECORDS if key in table}
 
     @property
@@ -156,6 +156,13 @@ class Entry:
     def attribute(self) -> str:
         """The dotted name of the tool in its code."""
         return self.target or self.name
+
+    def needing(self, requirements: Iterable[str], saved: Iterable[SavedValue] = ()) -> Self:
+        """The entry with more requirements, and with more saved values and what those need."""
+        values = tuple(dict.fromkeys([*self.saved, *saved]))
+        for_values = (need for value in values for need in value.needs if not need.startswith("python=="))
+        needs = sorted({*self.requirements, *requirements, *for_values}, key=str.lower)
+        return replace(self, requirements=tuple(needs), saved=values)
 
     def same_tool(self, other: "Entry") -> bool:
         """Whether two entries differ at most in their version and in where they came from."""

@@ -47,7 +47,7 @@ def current_notebook(*, afresh: bool = False) -> Path | None:
 
 
 def _from_server(afresh: bool) -> str:
-    """The name that a kernel was started with stays when its notebook is renamed. The server's list of sessions follows."""
+    """A kernel keeps the name that it was started with, while the server's list of sessions follows a rename."""
     if afresh or time.monotonic() > _answer[0] + _FRESH:
         _answer[:] = time.monotonic(), _ask_server()
     return str(_answer[1])

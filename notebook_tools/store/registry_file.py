@@ -131,7 +131,7 @@ class RegistryFile:
             if entry == self._written.get(name):
                 continue
             text = table_text("tools", entry.to_table(), spans[name].comments if name in spans else ())
-            if entry.setup in setups and entry.setup not in first_spans:
+            if entry.setup and entry.setup in setups and entry.setup not in first_spans:
                 text = table_text("setup", setups[entry.setup].to_table()) + "\n" + text
                 first_spans[entry.setup] = Span(0, 0)
             yield (spans[name], text) if name in spans else (self._place_for(name, spans, setup_spans), "\n" + text)
@@ -160,7 +160,7 @@ class RegistryFile:
         else:
             first = min((span.start for span in [*spans.values(), *setup_spans]), default=None)
             above = re.sub(r"(?m)(^[ \t]*\r?\n)?(^[ \t]*#.*\n)*\Z", "", self._text[:first])
-            place = len(self._text) + 2 if first is None else len(above)
+            place = len(self._text) + 2 if first is None else len(above)  # past the end, and any line end to add
         return Span(place, place)
 
     @cached_property
@@ -184,7 +184,7 @@ class RegistryFile:
 
     def _read_setups(self, tables: object) -> dict[str, Setup]:
         setups: dict[str, Setup] = {}
-        for table in tables if isinstance(tables, list) else [None]:
+        for table in tables if isinstance(tables, list) else [{}]:
             match table:
                 case {"name": str(name), "source": str(source)} if len(table) == 2:
                     setups.setdefault(name, Setup(name)).read(source)  # a merge in git can leave two of one name

@@ -17,6 +17,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.publishing.check.messages import Finding, Job, Stopped
 from notebook_tools.runtime import CURRENT_RUNTIME, boot, sandbox
 from notebook_tools.store import staging
+from notebook_tools.store.entry import Entry
 
 _PROCESS = "notebook_tools.publishing.check.process"
 
@@ -29,7 +30,6 @@ def is_enforced() -> bool:
 def run_check(
     job: Job,
     *,
-    python: Path | None,
     has_network: bool,
     set_here: Collection[str] = (),
     meanwhile: Callable[[], object] = tuple,
@@ -38,14 +38,16 @@ def run_check(
     """Give the job to a fresh process, in another folder.
 
     Args:
-        python: The interpreter, if not this one.
         has_network: Whether set-up may read from the network.
         set_here: The environment variables that the notebook has set.
         meanwhile: Work to do while the process starts.
         progress: Is told each statement that begins.
     """
     with tempfile.TemporaryDirectory(prefix="notebook-tools-check-") as scratch, tempfile.TemporaryFile() as errors:
-        command = [*boot.command(python or sys.executable, _PROCESS), "network" if has_network else "none"]
+        command = [
+            *boot.command(_python_of(job.tasks[0].entry, Path(job.root)), _PROCESS),
+            "network" if has_network else "none",
+        ]
         variables = _starting_variables(set_here) | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
         variables |= {"MPLBACKEND": "agg", "PYTHONDONTWRITEBYTECODE": "1"}
         variables |= {CURRENT_RUNTIME: runtime} if (runtime := job.tasks[0].entry.runtime) else {}
@@ -68,6 +70,17 @@ def run_check(
             reason = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise ToolError(f"The check's process ended with status {found.status}, so nothing was published. {reason}")
         return found
+
+
+def _python_of(entry: Entry, root: Path) -> Path | str:
+    """The interpreter of a tool's runtime, whose environment this builds."""
+    if entry.runtime is None:
+        return sys.executable
+    from notebook_tools.runtime.environments import build
+    from notebook_tools.runtime.names import environment_for
+
+    found = environment_for(entry.runtime, root, entry.requirements)
+    return sys.executable if found is None else build(found)
 
 
 def _converse(

@@ -10,6 +10,7 @@ from notebook_tools.store.entry import Entry
 
 SLOW = 3.0
 """The seconds that a statement may compute for, apart from reads and imports, and still be run at each load."""
+TOO_LONG = "the call takes too long to repeat"
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Task:
     Attributes:
         names: The globals to compare.
         after_set_up: Those of them that are compared once the `initFunction` has run.
-        untimed: The statements that may take any time.
+        timed: The statements that must not compute for long.
         may_connect: Whether its statements read from a database server, whose protocol the guard does not know.
         runs_set_up: Whether to run its `initFunction` and factories.
         trials: The author's calls to repeat. With none, `examples` are tried.
@@ -30,8 +31,7 @@ class Task:
     setting: Setting
     names: list[str] = field(default_factory=list)
     after_set_up: list[str] = field(default_factory=list)
-    untimed: set[str] = field(default_factory=set)
-    is_timed: bool = True
+    timed: set[str] = field(default_factory=set)
     may_connect: bool = False
     runs_set_up: bool = False
     trials: list[Trial] = field(default_factory=list)
@@ -74,10 +74,10 @@ class Run:
 
 @dataclass
 class Answer:
-    """One repeated call. `difference` is empty if the answer was the same."""
+    """One repeated call. `difference` has the notebook's answer and the new one, unless they are the same."""
 
     run: Run
-    difference: str = ""
+    difference: tuple[str, str] | None = None
     varies: bool = False
 
 
@@ -89,7 +89,7 @@ class Finding:
         entry: The entry with the schemas that its code gave; None if it did not load, and then `load` says why.
         statements: By their text.
         shared: The pairs of globals that hold an object in common.
-        changed_by_calls: The globals that the repeated calls changed.
+        changed_by_calls: The globals that the repeated calls changed, with their digests afterwards.
         disturbed: The watched globals that changed.
         modules: Those that pickles needed.
         variables: The environment variables that were read.
@@ -103,7 +103,7 @@ class Finding:
     values: dict[str, Fingerprint] = field(default_factory=dict)
     shared: set[tuple[str, str]] = field(default_factory=set)
     answers: list[Answer] = field(default_factory=list)
-    changed_by_calls: set[str] = field(default_factory=set)
+    changed_by_calls: dict[str, str] = field(default_factory=dict)
     disturbed: list[str] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)

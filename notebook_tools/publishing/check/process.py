@@ -20,7 +20,7 @@ from typing import Any
 
 from notebook_tools.core.trials import Trial
 from notebook_tools.publishing.check.guard import Guard
-from notebook_tools.publishing.check.messages import SLOW, Answer, Finding, Job, Run, Stopped, Task
+from notebook_tools.publishing.check.messages import SLOW, TOO_LONG, Answer, Finding, Job, Run, Stopped, Task
 from notebook_tools.publishing.entries import with_schemas
 from notebook_tools.publishing.fingerprint import Fingerprint, fingerprint, summary
 from notebook_tools.publishing.loading import Loader
@@ -31,6 +31,7 @@ from notebook_tools.publishing.support import ROOT
 from notebook_tools.tools.tool import Tool
 
 _LONGEST_CALL = 30.0
+_QUICKLY_READ = 0.2  # seconds; a value that takes longer is not read again after the calls
 _WAITS = re.compile(r"_find_and_load|request|send|connect|collect|df|get").fullmatch
 _NOT_FOUND = re.compile(r"(?i)no such file|not found|no files found|does not exist|unable to open").search
 
@@ -108,9 +109,7 @@ class Checker:
         self._send(text)
         run = self._runs[text] = Run()
         before = _generators()
-        self._timed = (
-            None if text in self._task.untimed or not (self._task.entry.setup and self._task.is_timed) else (text, run)
-        )
+        self._timed = (text, run) if text in self._task.timed else None
         with self._running(run):
             yield
         self._timed = None
@@ -144,15 +143,9 @@ class Checker:
             with self._running(run), _time_limit():
                 result = tool.invoke(example)
                 run.error = result.text if result.error and result.error.code == "EXECUTION_FAILED" else ""
-        is_small = [
-            name
-            for name, found in finding.values.items()
-            if not found.summary.startswith(("a DataFrame", "a function"))
-        ]
-        if self._task.trials:
-            finding.changed_by_calls = {
-                name for name in is_small if self._fingerprint(name).digest != finding.values[name].digest
-            }
+        for name, before in finding.values.items() if self._task.trials else ():
+            if before.seconds < _QUICKLY_READ and (after := self._fingerprint(name).digest) != before.digest:
+                finding.changed_by_calls[name] = after
 
     def _repeated(self, tool: Tool, trial: Trial) -> Answer:
         def answer() -> Any:
@@ -211,14 +204,11 @@ def _time_limit() -> Iterator[None]:
         timer.cancel()
 
 
-TOO_LONG = "the call takes too long to repeat"
-
-
-def _difference(expected: Any, actual: Any) -> str:
+def _difference(expected: Any, actual: Any) -> tuple[str, str]:
     if any(type(each).__module__ != "builtins" for each in (expected, actual)):
-        return f"{summary(expected)} in the notebook, and {summary(actual)} with other content in a fresh process"
+        return summary(expected), f"{summary(actual)}, with other content"
     one, other = (each if isinstance(each, str) else repr(each) for each in (expected, actual))
-    return f"{one[:5000]}\0{other[:5000]}"
+    return one[:100_000], other[:100_000]
 
 
 def _generators() -> dict[str, object]:
@@ -233,7 +223,7 @@ def _generators() -> dict[str, object]:
 
 
 def _is_reading(innermost: FrameType) -> bool:
-    """Whether a thread waits for a read or an import: in a library's reader, or in a function of the author's that reads."""
+    """Whether a thread waits for an import or a read: in a library's reader, or in the author's function that reads."""
     frame: FrameType | None = innermost
     called = ""
     while frame and is_library(frame.f_globals.get("__name__")):

@@ -32,7 +32,8 @@ DRAWS = words("""
     randrange sample shuffle standard_normal triangular uniform
 """)
 _CHANGE_ALONE = words("""
-    add append appendleft clear discard extend fill insert put register remove resize reverse rotate sort subtract update
+    add append appendleft clear discard extend fill insert put register remove resize reverse rotate sort
+    subtract update
 """)
 """Methods that change their object if their result is not used. Those of tables often return a new one."""
 _CHANGE_ALWAYS = (DRAWS - {"sample"}) | words("""

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from notebook_tools.publishing.slicing.code import DRAWS, Body
-from notebook_tools.publishing.slicing.flow import GENERATORS, Step
+from notebook_tools.publishing.slicing.flow import GENERATORS, Step, seeds
 from notebook_tools.publishing.syntax import access_path, argument, called_name, dotted, text_of, words
 
 CLIENTS = words("""
@@ -36,7 +36,7 @@ _CLIENT_SETUP = re.compile(
 )
 _WRITERS = words("""
     chdir chmod dump imsave imwrite makedirs mkdir rmdir rmtree save save_model save_pretrained savefig savetxt savez
-    savez_compressed symlink_to tofile touch truncate unlink urlretrieve writeString publish unpublish input getpass
+    savez_compressed symlink_to tofile touch unlink urlretrieve writeString publish unpublish input getpass
     get_ipython exit quit
 """)
 _WRITE_TO_A_PLACE = re.compile(
@@ -130,19 +130,18 @@ class Effects:
     @cached_property
     def _databases(self) -> list[bool]:
         """For each database that is opened on the way to the step, whether it is in memory."""
-        found, steps = [], [self.step]
-        for step in steps:  # grows
-            for call in step.calls() if step is not self.step else (c for b in self.bodies for c in b.calls):
-                path = step.qualified(call.func)
-                if called_name(call) in ("connect", "create_engine") and (path or call.args):
-                    place = argument(call, 0, "database", "url")
-                    text = self.live.get(place.id) if isinstance(place, ast.Name) else text_of(place)
-                    is_default = place is None and path.startswith("duckdb")
-                    found.append(is_default or (isinstance(text, str) and is_in_memory(text)))
-                elif path in ("duckdb.sql", "duckdb.execute", "duckdb.query"):
-                    found.append(True)
-            versions = (each for version in step.inputs.values() if version for each in version.chain())
-            steps += [each for each in dict.fromkeys(version.step for version in versions) if each not in steps]
+        found = []
+        calls = [(self.step, call) for body in self.bodies for call in body.calls]
+        calls += [(step, call) for step in self.step.ancestors()[1:] for call in step.calls()]
+        for step, call in calls:
+            path = step.qualified(call.func)
+            if called_name(call) in ("connect", "create_engine") and (path or call.args):
+                place = argument(call, 0, "database", "url")
+                text = self.live.get(place.id) if isinstance(place, ast.Name) else text_of(place)
+                is_default = place is None and path.startswith("duckdb")
+                found.append(is_default or (isinstance(text, str) and is_in_memory(text)))
+            elif path in ("duckdb.sql", "duckdb.execute", "duckdb.query"):
+                found.append(True)
         return found
 
     @property
@@ -201,12 +200,7 @@ class Effects:
 
     def _is_seeded(self, generator: str) -> bool:
         version = self.step.inputs.get(generator)
-        steps = [self.step, *(each.step for each in version.chain())] if version else [self.step]
-        return any(
-            called_name(call).endswith("seed") and (call.args or call.keywords)
-            for step in steps
-            for call in step.calls()
-        )
+        return seeds(self.step) or (version is not None and seeds(version.binding.step))
 
     @property
     def varies(self) -> bool:

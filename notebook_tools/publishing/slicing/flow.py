@@ -89,6 +89,16 @@ class Step:
         version = self.inputs.get(name)
         return ".".join([version.module, *rest]) if version and version.module else ""
 
+    def ancestors(self) -> list[Step]:
+        """Itself, and every step that has gone into it."""
+        steps = {self: None}
+        pending = [self]
+        for step in pending:  # grows
+            versions = (each for version in step.inputs.values() if version for each in version.chain())
+            pending += [each for each in dict.fromkeys(version.step for version in versions) if each not in steps]
+            steps.update(dict.fromkeys(pending[len(steps) :]))
+        return pending
+
     def calls(self) -> Iterator[ast.Call]:
         """Every call that it makes itself, or that the author's functions make for it."""
         return (call for body in self.runs for call in body.calls)
@@ -111,6 +121,10 @@ class Flow:
             for name, version in step.outputs.items() if statement.ran else ():
                 self._versions[name].append(version)
                 self._variables.update([name] if name[0] == "$" else [])
+
+    def step_of(self, statement: Statement) -> Step:
+        """The step of one of the history's statements."""
+        return next(step for step in reversed(self.steps) if step.statement is statement)
 
     def branch(self) -> Flow:
         """A copy, to which `insert` can add without changing this one."""
@@ -153,7 +167,7 @@ class Flow:
             elif pending and (name := pending.pop()) not in step.inputs:
                 version = step.inputs[name] = self.at(name, step.position)
                 pending += _settings_of(version.module) if version and version.module else []
-        for body in {*step.runs, *(inner for body in seen for inner in body.with_inner())}:
+        for body in {*step.runs, *(inner for each in seen for inner in each.with_inner())}:
             names = [name for name, is_set, _ in variables_in(body) if not is_set]
             names += [name for call in body.calls if (name := _generator_of(step, call))]
             step.inputs.update({name: self.at(name, step.position) for name in names})
@@ -240,7 +254,7 @@ class Flow:
         }
         replaced |= {name for name, is_set, is_whole in variables_in(body) if is_set and is_whole}
         replaced |= {_generator_of(step, call) for call in step.calls() if called_name(call).endswith("seed")}
-        for name in (name for name in changed | guessed if name.strip("<>") in GENERATORS and name not in replaced):
+        for name in (name for name in changed | guessed if is_shared_generator(name) and name not in replaced):
             step.inputs.setdefault(name, self.at(name, step.position))
         code, module = self._held_after(step), _imported_by(body.node)
         for name in body.binds | changed | guessed:
@@ -264,6 +278,22 @@ class Flow:
             reached = (each for body in called for name in body.reads for each in self._code(name, step.position))
             code |= {each for each in reached if each.is_method}
         return frozenset(code)
+
+
+def is_shared_generator(name: str) -> bool:
+    """Whether a name stands for the state of a random generator that the whole process has."""
+    return name[0] == "<" and name[1:-1] in GENERATORS
+
+
+def seeds(step: Step) -> bool:
+    """Whether a step gives such a generator a seed."""
+    calls = (call for call in step.calls() if called_name(call).endswith("seed") and (call.args or call.keywords))
+    return any(_generator_of(step, call) for call in calls)
+
+
+def variables_read(steps: Iterable[Step]) -> set[str]:
+    """The names of the environment variables that these steps read."""
+    return {name[1:] for step in steps for name in step.inputs if name[0] == "$" and name != ANY_VARIABLE}
 
 
 def may_draw(step: Step) -> bool:

@@ -59,7 +59,11 @@ class Statement:
     @property
     def place(self) -> str:
         """Where the author finds it."""
-        return f"line {self.node.lineno + (self.tool_cell is not None)} of {self.label}" if self.label else "the tool's options"
+        return (
+            f"line {self.node.lineno + (self.tool_cell is not None)} of {self.label}"
+            if self.label
+            else "the tool's options"
+        )
 
 
 @dataclass

@@ -8,9 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from notebook_tools.publishing.literals import CONSTRUCTORS
 from notebook_tools.publishing.modules import MISSING
+from notebook_tools.publishing.plain import NotPlain, assignment
 from notebook_tools.publishing.slicing.effects import Effects
 from notebook_tools.publishing.slicing.flow import Step
+from notebook_tools.publishing.slicing.tracing import Tracer
 from notebook_tools.publishing.syntax import words
 
 _PURE_MODULES = words("""
@@ -23,7 +26,37 @@ _IMPURE_BUILTINS = words("""
 _MOST_LINES = 200_000
 
 
-def made_again(name: str, steps: Sequence[Step]) -> Any:
+def written_out(name: str, value: object, tracer: Tracer) -> str:
+    """The statement that gives a value as a literal; empty if it is not plain data, or needs a name that is taken."""
+    try:
+        text = assignment(name, value, tracer.root)
+    except NotPlain:
+        return ""
+    for node in ast.walk(ast.parse(text.partition(" = ")[2])):
+        if isinstance(node, ast.Name) and node.id in tracer.live:
+            home = sys.modules.get(CONSTRUCTORS.get(node.id, "notebook_tools"))
+            if tracer.live[node.id] is not getattr(home, node.id, None):
+                return ""
+    return text
+
+
+def own_literal(name: str, tracer: Tracer, *, is_state: bool = False) -> str:
+    """As `written_out`, if the author's own code alone makes the value.
+
+    With `is_state`, calls of tools have changed it, and it is given as the notebook set it up.
+    """
+    held = tracer.live[name]
+    if not (text := written_out(name, held, tracer)):
+        return ""
+    trace = tracer.walk([tracer.flow.at(name)], lambda name: False)
+    made = MISSING if trace.stops or tracer.declared in trace.steps else _made_again(name, trace.steps)
+    again = "" if made is MISSING else written_out(name, made, tracer)
+    if again and again != text and not is_state:  # the slice is wrong, which is no matter if the author typed it all
+        return text if is_typed([held], tracer.notebook.trees()) else ""
+    return again
+
+
+def _made_again(name: str, steps: Sequence[Step]) -> Any:
     """The value that these steps give a name, run by themselves; `MISSING` unless they only compute, and briefly."""
     if not all(map(_only_computes, steps)):
         return MISSING

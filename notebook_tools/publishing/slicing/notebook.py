@@ -73,7 +73,7 @@ class Notebook:
             self._lift(local)
 
     def flow(self, *, wide: bool = False, inits: tuple[tuple[str, Moment | None], ...] = ()) -> Flow:
-        """The history's flow. `inits` are the calls of tools' set-up, each with the moment at which it ran, if it has."""
+        """The history's flow. `inits` are the calls of tools' set-up, each with the moment that it ran, if it has."""
         if (wide, inits) not in self._flows:
             statements = list(self.statements)
             for text, moment in inits:
@@ -130,7 +130,7 @@ class Notebook:
         return found
 
     def _narrowly(self, step: Step, changed: set[str]) -> tuple[set[str], set[str]]:
-        """Add what the live values suggest: of a client or a connection, any call that is made for its effect counts."""
+        """Add what the live values suggest: on a client or a connection, any call made for its effect counts."""
         if step.body.calls or isinstance(step.body.node, ast.For):
             changed |= {name for name in step.body.reads if objects.is_used_up(self.live.get(name))}
         for call in step.body.bare_calls:
@@ -218,12 +218,13 @@ def effects_in_modules(step: Step, live: Mapping[str, Any], depth: int = 3) -> I
         module = sys.modules.get(getattr(owner, "__module__", None) or "")
         name = getattr(owner, "__qualname__", "") + (f".{rest[-1]}" if callee is MISSING and rest else "")
         if module and location(module.__name__) and not is_library(module.__name__) and "<" not in name and name:
-            inner = _flow_of_file(file_text(module.__file__ or "")).aside(Statement.of(f"{name}()"), END)
+            inner = flow_of_source(file_text(module.__file__ or "")).aside(Statement.of(f"{name}()"), END)
             yield Effects(inner, inner.runs, vars(module), list(effects_in_modules(inner, vars(module), depth - 1)))
 
 
 @lru_cache(maxsize=64)
-def _flow_of_file(text: str) -> Flow:
+def flow_of_source(text: str) -> Flow:
+    """The flow of a module, by its text alone."""
     return Flow(statements_of(text), lambda step, changed: (changed, set()))
 
 

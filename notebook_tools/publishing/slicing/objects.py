@@ -173,14 +173,18 @@ def holdings(value: object, most: int = 200) -> set[int]:
     """The identities of the containers and objects that a value is or holds, of which a change would be its own."""
     found: set[int] = set()
     pending = deque([value])
+    if type(value) is FunctionType:
+        pending += [*(value.__defaults__ or ()), *gc.get_referents(*value.__closure__ or ())]
     while pending and len(found) < most:
         item: Any = pending.popleft()
         kind = type(item)
-        if kind is FunctionType and item is value:
-            pending += [*(item.__defaults__ or ()), *gc.get_referents(*item.__closure__ or ())]
         if kind in _ATOMS or id(item) in found or is_code(item):
             continue
-        if kind not in (tuple, frozenset) and (kind.__hash__ in (None, object.__hash__)) and kind is not object:
+        if (
+            kind not in (tuple, frozenset)
+            and getattr(kind, "__hash__", None) in (None, object.__hash__)
+            and kind is not object
+        ):
             found.add(id(item))
         if issubclass(kind, list | tuple):
             pending += chain(islice(item, most // 4), item[-1:])
@@ -197,3 +201,12 @@ def shared_pairs(values: Mapping[str, Any]) -> set[tuple[str, str]]:
     """The pairs of variables that hold an object in common."""
     held = {name: found for name, value in sorted(values.items()) if (found := holdings(value))}
     return {(one, other) for one, other in combinations(held, 2) if held[one] & held[other]}
+
+
+def groups_that_share(values: Mapping[str, Any]) -> list[list[str]]:
+    """The variables, with those together that hold an object in common, directly or through others."""
+    groups = [{name} for name in values]
+    for pair in shared_pairs(values):
+        joined = [group for group in groups if group & set(pair)]
+        groups = [group for group in groups if group not in joined] + [set().union(*joined)]
+    return sorted(map(sorted, groups))

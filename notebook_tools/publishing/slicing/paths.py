@@ -23,9 +23,10 @@ from notebook_tools.publishing.syntax import Function, argument, called_name, do
 Edit = tuple[int, int, str]
 
 _TAKES_A_FILE = re.compile(
-    r"""(\w+\.)*( (read|scan|to|write|sink)_(csv|excel|feather|fwf|hdf|ipc|ndjson|parquet|pickle|table) | savefig
-                | loadtxt | genfromtxt | savetxt | imread | ZipFile | ExcelFile | to_json | write_json | FileHandler )
-      | open | c3\.File | (io|gzip|bz2|lzma|codecs|shelve|tarfile|Image)\.open | (np|numpy)\.(load|savez?) | joblib\.load
+    r"""(\w+\.)*(read|scan|to|write|sink)_(csv|excel|feather|fwf|hdf|ipc|ndjson|parquet|pickle|table)
+      | (\w+\.)*(savefig|loadtxt|genfromtxt|savetxt|imread|ZipFile|ExcelFile|to_json|write_json|FileHandler)
+      | open | (io|gzip|bz2|lzma|codecs|shelve|tarfile|Image)\.open | c3\.File
+      | (np|numpy)\.(load|savez?) | joblib\.load
       | (sqlite3|duckdb)\.connect | (\w+\.)*create_engine | (dotenv\.)?(load_dotenv|dotenv_values)
       | (os\.)?path\.(exists|isfile|isdir|getsize|getmtime|abspath|realpath) | shutil\.rmtree
       | os\.(listdir|scandir|walk|makedirs|mkdir|remove|unlink|stat)""",

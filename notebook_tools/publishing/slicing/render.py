@@ -77,8 +77,15 @@ def _without_repeats(lines: list[Line]) -> list[Line]:
         body = body_of(line.text)
         is_constant = isinstance(body.node, Function) or isinstance(getattr(body.node, "value", None), ast.Constant)
         is_settled = all(len(texts.get(name, ())) < 2 for name in body.binds)
-        is_repeatable = is_constant and is_settled and not body.calls and all(map(is_import, (t for n in body.reads for t in texts.get(n, ()))))
-        kept.setdefault(line.text if is_repeatable and not isinstance(body.node, ast.AugAssign) and body.binds else line, line)
+        is_repeatable = (
+            is_constant
+            and is_settled
+            and not body.calls
+            and all(map(is_import, (t for n in body.reads for t in texts.get(n, ()))))
+        )
+        kept.setdefault(
+            line.text if is_repeatable and not isinstance(body.node, ast.AugAssign) and body.binds else line, line
+        )
     return list(kept.values())
 
 

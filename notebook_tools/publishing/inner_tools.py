@@ -1,0 +1,77 @@
+"""Tools that a published tool calls. `%%tool` and `@tool` do not travel, so a statement makes each one again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from notebook_tools.publishing.export.tool_code import Imports, construction
+from notebook_tools.publishing.hidden import StoredValue, held_secrets, store_values
+from notebook_tools.publishing.slicing import objects
+from notebook_tools.publishing.slicing.code import body_of
+from notebook_tools.publishing.slicing.flow import Step, Version
+from notebook_tools.publishing.slicing.history import Statement, statements_of
+from notebook_tools.publishing.slicing.slicer import Slicer
+from notebook_tools.publishing.targets import Namer
+from notebook_tools.store.entry import Entry
+from notebook_tools.tools.tool import Tool
+
+
+class InnerTools:
+    """Writes those statements for one slice.
+
+    Attributes:
+        imports: What the statements need.
+        hidden: What became of the tools' hidden arguments, and `secrets` the texts among them.
+    """
+
+    def __init__(self, slicer: Callable[[], Slicer]) -> None:
+        self.imports: list[str] = []
+        self.hidden: list[StoredValue] = []
+        self.secrets: list[str] = []
+        self._slicer = slicer
+        self._made: dict[Step, Version] = {}
+
+    def version_of(self, tool: Tool, definition: Step) -> Version:
+        """The tool's name once its function is a tool again, with the options and hidden arguments that it has now."""
+        if definition not in self._made:
+            function = self._made[definition] = definition.outputs[tool.origin.attribute]  # should a part lead back
+            step = self._step(self._entry(tool, definition), function)
+            self._made[definition] = step.outputs[function.name] = Version(function.name, step, None, function.code)
+        return self._made[definition]
+
+    def _entry(self, tool: Tool, definition: Step) -> Entry:
+        slicer, spec, name = self._slicer(), tool.definition.spec, tool.origin.attribute
+        namer = Namer({}, self._slicer, slicer.root)
+        hidden = store_values(tool, namer, slicer.root, is_stored=slicer.tool is not None)
+        self.hidden += hidden
+        self.secrets += held_secrets(tool)
+        return Entry(
+            tool.name,
+            description=tool.description,
+            action=spec.action,
+            redact_fields=tuple(spec.redact_fields),
+            timeout=spec.timeout,
+            rate_limit=spec.rate_limit,
+            inject=tuple(each.injection for each in hidden),
+            target=None if name == tool.name else name,
+            init=namer.init(tool.origin, spec, name),
+            source=definition.statement.text,
+        )
+
+    def _step(self, entry: Entry, function: Version) -> Step:
+        """It stands after the function and after all that its options name."""
+        slicer = self._slicer()
+        ours = {name for name, held in slicer.live.items() if _is_ours(held)}
+        imports = Imports("", slicer.live.keys() - ours)
+        text = construction(entry, function.name, imports)
+        self.imports += [each.text for each in statements_of("\n".join(imports.lines))]
+        named = [entry.init, *(each.factory or (each.variable != each.name and each.variable) for each in entry.inject)]
+        inputs = {name: slicer.flow.at(name) for name in (each.partition(".")[0] for each in named if each)}
+        inputs[function.name] = function
+        position = max(version.step.position for version in inputs.values() if version) + 0.7
+        return Step(Statement.of(text), position, body_of("pass"), inputs, runs=[body_of("pass")])
+
+
+def _is_ours(value: object) -> bool:
+    is_named = objects.is_code(value) and not objects.is_tool(value)
+    return is_named and str(getattr(value, "__module__", "")).startswith("notebook_tools.")

@@ -1,0 +1,43 @@
+"""What decides a slice, beside the history itself."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Obstacle(NamedTuple):
+    """Why a statement cannot be run again at each load. `reason` goes on from the statement's place."""
+
+    kind: Literal["acts", "clock", "chance", "slow", "fails"]
+    reason: str
+
+
+CHANCE = Obstacle("chance", "depends on chance")
+
+
+@dataclass
+class Choices:
+    """What the author has asked for, and what the check has found so far.
+
+    Attributes:
+        is_checked: False if no check will follow, so that whatever may draw by chance is taken to.
+        to_save: Variables whose statements will not do, with the reason.
+        unsaveable: Variables that cannot be saved, with the reason.
+        barred: Statements that the check has ruled out, by their text.
+        not_literal: Variables that must not become literals.
+        also: More variables that the tool turned out to need.
+        wide: Take in every statement that may have changed a value.
+        in_folder: Load the code in the notebook's working directory.
+        apart: Share no object with other tools.
+    """
+
+    freeze: set[str] = field(default_factory=set)
+    recompute: set[str] = field(default_factory=set)
+    is_checked: bool = True
+    to_save: dict[str, str] = field(default_factory=dict)
+    unsaveable: dict[str, str] = field(default_factory=dict)
+    barred: dict[str, Obstacle] = field(default_factory=dict)
+    not_literal: set[str] = field(default_factory=set)
+    also: set[str] = field(default_factory=set)
+    wide: bool = False
+    in_folder: bool = False
+    apart: bool = False
