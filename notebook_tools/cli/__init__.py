@@ -21,6 +21,7 @@ COMMANDS = {
     "call": "Call a tool as a model would",
     "publish": "Run a notebook and publish its tools",
     "unpublish": "Remove tools from the registry",
+    "prune": "Delete the saved values that no published tool uses",
     "export": "Print the tools in a provider's format, or as a notebook or module",
     "serve": "Serve the tools over MCP",
     "test": "Run the project's evaluators and examples",

@@ -3,7 +3,7 @@
 import argparse
 
 from notebook_tools.cli.common import add_json_option, note, print_json, print_text
-from notebook_tools.packages.archive import size_text
+from notebook_tools.core.sizes import size_text
 from notebook_tools.packages.building import BuildError, Built, build
 
 _MOST_LISTED = 40

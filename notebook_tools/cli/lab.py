@@ -25,8 +25,13 @@ def run(args: argparse.Namespace) -> int:
     lab = require("jupyterlab.labapp", "lab")
     # So that `!notebook-tools` works in a cell, also where this environment is not activated.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    lab.LabApp.launch_instance(argv=lab_arguments(args.passed_on, Path.cwd()))
+    lab.LabApp.launch_instance(argv=[*for_root(), *lab_arguments(args.passed_on, Path.cwd())])
     return 0
+
+
+def for_root() -> list[str]:
+    """In a container everyone is root, whom JupyterLab refuses. It still listens on loopback, behind its token."""
+    return ["--ServerApp.allow_root=True"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
 
 
 def lab_arguments(given: list[str], folder: Path) -> list[str]:

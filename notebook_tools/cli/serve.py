@@ -14,6 +14,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.interop.mcp.endpoint import TOKEN_VARIABLE, Endpoint
 from notebook_tools.interop.mcp.published import Published, Selection
+from notebook_tools.publishing.saved import warnings_about
 from notebook_tools.store.project import environment, user_dir
 from notebook_tools.store.registry_file import registry_path
 
@@ -112,6 +113,9 @@ def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> 
         server = ToolServer(roster, Calls())
     count = len(roster.offer.listed)
     serving = f"Serving {count} tool{'s' * (count != 1)} from {source.path}"
+    for tool in source.served:
+        for warning in warnings_about(tool.entry, tool.root, snapshots_only=True):
+            note(f"warning: tool {tool.name!r}: {warning}")
     if endpoint is None:
         note(f"{serving} over stdio.")
         asyncio.run(serve_stdio(server))

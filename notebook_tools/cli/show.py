@@ -9,9 +9,13 @@ from typing import Any
 from notebook_tools.cli.common import add_json_option, add_registry_option, note, print_json, print_text
 from notebook_tools.cli.selection import find_tool
 from notebook_tools.core.secrets import mask_source
+from notebook_tools.publishing.saved import described, warnings_about
 from notebook_tools.store.entry import Entry
 
-_FACTS = ("action", "notebook", "module", "runtime", "requirements", "permissions", "timeout", "rate_limit", "init")
+_FACTS = (
+    *("action", "notebook", "module", "runtime", "requirements", "variables", "permissions", "timeout", "rate_limit"),
+    *("init", "freeze", "recompute"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
         print_json(shown)
     else:
         print_text("\n\n".join(filter(None, _sections(entry, shown))))
-    for blocker in blockers:
-        note(f"warning: tool {entry.name!r}: {blocker}")
+    for warning in (*blockers, *warnings_about(entry, tool.root)):
+        note(f"warning: tool {entry.name!r}: {warning}")
     return 0
 
 
@@ -51,6 +55,10 @@ def _sections(entry: Entry, shown: dict[str, Any]) -> Iterator[str]:
         "What the model sees": shown["parameters"] and json.dumps(shown["parameters"], indent=2, ensure_ascii=False),
         "Examples": "\n".join(json.dumps(example, ensure_ascii=False) for example in shown.get("examples") or ()),
         "Hidden arguments": "\n".join(f"{injection.name}: {injection.describe()}" for injection in entry.inject),
+        "Saved values": "\n".join(described(entry.saved)),
+        "Files that it was made from": "\n".join(
+            f"{each.name}{' (a snapshot)' * bool(each.snapshot)}" for each in entry.files
+        ),
         "Source": shown.get("source", "").strip("\n"),
     }
     yield from (f"{title}:\n{textwrap.indent(text, '  ')}" for title, text in parts.items() if text)

@@ -142,14 +142,39 @@ def credentials_in_source(source: str) -> list[Credential]:
         if isinstance(node, ast.Expr):  # a docstring, if it is text
             prose.add(node.value)
         for name, value in named_values(node):
-            if isinstance(value, ast.Constant) and isinstance(value.value, str | bytes):
-                for text in (
-                    credentials_in_prose(str(value.value)) if value in prose else secrets_in_code(name, value.value)
-                ):
+            if value is not None and (typed := typed_text(value)):
+                for text in credentials_in_prose(typed) if value in prose else secrets_in_code(name, typed):
                     if name or text not in found:
-                        line = min(value.lineno + _line_of(text, str(value.value)) - 1, value.end_lineno or 0)
+                        line = min(value.lineno + _line_of(text, typed) - 1, value.end_lineno or 0)
                         found[text] = Credential(line, name, text)
     return sorted(found.values())
+
+
+def typed_text(node: ast.expr) -> str | None:
+    """The text of an expression that is typed out in full: in one piece, or as `"ab" + "cd"` or `"".join([...])`."""
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.Constant(bytes(raw)):
+            return raw.decode(errors="replace")
+        case ast.BinOp(op=ast.Add()):
+            return _joined("", _terms(node))
+        case ast.Call(ast.Attribute(ast.Constant(str(between)), "join"), [ast.List(parts) | ast.Tuple(parts)]):
+            return _joined(between, parts)
+    return None
+
+
+def _terms(total: ast.expr) -> list[ast.expr]:
+    terms = []
+    while isinstance(total, ast.BinOp) and isinstance(total.op, ast.Add):
+        terms.append(total.right)
+        total = total.left
+    return [total, *reversed(terms)]
+
+
+def _joined(between: str, parts: list[ast.expr]) -> str | None:
+    texts = [text for part in parts if (text := typed_text(part)) is not None]
+    return between.join(texts) if len(texts) == len(parts) else None
 
 
 def _line_of(part: str, text: str) -> int:
@@ -163,7 +188,7 @@ def named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
 
 def _given_names(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
     match node:
-        case ast.Constant():
+        case ast.Constant() | ast.BinOp():
             yield "", node
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             yield from zip(map(_name_of, targets), values, strict=False)

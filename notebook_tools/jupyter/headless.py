@@ -1,6 +1,7 @@
 """Running a notebook without a browser, to publish its tools."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from notebook_tools.publishing.hidden import credentials_in_environment
 from notebook_tools.publishing.report import REPORT
 from notebook_tools.store import notebooks, staging
 from notebook_tools.store.entry import Entry, RegistryError
-from notebook_tools.store.project import REGISTRY_NAME, project_root
+from notebook_tools.store.project import REGISTRY_NAME, data_dir, project_root
 from notebook_tools.store.registry_file import RegistryFile, editing, read_text, registry_path
 from notebook_tools.store.staging import Stage
 from notebook_tools.store.toml_text import MERGE_MARKER, line_at
@@ -36,19 +37,25 @@ class Run:
 
 @dataclass(frozen=True)
 class Change:
-    """One tool's entry before and after a run. None stands for no entry."""
+    """One tool's entry before and after a run. None stands for no entry.
+
+    Attributes:
+        by_recipe: Compare saved values by the code and the files that made them, and not by their bytes.
+    """
 
     registry: Path
     name: str
     before: Entry | None
     after: Entry | None
+    by_recipe: bool = False
 
     @property
     def status(self) -> str:
         """`added`, `removed`, `changed` or `unchanged`."""
         if self.before is None or self.after is None:
             return "added" if self.after else "removed"
-        return "unchanged" if self.after.same_tool(self.before) else "changed"
+        is_same = self.after.same_recipe if self.by_recipe else self.after.same_tool
+        return "unchanged" if is_same(self.before) else "changed"
 
     @property
     def version(self) -> int:
@@ -66,13 +73,12 @@ def publish_notebook(path: Path, how: Run, progress: Callable[[str], None]) -> l
     with tempfile.TemporaryDirectory() as folder:
         stage = Stage.create(Path(folder), registry, how.replace)
         _execute(notebook, path, how, stage, progress)
-        changes = {registry: _changes(stage, registry) for registry in stage.registries()}
-    if not any(changes.values()):
-        advice = "Write one under %%tool or @tool." if how.every_tool else "Call publish() in it, or add --all."
-        raise ToolError(f"{path} {'defines' if how.every_tool else 'publishes'} no tool. {advice}")
-    if not how.check:
-        for registry, of_registry in changes.items():
-            _apply(of_registry, registry)
+        changes = {registry: _changes(stage, registry, how.check) for registry in stage.registries()}
+        if not any(changes.values()):
+            advice = "Write one under %%tool or @tool." if how.every_tool else "Call publish() in it, or add --all."
+            raise ToolError(f"{path} {'defines' if how.every_tool else 'publishes'} no tool. {advice}")
+        for registry, of_registry in () if how.check else changes.items():
+            _apply(of_registry, registry, stage)
     return [change for of_registry in changes.values() for change in of_registry]
 
 
@@ -163,23 +169,26 @@ def _failed(path: Path, step: str, reason: str) -> ToolError:
     return ToolError(f"{path} failed at {step}, so nothing was published.\n{reason}")
 
 
-def _changes(stage: Stage, registry: Path) -> list[Change]:
+def _changes(stage: Stage, registry: Path, by_recipe: bool) -> list[Change]:
     place = stage.place(registry)
     before, after = (RegistryFile(registry, read_text(place / name)).entries for name in ("before", "after"))
     published = set(stage.published(registry))
     return [
-        Change(registry, name, before.get(name), after.get(name))
+        Change(registry, name, before.get(name), after.get(name), by_recipe)
         for name in {**before, **after}
         if name in published or before.get(name) != after.get(name)
     ]
 
 
-def _apply(changes: list[Change], registry: Path) -> None:
+def _apply(changes: list[Change], registry: Path, stage: Stage) -> None:
     with editing(registry) as file:
         for change in changes:
             if file.entries.get(change.name) not in (change.before, change.after):
                 raise RegistryError(f"{change.name!r} was changed in {registry} as the notebook ran. Run it again.")
             if change.after:
+                for staged in (stage.saved_value(registry, each.file) for each in change.after.saved):
+                    if staged.exists():
+                        shutil.move(staged, data_dir(file.root) / staged.name)
                 file.put(change.after)
             elif change.name in file.entries:
                 file.remove(change.name)

@@ -14,6 +14,7 @@ from notebook_tools.core.moments import running_shell
 from notebook_tools.jupyter.view.sheets import compared, sheet_of
 from notebook_tools.jupyter.view.shelf import registry_of, status_of
 from notebook_tools.publishing import syntax
+from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.store.drafts import Sheet, update_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import project_root
@@ -82,9 +83,10 @@ class Session:
     def _store(self, names: Collection[str], root: Path) -> None:
         drafts = catalogue.drafts()
         changes: dict[str, Sheet | None] = {}
+        histories = Notebooks()
         for name in names:
             if name in drafts:
-                self.sheets[name] = sheet = describe(drafts[name], root)
+                self.sheets[name] = sheet = describe(drafts[name], root, histories)
                 self._watch_variables(drafts[name], sheet)
                 changes[name] = None if status_of(sheet, self._published.get(name)) == "published" else sheet
             elif self.sheets.pop(name, None):
@@ -103,10 +105,10 @@ class Session:
             schedule(self.sync)
 
 
-def describe(tool: Tool, root: Path) -> Sheet:
+def describe(tool: Tool, root: Path, histories: Notebooks | None = None) -> Sheet:
     """The sheet of a live tool, compared with the project's registry."""
     sheet = sheet_of(tool, root)
-    return compared(sheet, tool, registry_of(root)) if tool.name in published_in(root) else sheet
+    return compared(sheet, tool, registry_of(root), histories) if tool.name in published_in(root) else sheet
 
 
 def published_in(root: Path) -> dict[str, Entry]:

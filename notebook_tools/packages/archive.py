@@ -15,6 +15,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.sizes import size_text
 from notebook_tools.store.project import REGISTRY_NAME
 
 SUFFIX = ".toolpack"
@@ -112,13 +113,6 @@ def name_problems(names: Collection[str]) -> list[str]:
 def leads_outside(path: str) -> bool:
     """Whether a path, as any system reads it, may leave the folder that it is joined to."""
     return bool(re.search(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|$)", path))
-
-
-def size_text(count: int) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= size:
-            return f"{count / size:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{count} bytes"
 
 
 def _member_problem(members: list[zipfile.ZipInfo]) -> str | None:

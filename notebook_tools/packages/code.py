@@ -124,7 +124,11 @@ class Code:
         if not parts:
             return None
         if _called(parts[0]) == "project_path" and isinstance(parts[0], ast.Call):
-            how, parts = "project", [*parts[0].args, *parts[1:]]
+            start = [keyword.value for keyword in parts[0].keywords if text_of(keyword.value) != "."]
+            given = [inner for part in parts[0].args for inner in _parts(self._constant(part), False)]
+            if not any(map(_starts_with_text, given[:1])):
+                return None
+            how, parts = "project", [*start, *given, *parts[1:]]
         elif _starts_with_text(parts[0]):
             how = "opened"
         else:
@@ -133,6 +137,11 @@ class Code:
                 return None
         text = "/".join(_fixed_names(parts))
         return Mention(text, how, node.lineno) if text else None
+
+    def _constant(self, node: ast.expr) -> ast.expr:
+        """For the name of a global that is assigned text, that text."""
+        assigned = (each for each in self.tree.body if isinstance(each, ast.Assign) and text_of(each.value))
+        return next((each.value for each in assigned if dotted(each.targets[0]) == dotted(node) != []), node)
 
     @cached_property
     def _anchors(self) -> set[str]:

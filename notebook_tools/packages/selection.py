@@ -14,8 +14,10 @@ from pathlib import Path
 
 from notebook_tools.packages.archive import leads_outside
 from notebook_tools.packages.code import Code, Mention, Project, is_project_file
+from notebook_tools.publishing.saved import FILE_NAME, SavedValues
+from notebook_tools.store.entry import Entry
 from notebook_tools.store.manifest import Manifest, Package
-from notebook_tools.store.project import REGISTRY_NAME
+from notebook_tools.store.project import DATA_NAME, REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile
 
 TOOLS_FOLDER = "tools"
@@ -68,6 +70,8 @@ class Selection:
     def complete(self) -> None:
         """Add all else that the package needs."""
         starts = [*map(self.project.module, self.tool_modules()), *self._entries_code(), *self._servers_code()]
+        for entry in self._file.entries.values():
+            self._add_data_of(entry)
         for pattern in self._package.include:
             self._include(pattern)
         for name in filter(_ABOUT.fullmatch, os.listdir(self._root)):
@@ -88,6 +92,16 @@ class Selection:
             child for child in self._root.iterdir() if child.name not in used and not self._is_local_state(child.name)
         )
         return sorted(child.name + "/" * child.is_dir() for child in others)
+
+    def _add_data_of(self, entry: Entry) -> None:
+        """Its saved values, and the files that its set-up reads. Those behind a snapshot are not needed."""
+        self.problems += SavedValues(self._root, [entry]).problems()
+        for name in (each.name for each in entry.files if not each.snapshot and not leads_outside(each.name)):
+            self._add(name)
+        for path in (f"{DATA_NAME}/{each.file}" for each in entry.saved if FILE_NAME.fullmatch(each.file)):
+            self._add(path)
+            if path not in self.paths and os.path.exists(self._root / path):
+                self.problems.append(f"{entry.name} needs the saved value {path}, which is excluded. Let it be packed.")
 
     def _has_entry(self, path: str) -> bool:
         return any(entry.module == path for entry in self._file.entries.values())

@@ -8,6 +8,7 @@ from typing import Any
 from notebook_tools.core.errors import ToolError
 from notebook_tools.packages.checks import foreign_grant_problems
 from notebook_tools.packages.installing import Release
+from notebook_tools.publishing.saved import described
 from notebook_tools.store.installed import installed_package
 from notebook_tools.store.manifest import VARIABLE, McpServer
 
@@ -34,6 +35,7 @@ def summary(release: Release) -> dict[str, Any]:
             for agent in package.manifest.agents.values()
         ],
         "mcp_servers": [_server(name, server) for name, server in package.manifest.mcp_servers.items()],
+        "saved_values": list(described(each for entry in package.entries.values() for each in entry.saved)),
         "dependencies": release.dependencies(),
         "notes": [f"For now, {problem}" for problem in foreign_grant_problems(package.manifest)],
     }
@@ -67,6 +69,7 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
         "MCP servers": _server_lines(data["mcp_servers"]),
         "Dependencies": data["dependencies"],
     }
+    sections |= {"Saved values": data["saved_values"]} if data["saved_values"] else {}
     for title, section in sections.items():
         lines = list(section)
         yield f"{title}:" if lines else f"{title}: none"

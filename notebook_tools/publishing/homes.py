@@ -131,7 +131,7 @@ def name_in(namespace: Mapping[str, Any], value: Any) -> str:
     if own in namespace and objects.function_of(namespace[own]) is objects.function_of(value):
         return own
     for name, item in namespace.items():
-        if (item is value or objects.function_of(item) is value) and not is_history(name):
+        if (item is value or objects.function_of(item) is value) and name.isidentifier() and not is_history(name):
             return name
     if objects.is_tool(value):
         return name_in(namespace, type(value)) if is_as_constructed(value) else ""

@@ -40,8 +40,8 @@ from notebook_tools.tools.tool import Tool
 if TYPE_CHECKING:
     from notebook_tools.publishing.sharing import Key, Merged
 
-Watcher = Callable[[str], AbstractContextManager[object]]
-"""Is given the text of each statement, which then runs inside the context that it returns."""
+Watcher = Callable[[str, Mapping[str, Any]], AbstractContextManager[object]]
+"""Is given the text of each statement and its globals. The statement then runs inside the context that it returns."""
 
 _SETS_A_CONTEXT = re.compile(r"[gs]etcontext\(|set_printoptions\(|seterr\(").search
 _READS_A_PICKLE = re.compile(r"\bload\(|read_pickle\(").search
@@ -202,7 +202,7 @@ class _Module:
             if key in self._done or owner.name in self.failed:
                 continue
             try:
-                with watcher(key[0]) if watcher and owner is entry else nullcontext():
+                with watcher(key[0], namespace) if watcher else nullcontext():
                     _execute(node, owner, namespace)
             except DefinitionError:
                 if owner is entry:

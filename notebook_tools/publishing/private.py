@@ -25,7 +25,7 @@ def typed_into(slicer: Slicer, kept: Sequence[Step], tool: str) -> Iterator[tupl
         for credential in typed_credentials(step.statement.text, slicer.live):
             name = min(step.body.binds, default=credential.name or tool)
             called = f", `{credential.name}`," if credential.name not in ("", name) else ""
-            yield name, f"has a credential{called} in {step.statement.place}. {CREDENTIAL_FIX}"
+            yield name, f"has a credential{called} in {step.statement.place_of(credential.line)}. {CREDENTIAL_FIX}"
     credentials = credentials_among(slicer, kept)
     for name, value in slicer.values.items():
         if name not in credentials and value.form != "literal":

@@ -238,7 +238,7 @@ def _loaded_afresh(entries: Sequence[Entry], root: Path) -> list[Entry]:
     loaded = {}
     for runtime in dict.fromkeys(entry.runtime for entry in entries):
         tasks = [Task(each, Setting(str(root), str(root))) for each in entries if each.runtime == runtime]
-        job = Job(str(root), tasks, list(entries), {}, {})
+        job = Job(str(root), tasks, {}, {})
         found = run_check(job, has_network=True)
         if isinstance(found, Stopped):
             raise DefinitionError(f"A fresh process ended with status {found.status} as the tools were loaded.")

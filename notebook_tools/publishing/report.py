@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.moments import running_shell
+from notebook_tools.core.sizes import size_text
 from notebook_tools.publishing.candidate import Account
 from notebook_tools.publishing.fingerprint import summary
 from notebook_tools.publishing.literals import inside
 from notebook_tools.publishing.plan import Plan
-from notebook_tools.publishing.saved import size_in_words
 from notebook_tools.publishing.slicing.flow import Step, variables_read
 from notebook_tools.publishing.slicing.objects import is_code
 from notebook_tools.publishing.slicing.slicer import Slicer
@@ -159,7 +159,7 @@ def _values(outcome: Outcome) -> Iterator[str]:
         sources = _sources(module.slicer, steps)
         what = type(held).__name__ if isinstance(held, int | float) else summary(held).partition(" ")[2] or "None"
         if value.form == "saved":
-            size = size_in_words(module.saved[value.name].record.size)
+            size = size_text(module.saved[value.name].record.size)
             how = f"saved ({size}), because {value.why}" + f"; a snapshot of {sources}" * bool(sources)
         elif value.form == "literal":
             how = "written out"

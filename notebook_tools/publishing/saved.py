@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.sizes import size_text
 from notebook_tools.store.entry import Entry, SavedValue
-from notebook_tools.store.project import DATA_NAME
+from notebook_tools.store.project import DATA_NAME, REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.store.staging import Stage
 
 FILE_NAME = re.compile(r"[0-9a-f]{24}\.(?:pickle|arrow)")
-PICKLE_CAUTION = (
+_PICKLE_CAUTION = (
     "A saved pickle is code that runs when it is loaded, and cannot be reviewed. Trust it as you do its author."
 )
 _QUICKLY_HASHED = 200_000_000
@@ -72,7 +74,7 @@ class SavedValues:
         """A file, once it has been found to be as it was written."""
         if not FILE_NAME.fullmatch(file):
             raise SavedValueError(f"{file[:80]!r} is not the name of a saved value. Publish the tool again.")
-        place, record = self._elsewhere.get(file, self.root / DATA_NAME / file), self.record(file)
+        place, record = self._elsewhere.get(file) or self._place_of(file), self.record(file)
         try:
             stream: IO[bytes] = io.BytesIO(place) if isinstance(place, bytes) else open(place, "rb")  # noqa: SIM115
         except OSError:
@@ -88,6 +90,12 @@ class SavedValues:
             raise self._error(file, "has been altered")
         stream.seek(0)
         return stream
+
+    def _place_of(self, file: str) -> Path:
+        """A notebook that is being run headless finds what it has saved so far."""
+        stage = Stage.active()
+        staged = stage and stage.saved_value(self.root / REGISTRY_NAME, file)
+        return staged if staged and staged.exists() else self.root / DATA_NAME / file
 
     def _error(self, file: str, problem: str) -> SavedValueError:
         record, entry = self._records.get(file) or (None, None)
@@ -145,8 +153,12 @@ def file_hash(file: Path) -> str:
         return ""
 
 
-def changed_inputs(entry: Entry, root: Path, *, snapshots_only: bool = False) -> Iterator[str]:
-    """A sentence for each file of the tool's that is not as it was when the tool was published."""
+def warnings_about(entry: Entry, root: Path, *, snapshots_only: bool = False) -> list[str]:
+    """A sentence for each saved value that cannot be loaded, and for each file that has changed since publishing."""
+    return [*SavedValues(root, [entry]).problems(), *_changed_inputs(entry, root, snapshots_only)]
+
+
+def _changed_inputs(entry: Entry, root: Path, snapshots_only: bool) -> Iterator[str]:
     for file in entry.files:
         if (file.snapshot or not snapshots_only) and (now := file_hash(root / file.name)) != file.sha256:
             names = ", ".join(f"`{saved.name}`" for saved in entry.saved)
@@ -168,10 +180,9 @@ def unused_files(registry: RegistryFile) -> list[Path]:
     return [file for file in files if FILE_NAME.fullmatch(file.name) and file.name not in texts]
 
 
-def size_in_words(size: float) -> str:
-    """A number of bytes, as people say it."""
-    for unit in ("bytes", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} GB"
+def described(values: Iterable[SavedValue]) -> Iterator[str]:
+    """A line for each saved value, and a caution if any is a pickle."""
+    files = {value.file: value for value in values}
+    yield from (f"{each.name}: {DATA_NAME}/{file}, {size_text(each.size)}" for file, each in files.items())
+    if any(file.endswith(".pickle") for file in files):
+        yield _PICKLE_CAUTION

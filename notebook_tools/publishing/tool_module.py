@@ -100,7 +100,7 @@ class ToolModule:
         for names in (self.choices.freeze, self.choices.recompute):  # an argument's name stands for its variable
             names.update([each.variable for each in entry.inject if each.variable and each.name in names])
         self.call = self._call_of(entry.attribute, entry.style, entry.inject, entry.init)
-        slicer.state = self._state()
+        slicer.state = self._state() | self.choices.changed_by_calls
         self._keep_own_cell(entry)
         while True:
             kept = slicer.decide(self.call)

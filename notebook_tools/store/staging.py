@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from notebook_tools.store.project import DATA_NAME
+
 VARIABLE = "NOTEBOOK_TOOLS_STAGE"
 
 
@@ -39,6 +41,10 @@ class Stage:
     def place(self, registry: Path) -> Path:
         """The subfolder for a registry."""
         return self.folder / hashlib.sha256(os.fsencode(registry)).hexdigest()[:16]
+
+    def saved_value(self, registry: Path, file: str) -> Path:
+        """Where a value that was saved on the stage waits."""
+        return self.place(registry) / DATA_NAME / file
 
     def begin(self, registry: Path, text: str) -> Path:
         """Copy a registry, whose text this is, unless it has a copy already. Returns the copy to edit."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from notebook_tools import NativePy
-from notebook_tools.store.registry_file import editing
 from notebook_tools.publishing.status import entry_for
+from notebook_tools.store.registry_file import editing
 from tests.benchmarks.harness import Row
 from tests.jupyter.browser.lab import NO_BROWSER, find_browser, jupyter_server, open_lab
 from tests.kernels import kernel_in

@@ -3,8 +3,9 @@
 import itertools
 from pathlib import Path
 
-from notebook_tools.source.cells import listing
 from notebook_tools.publishing.portable import GatherError, make_portable
+from notebook_tools.source.cells import listing
+
 from tests.benchmarks.harness import race
 from tests.publishing.shells import run, shell_here, start
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from notebook_tools import Agent, NativePy, Registry, ScriptedModel, Toolset
 from notebook_tools.jupyter.view.live import CardRequests
-from notebook_tools.store.registry_file import editing
 from notebook_tools.publishing.status import entry_for
+from notebook_tools.store.registry_file import editing
 from tests.benchmarks.harness import race
 from tests.kernels import kernel_in
 

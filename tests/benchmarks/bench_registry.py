@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from notebook_tools import NativePy
-from notebook_tools.store.registry_file import RegistryFile, editing
 from notebook_tools.publishing.status import entry_for
+from notebook_tools.store.registry_file import RegistryFile, editing
 from tests.benchmarks.harness import race
 
 SOURCE = '''\

@@ -8,8 +8,8 @@ import sys
 import time
 from contextlib import contextmanager
 
-from notebook_tools.store.registry_file import editing
 from notebook_tools.publishing.status import entry_for
+from notebook_tools.store.registry_file import editing
 
 SERVE = [sys.executable, "-m", "notebook_tools", "serve"]
 

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from notebook_tools import Registry, ToolError
-from notebook_tools.tools import catalogue
 from notebook_tools.publishing.status import status
+from notebook_tools.tools import catalogue
 
 PRELUDE = "%load_ext notebook_tools\nfrom notebook_tools import C3Method, InjectedArg, NativePy, Tool, c3, tool"
 

@@ -11,10 +11,10 @@ import pytest
 from pydantic import SecretStr
 
 from notebook_tools import InjectedArg, NativePy, Registry, ToolError, Toolset
-from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.publishing import publish as publishing
 from notebook_tools.publishing.loading import Loader
 from notebook_tools.publishing.status import entry_for, status
+from notebook_tools.store.registry_file import RegistryFile
 from tests.publishing.every_style import ANSWERS, FORMAT_1, SECRETS, answers
 
 FILE = Path("tools.toml")

@@ -43,6 +43,12 @@ class Published:
         self._packages: object = None
         self._next_look = 0.0
 
+    @property
+    def served(self) -> list[PublishedTool]:
+        """The selected tools, as they were last read."""
+        known = (self._known or {}).values()
+        return [tool for tool in known if isinstance(tool, PublishedTool) and self._selection.takes(tool)]
+
     def stamp(self) -> object:
         """It is taken for every call, so the packages, which cost more to look at, are not looked at each time."""
         if self._installed and time.monotonic() > self._next_look:

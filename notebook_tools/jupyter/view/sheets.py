@@ -15,6 +15,7 @@ from notebook_tools.jupyter.view.recipes import recipe_of
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.entries import code_of, definition_of
 from notebook_tools.publishing.hidden import credentials_in_environment
+from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.status import entry_as_published
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry
@@ -82,12 +83,12 @@ def secrets_of_entry(entry: Entry) -> list[str]:
     return [*typed, *secrets_in("", entry.description)]
 
 
-def compared(sheet: Sheet, tool: Tool, registry: RegistryFile) -> Sheet:
+def compared(sheet: Sheet, tool: Tool, registry: RegistryFile, histories: Notebooks | None = None) -> Sheet:
     """`sheet` with what is needed to tell how the tool differs from the published one, if there is one."""
     if tool.name not in registry.entries or tool.definition.blockers:
         return sheet
     try:
-        return replace(sheet, entry=entry_as_published(tool, registry).to_table())
+        return replace(sheet, entry=entry_as_published(tool, registry, histories).to_table())
     except ToolError as error:
         return replace(sheet, problems=[f"This version cannot be published. {error}"])
 

@@ -10,11 +10,20 @@ from notebook_tools.core.trials import Trial
 from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.check.messages import TOO_LONG, Answer, Finding
 from notebook_tools.publishing.check.tasks import Request
+from notebook_tools.tools import catalogue
 
 _LACKS_SOMETHING = re.compile(r"NameError|ImportError|NotFoundError|Undefined").search
 _ADVICE = (
     "Put what it depends on in a variable or in its `initFunction`. If this is as you want it, publish(verify=False)."
 )
+
+
+def is_all_replayed(request: Request, finding: Finding) -> bool:
+    """Whether the check has repeated every call of every draft, so that the state they left must be the same too."""
+    calls = sum(tool.trials.count for tool in catalogue.drafts().values())
+    have_run = not any(answer.run.error or answer.run.forbidden for answer in finding.answers)
+    is_steady = not (request.call.varies or request.call.reads)
+    return request.task is not None and 0 < calls == len(request.task.trials) and have_run and is_steady
 
 
 def excuse(candidate: Candidate, request: Request, finding: Finding, trial: Trial | None, answer: Answer) -> str:
@@ -41,7 +50,8 @@ def _reasons_to_differ(
     candidate: Candidate, request: Request, finding: Finding, trial: Trial, answer: Answer
 ) -> Iterator[str]:
     module = candidate.plan.module
-    if finding.changed_by_calls or (module and module.slicer.state & module.slicer.values.keys()):
+    has_state = finding.changed_by_calls or (module and module.slicer.state & module.slicer.values.keys())
+    if has_state and not is_all_replayed(request, finding):
         yield "it depends on what earlier calls left"
     if answer.varies or request.call.varies:
         yield "it varies by itself"

@@ -12,15 +12,19 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib.abc import MetaPathFinder
 from importlib.util import find_spec
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
+from urllib.parse import quote
 
 from notebook_tools.publishing.check.messages import Finding, Run
 from notebook_tools.publishing.modules import is_library
+from notebook_tools.publishing.slicing.effects import is_in_memory
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _CHANGES = {  # for each audit event, the positions of the paths that it changes
@@ -60,17 +64,19 @@ class Guard:
         self._wrap(os.environ.__class__, "__getitem__", self._variable)
         self._wrap(socket.socket, "send", self._send)
         self._wrap(socket.socket, "sendall", self._send)
+        self._copies: dict[str, str] = {}
+        duckdb = partial(self._wrap, name="connect", around=self._connect_duckdb)
         sys.meta_path.insert(
-            0,
-            _AfterImport({"ssl": self._watch_ssl, "sqlite3.dbapi2": self._watch_sqlite, "duckdb": self._watch_duckdb}),
+            0, _AfterImport({"ssl": self._watch_ssl, "sqlite3.dbapi2": self._watch_sqlite, "duckdb": duckdb})
         )
 
     def end_network(self) -> None:
         """From now on nothing is sent, also where set-up has left a connection open."""
         if self.network != "none" and self._has_network:
-            for each in (each for each in gc.get_objects() if type(each).__name__ in ("socket", "SSLSocket")):
-                with suppress(OSError, AttributeError):
-                    each.shutdown(socket.SHUT_RDWR) if each.family != socket.AF_UNIX else None
+            sockets = (each for each in gc.get_objects() if issubclass(type(each), socket.socket))
+            for each in (each for each in sockets if each.family != getattr(socket, "AF_UNIX", None)):
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
         self.network = "none"
 
     def _forbid(self, what: str, *, is_incidental: bool = False) -> None:
@@ -116,10 +122,8 @@ class Guard:
     def _send(self, original: Any, channel: Any, data: Any, *args: Any) -> Any:
         start = bytes(data[:2000])
         is_local = getattr(channel, "family", None) == getattr(socket, "AF_UNIX", 0) and not channel.getpeername()
-        is_allowed = (self.network == "any" and not _HTTP(start)) or (
-            self.network != "none" and start.startswith(_HTTP_READ)
-        )
-        if start and not (is_local or is_allowed):
+        is_read = start.startswith(_HTTP_READ) or (self.network == "any" and not _HTTP(start))
+        if start and not is_local and (self.network == "none" or not is_read):
             self._forbid("use the network" if self.network == "none" else "send a request that may change something")
         return original(channel, data, *args)
 
@@ -128,72 +132,59 @@ class Guard:
             self._wrap(owner, name, self._send)
 
     def _watch_sqlite(self, sqlite: ModuleType) -> None:
-        reading = {sqlite.SQLITE_SELECT, sqlite.SQLITE_READ, sqlite.SQLITE_FUNCTION, sqlite.SQLITE_RECURSIVE}
-        reading |= {sqlite.SQLITE_TRANSACTION, sqlite.SQLITE_SAVEPOINT}
+        self._wrap(sqlite, "connect", self._connect_sqlite)
+        if "connect" in vars(sys.modules["sqlite3"]):  # the package has taken its copy already
+            vars(sys.modules["sqlite3"])["connect"] = sqlite.connect
 
-        def connect(original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
-            file = os.fsdecode(database).removeprefix("file:").partition("?")[0]
-            is_in_memory = not file or "memory" in os.fsdecode(database).rpartition("/")[2]
-            if not is_in_memory and not os.path.exists(file):
-                raise FileNotFoundError(f"No such file or directory: {file!r}")
+    def _connect_sqlite(self, original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
+        """A connection that refuses each statement which would change a file."""
+        name = os.fsdecode(database)
+        file = name.removeprefix("file:").partition("?")[0]
+        in_memory = is_in_memory(name)
+        if not in_memory and not os.path.exists(file):  # connecting would make it
+            raise FileNotFoundError(f"No such file or directory: {file!r}")
+        if not in_memory and _is_idle_wal(file):  # reading would make files beside it
+            database, kwargs = f"file:{quote(file)}?immutable=1", {**kwargs, "uri": True}
+        connection = original(database, *args, **kwargs)
+        connection.set_authorizer(partial(self._authorize, sys.modules["sqlite3.dbapi2"], in_memory))
+        return connection
 
-            def authorize(action: int, first: str | None, second: str | None, schema: str | None, _: object) -> int:
-                is_setting = action == sqlite.SQLITE_PRAGMA and (
-                    second is None or first not in ("user_version", "application_id")
-                )
-                is_private = (
-                    schema == "temp" or first == "sqlite_master" or (is_in_memory and action != sqlite.SQLITE_ATTACH)
-                )
-                if action == sqlite.SQLITE_PRAGMA and first == "journal_mode" and second:
-                    return int(sqlite.SQLITE_IGNORE)
-                if (
-                    action in reading
-                    or is_setting
-                    or is_private
-                    or (action == sqlite.SQLITE_ATTACH and first in ("", ":memory:"))
-                ):
-                    return int(sqlite.SQLITE_OK)
-                self.run.forbidden = self.run.forbidden or "change a database"
-                return int(sqlite.SQLITE_DENY)
+    def _authorize(
+        self, sqlite: Any, in_memory: bool, action: int, first: Any, second: Any, schema: Any, _: Any
+    ) -> Any:
+        reading = (sqlite.SQLITE_SELECT, sqlite.SQLITE_READ, sqlite.SQLITE_FUNCTION, sqlite.SQLITE_RECURSIVE)
+        if action == sqlite.SQLITE_PRAGMA:
+            if first == "journal_mode" and second:
+                return sqlite.SQLITE_IGNORE
+            is_allowed = in_memory or second is None or first not in ("user_version", "application_id")
+        elif action == sqlite.SQLITE_ATTACH:
+            is_allowed = is_in_memory(first or "?")
+        else:
+            is_private = in_memory or schema == "temp" or first == "sqlite_master"  # that is asked before any CREATE
+            is_allowed = is_private or action in (*reading, sqlite.SQLITE_TRANSACTION, sqlite.SQLITE_SAVEPOINT)
+        if not is_allowed:
+            self.run.forbidden = self.run.forbidden or "change a database"
+        return sqlite.SQLITE_OK if is_allowed else sqlite.SQLITE_DENY
 
-            if (not is_in_memory and os.path.exists(f"{file}-wal") != os.path.exists(f"{file}-shm")) or _is_idle_wal(
-                file
-            ):
-                database, kwargs = (
-                    f"file:{file}?immutable=1",
-                    {**kwargs, "uri": True},
-                )  # or it would make files beside it
-            connection = original(database, *args, **kwargs)
-            connection.set_authorizer(authorize)
-            return connection
-
-        self._wrap(sqlite, "connect", connect)
-        if "connect" in vars(sys.modules["sqlite3"]):
-            sys.modules["sqlite3"].connect = sqlite.connect  # type: ignore[attr-defined]
-
-    def _watch_duckdb(self, duckdb: ModuleType) -> None:
-        copies: dict[str, str] = {}
-
-        def connect(
-            original: Any, database: Any = ":memory:", read_only: bool = False, *args: Any, **kwargs: Any
-        ) -> Any:
-            file = os.fspath(database)
-            if not file or file.startswith(":"):
-                return original(database, read_only, *args, **kwargs)
-            try:
-                return original(copies.get(file, file), True, *args, **kwargs)
-            except duckdb.IOException as error:
-                if "lock" not in str(error):
-                    raise
-                self.finding.locked.add(file)
-                if os.path.getsize(file) > _LARGEST_COPY:
-                    raise
-            copies[file] = os.path.join(tempfile.mkdtemp(), os.path.basename(file))
-            for suffix in (suffix for suffix in ("", ".wal") if os.path.exists(file + suffix)):
-                shutil.copyfile(file + suffix, copies[file] + suffix)
-            return original(copies[file], True, *args, **kwargs)
-
-        self._wrap(duckdb, "connect", connect)
+    def _connect_duckdb(
+        self, original: Any, database: Any = "", read_only: bool = False, *args: Any, **kwargs: Any
+    ) -> Any:
+        """A file is opened only to read; and if the kernel holds it locked, a copy is."""
+        file = os.fspath(database)
+        if not file or file.startswith(":"):
+            return original(file or ":memory:", read_only, *args, **kwargs)
+        try:
+            return original(self._copies.get(file, file), True, *args, **kwargs)
+        except sys.modules["duckdb"].IOException as error:
+            if "lock" not in str(error):
+                raise
+            self.finding.locked.add(file)
+            if os.path.getsize(file) > _LARGEST_COPY:
+                raise
+        self._copies[file] = copy = os.path.join(tempfile.mkdtemp(), os.path.basename(file))
+        for suffix in (suffix for suffix in ("", ".wal") if os.path.exists(file + suffix)):
+            shutil.copyfile(file + suffix, copy + suffix)
+        return original(copy, True, *args, **kwargs)
 
 
 def _is_idle_wal(file: str) -> bool:
@@ -206,8 +197,8 @@ def _is_idle_wal(file: str) -> bool:
 class _AfterImport(MetaPathFinder):
     """Calls a function on a module once it has been imported, so that a check pays only for what it uses."""
 
-    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
-        self._actions = actions
+    def __init__(self, actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
+        self._actions = actions = dict(actions)
         for name in actions.keys() & sys.modules.keys():
             actions.pop(name)(sys.modules[name])
 
@@ -221,24 +212,15 @@ class _AfterImport(MetaPathFinder):
         return spec
 
 
-def frames() -> list[FrameType]:
-    """The calls under way on this thread, innermost first."""
-    found: list[FrameType] = [sys._getframe(1)]
-    while back := found[-1].f_back:
-        found.append(back)
-    return found
-
-
 def _is_importing() -> bool:
     """Whether a library is being imported. What the author's own modules do as they load is the author's."""
-    loading = (frame.f_globals.get("__name__") for frame in frames() if frame.f_code.co_name == "<module>")
-    name = next(loading, "__main__")
-    return (name != "__main__" and is_library(name)) or frames()[2].f_code.co_filename.startswith("<frozen importlib")
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is not globals()]
+    name = next((frame.f_globals.get("__name__") for frame in frames if frame.f_code.co_name == "<module>"), "__main__")
+    return is_library(name) or any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames[:1])
 
 
 def _caller() -> str:
     """The innermost module on the stack that is neither Python's nor this one."""
-    names = (str(frame.f_globals.get("__name__")) for frame in frames())
-    return next(
-        (name for name in names if name != __name__ and name.partition(".")[0] not in sys.stdlib_module_names), ""
-    )
+    names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    others = (name for name in names if name != __name__ and name.partition(".")[0] not in sys.stdlib_module_names)
+    return next(others, "")

@@ -45,7 +45,6 @@ class Job:
 
     root: str
     tasks: list[Task]
-    entries: list[Entry]
     saved: dict[str, bytes | str]
     variables: dict[str, str] = field(repr=False)
 

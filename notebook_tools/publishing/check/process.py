@@ -1,12 +1,11 @@
-"""The check's own process. It reads a `Job` from stdin, and writes messages to stdout: text for progress, then the
-findings."""
+"""The check's own process. It reads a `Job` from stdin, and writes to stdout its progress and then its findings."""
 
 from __future__ import annotations
 
+import _thread
 import io
 import os
 import pickle
-import random
 import re
 import sys
 import threading
@@ -19,15 +18,17 @@ from types import FrameType
 from typing import Any
 
 from notebook_tools.core.trials import Trial
+from notebook_tools.publishing.check.draws import Draws
 from notebook_tools.publishing.check.guard import Guard
 from notebook_tools.publishing.check.messages import SLOW, TOO_LONG, Answer, Finding, Job, Run, Stopped, Task
 from notebook_tools.publishing.entries import with_schemas
 from notebook_tools.publishing.fingerprint import Fingerprint, fingerprint, summary
 from notebook_tools.publishing.loading import Loader
 from notebook_tools.publishing.modules import is_library
+from notebook_tools.publishing.sharing import keyed
 from notebook_tools.publishing.slicing.effects import READER, SQL_RUNNERS
 from notebook_tools.publishing.slicing.objects import shared_pairs
-from notebook_tools.publishing.support import ROOT
+from notebook_tools.store.source_text import is_import
 from notebook_tools.tools.tool import Tool
 
 _LONGEST_CALL = 30.0
@@ -42,10 +43,12 @@ class Checker:
     def __init__(self, job: Job, send: Callable[[object], None], has_network: bool) -> None:
         self._job, self._send, self._root = job, send, Path(job.root)
         self._guard = Guard(has_network)
-        self._loader = Loader(self._root, job.entries, job.saved, self._statement)
+        self._loader = Loader(self._root, [task.entry for task in job.tasks], job.saved, self._statement)
+        self._draws = Draws()
+        self._to_time = {text for task in job.tasks for text in task.timed}
         self._runs: dict[str, Run] = {}
         self._timed: tuple[str, Run] | None = None
-        self._task, self._finding = job.tasks[0], Finding()
+        self._task = job.tasks[0]
         self._namespace: Mapping[str, Any] = {}
         self._before: dict[str, Fingerprint] = {}
 
@@ -61,15 +64,14 @@ class Checker:
         return [finding for _, finding, _ in loaded]
 
     def _load(self, task: Task) -> tuple[Finding, Tool | None]:
-        self._task, self._finding, tool = task, Finding(), None
-        finding = self._guard.finding = self._finding
+        self._task, tool = task, None
+        finding = self._guard.finding = Finding()
         self._guard.network = "any" if task.may_connect else "http"
         with self._running(finding.load):
             tool = self._loader.load(task.entry, compare=False)
             finding.entry = with_schemas(task.entry, tool.definition.offered(), self._root)
-        finding.statements = {
-            text: run for text, run in self._runs.items() if text in (task.entry.source or "") or "import " in text
-        }
+        texts = [task.entry.source or "", *(text for text, _ in keyed(task.entry.source or ""))]
+        finding.statements = {text: self._runs[text] for text in texts if text in self._runs}
         if tool is None:
             return finding, None
         self._guard.run = Run()
@@ -79,8 +81,8 @@ class Checker:
         if task.runs_set_up:
             finding.set_up = Run()
             with self._running(finding.set_up):
-                for once in (tool.implementation.init, *(each.made for each in tool.nonLlmKwargs)):
-                    once() if once else None
+                for once in filter(None, (*(each.made for each in tool.nonLlmKwargs), tool.implementation.init)):
+                    once()
         finding.values |= {name: self._fingerprint(name) for name in task.after_set_up}
         finding.shared = shared_pairs({name: self._namespace.get(name) for name in task.names})
         self._before = {}
@@ -105,20 +107,18 @@ class Checker:
             self._guard.run, run.seconds = outer, time.perf_counter() - started
 
     @contextmanager
-    def _statement(self, text: str) -> Iterator[None]:
+    def _statement(self, text: str, namespace: Mapping[str, Any]) -> Iterator[None]:
         self._send(text)
         run = self._runs[text] = Run()
-        before = _generators()
-        self._timed = (text, run) if text in self._task.timed else None
+        self._draws.since_last_asked()
+        self._timed = (text, run) if text in self._to_time else None
         with self._running(run):
             yield
         self._timed = None
-        run.drew = any(before.get(name, state) != state for name, state in _generators().items())
+        run.drew = self._draws.since_last_asked() and not is_import(text)
         last, watched = self._task.watched
         if text == last:
-            self._namespace = next(
-                vars(m) for m in reversed(sys.modules.values()) if ROOT in vars(m) and set(watched) <= vars(m).keys()
-            )
+            self._namespace = namespace
             self._before = {name: self._fingerprint(name) for name in watched}
 
     def _keep_time(self) -> None:
@@ -181,19 +181,12 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         first, *rest = name.split(".")
-        is_own = module == "__main__" or (
-            first in self._namespace
-            and module not in sys.modules
-            and not is_library(module)
-            and getattr(self._namespace[first], "__module__", "") == self._namespace["__name__"]
-        )
+        is_own = module == "__main__" or (first in self._namespace and module not in sys.modules)
         return reduce(getattr, rest, self._namespace[first]) if is_own else super().find_class(module, name)
 
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    import _thread
-
     timer = threading.Timer(_LONGEST_CALL, _thread.interrupt_main)
     timer.start()
     try:
@@ -209,17 +202,6 @@ def _difference(expected: Any, actual: Any) -> tuple[str, str]:
         return summary(expected), f"{summary(actual)}, with other content"
     one, other = (each if isinstance(each, str) else repr(each) for each in (expected, actual))
     return one[:100_000], other[:100_000]
-
-
-def _generators() -> dict[str, object]:
-    """The states of the shared random generators."""
-    states: dict[str, object] = {"random": random.getstate()}
-    if "numpy" in sys.modules:
-        state = sys.modules["numpy"].random.get_state()
-        states["numpy"] = state[1].tobytes(), state[2]
-    if "torch" in sys.modules:
-        states["torch"] = sys.modules["torch"].get_rng_state().numpy().tobytes()
-    return states
 
 
 def _is_reading(innermost: FrameType) -> bool:

@@ -120,11 +120,16 @@ class Repairs:
         self._choices.barred.setdefault(step.statement.text, obstacle)
         return is_new
 
-    def of_values(self, module: ToolModule, finding: Finding) -> bool:
-        """Deal with the values that differ from the notebook's, or no longer share their objects."""
+    def of_values(self, module: ToolModule, finding: Finding, *, is_replayed: bool) -> bool:
+        """Deal with the values that differ from the notebook's, or no longer share their objects.
+
+        With `is_replayed`, all calls have been repeated, so even what they change can be compared.
+        """
         slicer, choices = module.slicer, self._choices
         differing = {name for name, found in finding.values.items() if found.digest != module.fingerprint(name).digest}
-        unchecked = {name: reason for name in sorted(differing) if (reason := self._excuse(module, name, finding))}
+        unchecked = {
+            name: reason for name in sorted(differing) if (reason := self._excuse(module, name, finding, is_replayed))
+        }
         self._candidate.unchecked = unchecked
         lost = objects.shared_pairs({name: slicer.live[name] for name in finding.values}) - finding.shared
         apart = {name for pair in lost if unchecked.keys().isdisjoint(pair) for name in pair}
@@ -167,12 +172,15 @@ class Repairs:
             raise PublishError(module.subject.name, refusals)
         to_save |= new
 
-    def _excuse(self, module: ToolModule, name: str, finding: Finding) -> str:
+    def _excuse(self, module: ToolModule, name: str, finding: Finding, is_replayed: bool) -> str:
         """Why a value may differ; empty if it may not."""
         slicer, is_made = module.slicer, module.slicer.values[name].form == "statements"
         steps = set(slicer.trace(name).steps if is_made else ())
         if name in slicer.state | finding.changed_by_calls.keys() and name not in self._choices.freeze:
-            return "trial calls have changed it, and that is not published"
+            after = finding.changed_by_calls.get(name)
+            if not is_replayed or after in (None, module.fingerprint(name).digest):
+                return "trial calls have changed it, and that is not published"
+            self._choices.changed_by_calls.add(name)
         if steps & {version.step for each in self._choices.recompute if (version := slicer.flow.at(each))}:
             return "it is made again at each load, as you asked"
         if objects.is_generator(slicer.live[name]) and any(slicer.effects(step).chance for step in steps):

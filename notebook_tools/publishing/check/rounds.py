@@ -46,7 +46,7 @@ def check(
         pending = [each for each in pending if each.ask(entries)]
         again = []
         for runtime in {each.candidate.plan.entry.runtime for each in pending}:
-            again += _round([each for each in pending if each.task.entry.runtime == runtime], entries, saver, progress)
+            again += _round([each for each in pending if each.task.entry.runtime == runtime], saver, progress)
         if not (pending := again):
             return
         for_each(pending, lambda each: each.candidate.make_plan(saver, notebooks))
@@ -69,10 +69,10 @@ def for_each(items: Sequence[T], action: Callable[[T], object]) -> list[T]:
     return chosen
 
 
-def _round(checks: list[_Check], entries: list[Entry], saver: Saver, progress: Callable[[str], object]) -> list[_Check]:
+def _round(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) -> list[_Check]:
     """Check tools of one runtime in one process. Gives those that must be checked again."""
     fresh = [each for each in checks if each.finding is None]
-    found = _run(fresh, entries, saver, progress) if fresh else []
+    found = _run(fresh, saver, progress) if fresh else []
     if not isinstance(found, Stopped):
         for each, finding in zip(fresh, found, strict=True):
             each.finding = finding
@@ -83,16 +83,13 @@ def _round(checks: list[_Check], entries: list[Entry], saver: Saver, progress: C
     return checks
 
 
-def _run(
-    checks: list[_Check], entries: list[Entry], saver: Saver, progress: Callable[[str], object]
-) -> list[Finding] | Stopped:
+def _run(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) -> list[Finding] | Stopped:
     root, tasks = checks[0].candidate.root, [each.task for each in checks]
     modules = [(module, each.task) for each in checks if (module := each.candidate.plan.module)]
-    setups = {task.entry.setup for task in tasks} - {None}
     variables = {name: text for each in checks for name, text in each.request.variables().items()}
     notebooks = {module.slicer.notebook for module, _ in modules}
     return launch.run_check(
-        Job(str(root), tasks, [entry for entry in entries if entry.setup in setups], saver.files, variables),
+        Job(str(root), tasks, saver.files, variables),
         has_network=any(each.request.has_network for each in checks),
         set_here={name for notebook in notebooks for name in notebook.variables_set(root)},
         meanwhile=lambda: [module.fingerprint(name) for module, task in modules for name in task.names],
@@ -135,7 +132,7 @@ class _Check:
             return self._not_loaded(problem, finding)
         if finding.set_up and repairs.supply(finding.set_up, is_loading=False):
             return True
-        if module and repairs.of_values(module, finding):
+        if module and repairs.of_values(module, finding, is_replayed=answers.is_all_replayed(self.request, finding)):
             return True
         self._compare_schemas(finding)
         if finding.disturbed and not candidate.choices.apart:

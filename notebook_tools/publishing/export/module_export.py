@@ -20,6 +20,7 @@ def module_for(entries: Sequence[Entry], root: Path) -> str:
     namespace = Namespace(entries)
     admitted = [namespace.admit(entry) for entry in entries]
     imports = Imports("\n".join(entry.source or "" for entry, _ in admitted), namespace.variables.values())
+    imports.shared = {}
     lines: list[str] = []
     parts: list[str] = []
     for entry, blocks in admitted:

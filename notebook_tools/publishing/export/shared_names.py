@@ -14,6 +14,7 @@ from dataclasses import replace
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.export.renaming import renamed, source_lines
 from notebook_tools.publishing.export.tool_code import single_imports, statements_of, variable_for
+from notebook_tools.publishing.slicing.code import body_of
 from notebook_tools.store.entry import Entry
 
 Block = tuple[ast.stmt, str]
@@ -112,9 +113,9 @@ def _blocks(source: str) -> Iterator[Block]:
 
 def _names_changed(node: ast.stmt) -> set[str]:
     """What a statement binds, and what it alters, as `RATES["de"] = 0.19` and `items.append(1)` do."""
-    targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
-    paths = [syntax.access_path(part) for part in ([node.value] if isinstance(node, ast.Expr) else targets) if part]
-    return syntax.bound_names([node]) | {path[0] for path in paths if path and path[0] not in vars(builtins)}
+    body = body_of(ast.unparse(node))
+    called = [syntax.access_path(call.func) for call in body.bare_calls]
+    return body.binds | {path[0] for path in (*body.changes, *called) if path and path[0] not in vars(builtins)}
 
 
 def _distinct_variables(entries: Sequence[Entry], in_use: set[str]) -> dict[str, str]:

@@ -23,6 +23,8 @@ class Imports:
     def __init__(self, source: str, taken: Iterable[str] = ()) -> None:
         body = statements_of(source)
         self._added: dict[str, set[str]] = {}
+        self.shared: dict[Injection, str] | None = None
+        """Where tools are written together: the variable of each argument whose factory makes one value for all."""
         self._bound = syntax.bound_names(body) | set(taken)
         self._present = {line for statement in body for line in single_imports(statement)}
 
@@ -218,7 +220,13 @@ def _injected_arg(injection: Injection, imports: Imports) -> Text:
         "noDefaults": "True" if injection.is_left_to_caller else None,
         "secret": None if injection.secret is None else str(injection.secret),
     }
-    return _call(imports.ours("InjectedArg"), [(f"{key}=", text) for key, text in arguments.items() if text])
+    made = _call(imports.ours("InjectedArg"), [(f"{key}=", text) for key, text in arguments.items() if text])
+    if imports.shared is None or injection.shared in (None, "read"):
+        return made
+    if injection in imports.shared:
+        return imports.shared[injection]
+    imports.shared[injection] = variable = f"shared_{injection.name}_{len(imports.shared) + 1}"
+    return Group(f"{variable} := {made.opening}", made.items, made.closing)
 
 
 def _data(value: Any) -> Text:

@@ -25,6 +25,7 @@ class Choices:
         barred: Statements that the check has ruled out, by their text.
         not_literal: Variables that must not become literals.
         also: More variables that the tool turned out to need.
+        changed_by_calls: Variables that calls turned out to change, though no text shows it.
         wide: Take in every statement that may have changed a value.
         in_folder: Load the code in the notebook's working directory.
         apart: Share no object with other tools.
@@ -38,6 +39,7 @@ class Choices:
     barred: dict[str, Obstacle] = field(default_factory=dict)
     not_literal: set[str] = field(default_factory=set)
     also: set[str] = field(default_factory=set)
+    changed_by_calls: set[str] = field(default_factory=set)
     wide: bool = False
     in_folder: bool = False
     apart: bool = False

@@ -7,10 +7,10 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from notebook_tools.core.secrets import Credential, credentials_in_source, named_values, secrets_in_code
+from notebook_tools.core.secrets import Credential, credentials_in_source, named_values, secrets_in_code, typed_text
 from notebook_tools.publishing.modules import lookup
 from notebook_tools.publishing.slicing.history import listing_of
-from notebook_tools.publishing.syntax import called_name, dotted, text_of
+from notebook_tools.publishing.syntax import called_name, dotted
 
 _DISTINCTIVE = 6
 CREDENTIAL_FIX = (
@@ -23,8 +23,9 @@ def typed_credentials(statement: str, live: Mapping[str, Any]) -> list[Credentia
     """Those that a statement holds, by name, by shape, or by position, as in `Client("bob", "hunter2")`."""
     found = credentials_in_source(statement)
     for call in (node for node in ast.walk(listing_of(statement).tree) if isinstance(node, ast.Call)):
-        for name, part in zip(_parameters(call, live) if any(map(text_of, call.args)) else (), call.args, strict=False):
-            found += [Credential(part.lineno, name, text) for text in _secrets_as(name, text_of(part) or "")]
+        names = _parameters(call, live) if any(map(typed_text, call.args)) else ()
+        for name, part in zip(names, call.args, strict=False):
+            found += [Credential(part.lineno, name, text) for text in _secrets_as(name, typed_text(part) or "")]
     return found
 
 

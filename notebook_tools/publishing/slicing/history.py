@@ -59,11 +59,14 @@ class Statement:
     @property
     def place(self) -> str:
         """Where the author finds it."""
-        return (
-            f"line {self.node.lineno + (self.tool_cell is not None)} of {self.label}"
-            if self.label
-            else "the tool's options"
-        )
+        return self._place(self.node.lineno)
+
+    def place_of(self, line: int) -> str:
+        """Where the author finds a line of `text`."""
+        return self._place(last_line(self.node) - self.text.rstrip().count("\n") + line - 1)
+
+    def _place(self, line: int) -> str:
+        return f"line {line + (self.tool_cell is not None)} of {self.label}" if self.label else "the tool's options"
 
 
 @dataclass

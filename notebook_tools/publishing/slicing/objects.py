@@ -11,7 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import chain, combinations, islice
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 from notebook_tools.publishing.modules import is_library, location
@@ -20,6 +20,7 @@ from notebook_tools.publishing.syntax import EVALUATORS, NAME, names_in_text, wo
 from notebook_tools.tools.tool import Tool
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None))
+_CODE = (ModuleType, type, BuiltinFunctionType, MethodType, MethodWrapperType)
 _MOST_OBJECTS = 100_000
 _MOST_ITEMS = 5_000
 _DATA = words("builtins collections datetime decimal numpy pandas pathlib polars pyarrow scipy sklearn")
@@ -49,7 +50,9 @@ def function_of(value: Any) -> Any:
 
 def is_code(value: object) -> bool:
     """Whether a value is a module, a class, a function, a type or a tool, as opposed to data."""
-    is_callable = issubclass(type(value), ModuleType | type) or inspect.isroutine(value) or is_tool(value)
+    kind = type(value)  # a proxy answers `isinstance` with code of its own
+    is_method = hasattr(kind, "__get__") and not hasattr(kind, "__set__")
+    is_callable = issubclass(kind, _CODE) or is_method or is_tool(value)
     return is_callable or library_name(value) in ("typing", "typing_extensions") or _is_alias(value)
 
 
