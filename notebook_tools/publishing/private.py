@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from notebook_tools.core.secrets import WIDEST, secrets_in, secrets_in_code
 from notebook_tools.publishing.fingerprint import Fingerprint
@@ -17,6 +17,7 @@ from notebook_tools.publishing.syntax import called_name
 from notebook_tools.tools.tool import Tool
 
 _DISTINCTIVE = 8
+_WORDS_OF_A_SENTENCE = 4
 
 
 def typed_into(slicer: Slicer, kept: Sequence[Step], tool: str) -> Iterator[tuple[str, str]]:
@@ -66,7 +67,7 @@ def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found:
     if found.secrets or is_marked or is_named or is_asked_for:
         raise Unsaveable("it holds a secret")
     variables = {name: os.environ.get(name, "") for name in variables_read(steps)}
-    if variables and is_text:
+    if variables and any(_may_be_made_of(held, variables.values()) for held in values.values()):
         raise Unsaveable("it comes from the environment")
     # A table may well have the region or the year that a variable chose.
     is_table = all(objects.is_data(held) and type(held).__module__ != "builtins" for held in values.values())
@@ -76,6 +77,13 @@ def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found:
     named = [text for name, held in slicer.live.items() if type(held) is str for text in secrets_in_code(name, held)]
     known = [*credentials_in_environment(slicer.root), *held_secrets(tool), *typed_behind(slicer, steps), *named]
     return [*read, *distinctive(known)]
+
+
+def _may_be_made_of(value: object, variables: Collection[str]) -> bool:
+    """Whether a value may be a variable's text in another form, or a token for it. A count or a sentence is not."""
+    if isinstance(value, str | bytes):
+        return len(value.split()) < _WORDS_OF_A_SENTENCE
+    return isinstance(value, int | float) and str(value) in variables
 
 
 def distinctive(secrets: Iterable[str]) -> list[str]:

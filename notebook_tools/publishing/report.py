@@ -27,6 +27,7 @@ REPORT = "notebook_tools_report"
 """Marks a report among a cell's outputs."""
 
 _MOST_IN_FULL = 10
+_MOST_UPDATES = 200
 _LONGEST_VALUE = 70
 
 
@@ -51,14 +52,15 @@ class Display:
 
     def __init__(self) -> None:
         self._handle: Any = None
-        self._shown = time.monotonic()
+        self._shown, self._count = 0.0, 0
         self._is_kernel = hasattr(running_shell(), "kernel")
 
     def progress(self, statement: str) -> None:
         """Say what the check is running. Only a statement's names are shown, since it is not yet known to be safe."""
-        if statement and (is_definition(statement) or time.monotonic() - self._shown < 0.02):
+        is_flood = self._count > _MOST_UPDATES and time.monotonic() - self._shown < 0.05
+        if statement and (is_definition(statement) or is_flood):
             return
-        self._shown = time.monotonic()
+        self._shown, self._count = time.monotonic(), self._count + 1
         doing = code_line(statement).partition("(")[0][:60]
         text = f"Checking in a fresh process{f': {doing}' if doing else ''} ..."
         if self._is_kernel:
@@ -198,9 +200,9 @@ def _at_load(outcome: Outcome) -> Iterator[str]:
 
 def _needs(entry: Entry) -> Iterator[str]:
     variables = sorted({*entry.variables, *(each.env for each in entry.inject if each.env)})
-    files = [each.name for each in entry.files if not each.snapshot] + [
-        f"{DATA_NAME}/{each.file}" for each in entry.saved
-    ]
+    files = [each.name for each in entry.files if not each.snapshot]
+    if sizes := {each.file: each.size for each in entry.saved}:
+        files.append(f"{len(sizes)} in {DATA_NAME}/ ({size_text(sum(sizes.values()))})")
     for noun, names in (("variables", variables), ("files", files), ("packages", entry.requirements)):
         if names:
             yield f"{noun}: {', '.join(names[:12])}" + f" and {len(names) - 12} more" * (len(names) > 12)

@@ -158,7 +158,7 @@ class Guard:
                 return sqlite.SQLITE_IGNORE
             is_allowed = in_memory or second is None or first not in ("user_version", "application_id")
         elif action == sqlite.SQLITE_ATTACH:
-            is_allowed = is_in_memory(first or "?")
+            is_allowed = is_in_memory(first or "?") or (in_memory and first == "x")  # as `deserialize` asks
         else:
             is_private = in_memory or schema == "temp" or first == "sqlite_master"  # that is asked before any CREATE
             is_allowed = is_private or action in (*reading, sqlite.SQLITE_TRANSACTION, sqlite.SQLITE_SAVEPOINT)
