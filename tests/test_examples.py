@@ -1,6 +1,7 @@
 """Every example notebook, and every Python example of the README and the manual, runs in a real kernel."""
 
 import re
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -14,7 +15,7 @@ EXAMPLE = re.compile(r"(?P<skipped><!-- not run: .*-->\n)?^```python\n(?P<code>(
 
 # What each notebook must have shown, since a failing shell command raises nothing.
 ANSWERS = {
-    "01_quickstart": ["240.0\n", '"input_schema"', "INVALID_ARGUMENTS"],
+    "01_quickstart": ["\n1310.0\n", "follows data/flats.csv", '"input_schema"', "INVALID_ARGUMENTS"],
     "02_data_tools": ["NO_SUCH_STATION", '"note":"signed with ***"'],
     "03_agent": ["Paid 40.00 with the key ***", "[(101, 40.0), (102, 0.0)]", "3 of 4 passed", "2 of 2", "nobody is"],
     "04_mcp": ['["Clean the data","Send the report"]', "NO_SUCH_TASK"],
@@ -28,6 +29,7 @@ def examples_of(page):
 
 def run_all(cells, folder):
     (folder / "tools.toml").write_text("format = 1\n")
+    shutil.copytree(ROOT / "notebooks" / "data", folder / "data")
     with kernel_in(folder) as kernel:
         return "\n".join(kernel.run(cell) for cell in cells).replace("\r", "")
 

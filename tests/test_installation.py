@@ -64,20 +64,29 @@ def test_the_main_job_runs_without_the_checkout_or_node(source, version, tmp_pat
         (programs / name).symlink_to(shutil.which(name))
     bare = os.environ | {"PATH": os.pathsep.join([str(home / "bin"), str(programs)]), "VIRTUAL_ENV": str(home)}
     run("uv", "venv", "--python", python, home)
-    run("uv", "pip", "install", f"notebook-agent-tools[notebook] @ {source(tmp_path)}", env=bare)
+    run(
+        "uv",
+        "pip",
+        "install",
+        f"notebook-agent-tools[notebook] @ {source(tmp_path)}",
+        "pandas",
+        "scikit-learn",
+        env=bare,
+    )
     assert list(home.glob("share/jupyter/labextensions/*/static/remoteEntry*.js"))
 
     project.mkdir()
     os.chdir(project)
     shutil.copy(ROOT / "notebooks" / "01_quickstart.ipynb", project)
+    shutil.copytree(ROOT / "notebooks" / "data", project / "data")
     run("jupyter", "execute", "01_quickstart.ipynb", env=bare)
-    assert run("notebook-tools", "call", "revenue", '{"region": "north"}', env=bare) == "240.0\n"
+    assert run("notebook-tools", "call", "typical_rent", '{"district": "Hills"}', env=bare) == "1310.0\n"
 
     shown = run("python", "-c", IN_TERMINAL, env=bare)
-    assert "The nth odd number." in shown and "revenue" in shown
+    assert "The nth odd number." in shown and "typical_rent" in shown
     assert run("notebook-tools", "call", "odd", '{"n": 3}', env=bare) == "7\n"
     exported = json.loads(run("notebook-tools", "export", "--to", "anthropic", env=bare))
-    assert sorted(tool["name"] for tool in exported) == ["odd", "revenue"]
+    assert sorted(tool["name"] for tool in exported) == ["estimate_rent", "odd", "typical_rent"]
 
     refused = subprocess.run(["notebook-tools", "serve"], capture_output=True, text=True, env=bare, input="")
     assert "pip install" in refused.stderr and "[mcp] @ " in refused.stderr

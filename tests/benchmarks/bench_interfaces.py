@@ -76,7 +76,6 @@ def large_frame():
             "`invoke`": ("rows.invoke().value", str(2**24)),
             "an agent's run": (AGENT, str(2**24)),
             "`%tools`": ("%tools", "rows"),
-            "`publish()`": ("rows.publish();", "sales"),
         }
         for job, (cell, shows) in jobs.items():
             run, check = (lambda cell=cell: kernel.run(cell)), (lambda out, shows=shows: shows in out)

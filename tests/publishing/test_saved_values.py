@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import tracemalloc
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -260,3 +261,27 @@ def test_an_interrupt_shows_progress_first_and_leaves_the_registry_as_it_was(tmp
         assert time.monotonic() - began < 25
     assert (tmp_path / "tools.toml").read_bytes() == before
     assert not (tmp_path / "tools.data").exists()
+
+
+def test_saved_values_reach_a_runtime_and_the_workers_of_a_cluster(tmp_path):
+    (tmp_path / "sales.csv").write_text("amount\n10\n20\n")
+    with kernel_in(tmp_path) as kernel:
+        kernel.run(f"from notebook_tools import *\nfrom distributed import Client\n{READ}\n{UNSEEDED}\n{WEIGHED}")
+        expected = kernel.run("print(weighed.call())")
+        on_dask = (
+            "with Client(n_workers=1, dashboard_address=None) as client:\n"
+            "    print(Evaluator('e', weighed, [{}]).run(executor=client.get_executor()).cases[0].actual)"
+        )
+        assert expected in kernel.run(on_dask)
+        kernel.run(WEIGHED.replace("action=", "actionRequirement='isolated', action="))
+        assert kernel.run("print(weighed.call())") == expected
+        assert "saved" in kernel.run("weighed.publish();")
+    assert command("call", "weighed") == (0, expected)
+
+
+def test_a_registry_of_format_2_opens_and_answers(tmp_path):
+    """That folder was published once, and is never written again."""
+    registry = Registry.open(Path(__file__).with_name("format_2"))
+    assert registry["draw"].call(name="a") == [0.25, 3]
+    registry["count"].call()
+    assert registry["draw"].call(name="b") == [0.75, 4]
