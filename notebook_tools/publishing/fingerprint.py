@@ -193,7 +193,7 @@ class _Reader:
             members = {
                 name: part
                 for name, part in vars(code).items()
-                if not _LEFT_OUT_OF_CLASSES(name) or type(part) is FunctionType
+                if not _LEFT_OUT_OF_CLASSES(name) or (type(part) is FunctionType and "__annotate" not in name)
             }
             generated = [
                 n for n, part in members.items() if type(part) is FunctionType and not objects.is_from(part, self._home)

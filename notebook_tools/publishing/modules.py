@@ -17,6 +17,7 @@ from notebook_tools.publishing.literals import inside
 from notebook_tools.publishing.syntax import dotted, parse
 
 MISSING: Any = object()
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 OURS = "notebook_tools"
 PUBLISHED = f"{OURS}.published."
 """Starts the name of each module that is loaded from a registry."""
@@ -67,7 +68,7 @@ def _is_installed(top: str, file: Path | None) -> bool:
 
 
 def _in_standard_library(top: str, file: Path) -> bool:
-    homes = (sys.base_prefix, sys.base_exec_prefix, sysconfig.get_path("stdlib"))
+    homes = (sys.base_prefix, sys.base_exec_prefix, _STANDARD_LIBRARY)
     return top in sys.stdlib_module_names and any(file.is_relative_to(home) for home in homes)
 
 

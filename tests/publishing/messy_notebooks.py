@@ -83,6 +83,7 @@ def start_over(shell, folder, variables):
     shell.compile.reset_compiler_flags()
     shell.reset(new_session=True)
     shell.execution_count = 1
+    getattr(linecache, "_ipython_cache", {}).clear()  # from which IPython 7 fills the cache again
     linecache.clearcache()
     importlib.import_module("numpy").set_printoptions(precision=8)
 

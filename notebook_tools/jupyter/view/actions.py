@@ -54,7 +54,7 @@ def _surroundings(target: object, source: str) -> tuple[list[str], dict[str, str
                     with suppress(OSError):
                         text = inspect.cleandoc(f"\n{inspect.getsource(value)}")
                         helpers[name] = "" if f"def {name}(" in source else mask_source(text)
-            elif (inspect.isroutine(value) or inspect.isclass(value)) and value.__name__.isidentifier():
+            elif (inspect.isroutine(value) or inspect.isclass(value)) and getattr(value, "__name__", "").isidentifier():
                 home = {"posix": "os", "nt": "os"}.get(value.__module__, value.__module__)
                 imports[name] = f"from {home} import {value.__name__} as {name}"
     return list(imports.values()), helpers

@@ -10,6 +10,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain, combinations, islice
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -51,7 +52,7 @@ def function_of(value: Any) -> Any:
 def is_code(value: object) -> bool:
     """Whether a value is a module, a class, a function, a type or a tool, as opposed to data."""
     kind = type(value)  # a proxy answers `isinstance` with code of its own
-    is_method = hasattr(kind, "__get__") and not hasattr(kind, "__set__")
+    is_method = hasattr(kind, "__get__") and not hasattr(kind, "__set__") and not issubclass(kind, partial)
     is_callable = issubclass(kind, _CODE) or is_method or is_tool(value)
     return is_callable or library_name(value) in ("typing", "typing_extensions") or _is_alias(value)
 
