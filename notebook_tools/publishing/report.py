@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import html
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,12 +84,19 @@ class Display:
     def _display(self, text: str, metadata: dict[str, bool]) -> None:
         from IPython.display import display
 
+        data = {"text/plain": text} | ({"text/html": _as_html(text)} if metadata else {})
         if self._handle:
-            self._handle.update({"text/plain": text}, metadata=metadata, raw=True)
+            self._handle.update(data, metadata=metadata, raw=True)
         else:
-            self._handle = display(
-                {"text/plain": text}, metadata=metadata, raw=True, display_id=self._is_kernel or None
-            )  # type: ignore[no-untyped-call]
+            self._handle = display(data, metadata=metadata, raw=True, display_id=self._is_kernel or None)  # type: ignore[no-untyped-call]
+
+
+def _as_html(text: str) -> str:
+    """The same lines, which wrap at a space and under their last column."""
+    indents = [(len(re.findall(r"^(?:.*  )?", line)[0]), html.escape(line) or " ") for line in text.split("\n")]
+    lines = (f'<div style="padding-left: {n}ch; text-indent: -{n}ch">{line}</div>' for n, line in indents)
+    style = "font-family: monospace; font-size: 13px; white-space: pre-wrap"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(lines)}</div>'
 
 
 def report(outcomes: Sequence[Outcome], registry: Path) -> str:
