@@ -65,7 +65,7 @@ function Signature({ card }: { card: CardData }) {
   );
 }
 
-/** What publishing did: a sentence, then aligned lines on what was taken along. */
+/** What publishing did: a sentence, then lines with a label, or under the label before. */
 function Report({ text }: { text: string }) {
   const [heading = "", ...lines] = text.split("\n");
   const [dismissed, setDismissed] = useState(false);
@@ -77,12 +77,11 @@ function Report({ text }: { text: string }) {
       </Button>
       <div class="nbt-report-lines">
         {lines.map((line) => {
-          const [kind, name, ...note] = line.trim().split(/ {2,}/);
+          const [, label, rest] = /^ {2}(\S.*?)? {2,}(.*)$/.exec(line) ?? ["", "", line];
           return (
             <>
-              <span>{kind}</span>
-              <code>{name}</code>
-              <span>{note.join(" ")}</span>
+              <span>{label}</span>
+              <span>{rest}</span>
             </>
           );
         })}

@@ -78,6 +78,7 @@ def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
 
     button(card, "Publish").click()
     expect(card).to_contain_text("Published price to tools.toml")
+    expect(card.locator(".nbt-report-lines span:text-is('Compared') + span")).to_contain_text("the schema")
     [entry] = tomllib.loads((shop / "tools.toml").read_text())["tools"]
     assert (entry["name"], entry["notebook"]) == ("price", "main.ipynb")
 
