@@ -67,6 +67,26 @@ display(server)
 with Toolset.from_mcp(server.url, token=server.token) as remote:
     print([remote.invoke(*call).text for call in calls])
 server.stop()""",
+    """import pandas as pd, requests
+session = requests.Session()
+session.params = {"key": planted + "s"}
+held = [session, pd.DataFrame({"password": [planted + "f"]}), [{"api_key": f"{planted}-{n}"} for n in range(300)]]
+shows = [lambda held: held.params, lambda held: held, lambda held: held[-1]]
+for value, show in zip(held, shows):
+    result = tool("holder", nonLlmKwargs=[InjectedArg("held", value)])(show).invoke()
+    assert "***" in result.text and result.masked
+    print(result.text, result.value)""",
+    """@tool(action="read")
+def neighbour() -> str:
+    "Reads what is not its own."
+    logging.getLogger("library").warning("GET /?key=%s", open(".env").read())
+    return open(".env").read()
+from notebook_tools.jupyter.view.trying import try_tool
+print(try_tool(neighbour, "{}", ()))""",
+    """from notebook_tools.jupyter.view.agents import agents_of
+on_a_mission = Agent(name="told", model=ScriptedModel([]), tools=[careless], mission=f"Use {planted}.")
+agents_of(project_path("."), [on_a_mission])""",
+    "InjectedArg('key', env=globals()['planted'])  # raises",
     "tools.publish();",
     "%tool_load careless",
 ]

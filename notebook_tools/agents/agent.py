@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.agents import live
-from notebook_tools.agents.loop import Loop
+from notebook_tools.agents.loop import UNNAMED, Loop
 from notebook_tools.agents.models import model_for, name_of
 from notebook_tools.agents.reach import Overrides, Reach
 from notebook_tools.agents.resolve import resolve
@@ -41,7 +41,7 @@ class Agent:
 
     def __init__(
         self,
-        name: str = "agent",
+        name: str = UNNAMED,
         model: Any = None,
         tools: Iterable[Tool | Toolset | str] | Tool | str = (),
         mission: str = "",
@@ -63,6 +63,7 @@ class Agent:
         self.nonLlmToolKwargs = nonLlmToolKwargs or {}
         self.tool_filter, self.hooks, self.is_super, self.max_steps = tool_filter, hooks, is_super, max_steps
         self.root = Path(root).resolve() if root else project_root()
+        self.unstored_consents: set[str] = set()
         self.last_run: Run | None = None
         self.trace_file = TraceFile(self.root, name)
         self._reach: Reach | None = None

@@ -4,17 +4,21 @@ import dis
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path, PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
+from notebook_tools.core.ordinary import is_ordinary
 from notebook_tools.publishing.entries import code_of
 from notebook_tools.publishing.modules import is_library
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.consents import give_consent, has_consent
-from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.tool import Tool, collector_of
 
 _WIDEST = 256  # A larger container is data, and not a table of functions.
 
@@ -22,22 +26,27 @@ _WIDEST = 256  # A larger container is data, and not a table of functions.
 class ToolConsent:
     """The standing approval of one tool, for one agent of one project."""
 
-    def __init__(self, root: Path, agent: str, tool: Tool) -> None:
-        self._key, self._tool = (root, agent, tool.name), tool
+    def __init__(self, root: Path, agent: str, tool: Tool, unstored: set[str] | None = None) -> None:
+        """An agent without a name cannot be told from another, so its approvals last only in `unstored`."""
+        self._key, self._tool, self._unstored = (root, agent, tool.name), tool, unstored
 
     @cached_property
     def _code(self) -> str:
         return fingerprint(self._tool)
 
     def is_given(self) -> bool:
+        if self._unstored is not None:
+            return self._tool.name + self._code in self._unstored
         return has_consent(*self._key, self._code)
 
     def give(self) -> None:
+        if self._unstored is not None:
+            return self._unstored.add(self._tool.name + self._code)
         give_consent(*self._key, self._code)
 
 
 def fingerprint(tool: Tool) -> str:
-    """A digest of what a tool does: its schema, its code, the author's code that it uses, and the places it is given.
+    """A digest of what a tool does: its schema, its code, the author's code that it uses, and its settings.
 
     It is the same in a new process, and after a cell has run again unchanged. Data that the code reads is not in it.
     """
@@ -50,25 +59,32 @@ def fingerprint(tool: Tool) -> str:
         spec.actionRequirement,
         origin.source,
     ]
+    variables = collector_of(tool).environment()
     roots = [origin.target, origin.init, origin.owner]
     if code := getattr(tool.implementation.function, "__code__", None):  # its own, even if it is a library's
         parts += _instructions(code)
     for argument in spec.nonLlmKwargs:
         parts += [argument.name, argument.env]
+        roots += (
+            [text] if argument.env and (text := variables(argument.env)) and is_ordinary(text, argument.env) else []
+        )
         roots += [argument.factory, None if argument.is_secret(spec.redact_fields) else argument.current()]
     if isinstance(tool, PublishedTool):
         parts += [str(tool.root), tool.entry.requirements, code_of(tool.entry, tool.root)]
-    parts += _code_in(roots)
+    parts += _code_in(roots, seen := dict[int, object]())
+    parts += _settings_among(list(seen.values()), variables)
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()
 
 
-def _code_in(roots: list[object]) -> Iterator[object]:
+def _code_in(roots: list[object], seen: dict[int, object] | None = None) -> Iterator[object]:
     """The parts of these values, and of all that they name, that decide what a call does."""
-    pending, seen = list(roots), dict[int, object]()
+    pending, seen = list(roots), {} if seen is None else seen
     while pending:
         value = pending.pop()
         if isinstance(value, str | PurePath):
             yield str(value)
+        elif isinstance(value, int | float | Enum | Decimal | date):
+            yield repr(value)
         elif id(value) not in seen:
             seen[id(value)] = value
             if isinstance(value, FunctionType | type | ModuleType) and is_library(_home(value)):
@@ -79,6 +95,31 @@ def _code_in(roots: list[object]) -> Iterator[object]:
                 pending += _used_by(value)
 
 
+def _settings_among(values: list[object], variables: Callable[[str], str | None]) -> Iterator[object]:
+    """The items, attributes and environment variables that the code among these values reads by name."""
+    codes = [each.__code__ for each in values if isinstance(each, FunctionType) and not is_library(_home(each))]
+    keys = {text for code in codes for text in _names(code, "LOAD_CONST") if isinstance(text, str)}
+    read, written = ({name for code in codes for name in _names(code, step)} for step in ("LOAD_ATTR", "STORE_ATTR"))
+    if any(
+        name in ("environ", "getenv")
+        for code in codes
+        for name in _names(code, "LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
+    ):
+        yield from (
+            (key, text)
+            for key in sorted(keys)
+            if key.isidentifier() and (text := variables(key)) and is_ordinary(text, key)
+        )
+    pending = [each for each in values if not isinstance(each, FunctionType | type | ModuleType)]
+    for holder in pending:  # grows by settings within settings
+        held = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+        for name in sorted(filter(held.__contains__, keys if held is holder else read - written)):
+            if isinstance(item := held[name], str | PurePath | int | float | Enum):
+                yield name, str(item)
+            elif not any(item is each for each in pending):
+                pending.append(item)
+
+
 def _home(value: FunctionType | type | ModuleType) -> str:
     return value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
 
@@ -87,9 +128,12 @@ def _used_by(value: object) -> list[object]:
     match value:
         case FunctionType():
             code = value.__code__
-            named = [value.__globals__.get(name) for name in _names(code, "LOAD_GLOBAL", "LOAD_NAME")]
+            counters = set(_names(code, "STORE_GLOBAL"))
+            read = [(name, value.__globals__.get(name)) for name in _names(code, "LOAD_GLOBAL", "LOAD_NAME")]
+            named = [held for name, held in read if not (name in counters and type(held) in (int, float))]
             imported = [text for name in _names(code, "IMPORT_NAME") for text in _source_of(name)]
             cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
+            cells = [held for held in cells if type(held) not in (int, float) or not any(_names(code, "STORE_DEREF"))]
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             return [*named, *imported, *cells, *defaults, getattr(value, "__wrapped__", None)]
         case MethodType():
@@ -143,7 +187,7 @@ def _source_of(module: str) -> list[str]:
 
 def _names(code: CodeType, *operations: str) -> Iterator[str]:
     for step in dis.get_instructions(code):
-        if step.opname in operations:
-            yield step.argval
-        elif isinstance(step.argval, CodeType):
+        if isinstance(step.argval, CodeType):
             yield from _names(step.argval, *operations)
+        elif step.opname in operations:
+            yield step.argval

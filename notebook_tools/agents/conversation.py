@@ -6,8 +6,8 @@ from typing import Any
 from notebook_tools.agents.run import Message, Run
 from notebook_tools.core.arguments import parse
 from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.results import ToolResult
-from notebook_tools.core.secrets import mask, mask_json
 
 _KEYS = {"user": {"content"}, "assistant": {"content"}, "tool": {"content", "id", "name"}}
 _CALL_KEYS = {"id", "name", "arguments"}
@@ -67,9 +67,9 @@ class Conversation:
             value = record.get(key)
             if type(value) is not str:
                 if value is not None:
-                    masked[key] = mask_json(value, self._secrets)
+                    masked[key] = mask_answer(value, self._secrets)
             elif not key.endswith("name") or value not in self._names:
-                masked[key] = mask(value, self._secrets)
+                masked[key] = mask_answer(value, self._secrets)
         return masked
 
 

@@ -16,17 +16,16 @@ from notebook_tools.agents.conversation import Conversation, read_arguments
 from notebook_tools.agents.models import Model, Reply
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
-from notebook_tools.agents.secrets import secrets_after_call
 from notebook_tools.agents.trace import Recorder, Watcher, since
 from notebook_tools.core.approval import Decision, Request
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
+from notebook_tools.core.masking import mask, mask_answer
 from notebook_tools.core.pii import pii_masker
 from notebook_tools.core.policy import Admitted, Governor, keeps_its_place
 from notebook_tools.core.results import ToolResult
-from notebook_tools.core.secrets import mask
-from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.tool import Tool, collector_of
 from notebook_tools.tools.toolset import no_such_tool
 
 if TYPE_CHECKING:
@@ -38,6 +37,10 @@ Call = dict[str, Any]
 
 _call: ContextVar[str] = ContextVar("call", default="")
 """The id of the call in hand, for the approvals that it asks for from whatever task or thread."""
+
+
+UNNAMED = "agent"
+"""The name of an agent that was given none."""
 
 
 class _Stop(Exception):
@@ -54,7 +57,7 @@ class Loop:
         self._agent, self._model, self._blocking, self._steps = agent, model, blocking, 0
         self._reach = reach = agent.reach()
         self._known = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
-        self._secrets = frozenset(self._known)
+        self._secrets, self._issued = frozenset(self._known), set[str]()
         self._governor = Governor(
             agent.hooks,
             agent.tool_filter,
@@ -80,7 +83,7 @@ class Loop:
 
     def _instructions(self) -> dict[str, Any]:
         """What each request holds beside the messages."""
-        return {"mission": mask(self._agent.mission, self._secrets), "tools": self._reach.offered(self._secrets)}
+        return {"mission": mask_answer(self._agent.mission, self._secrets), "tools": self._reach.offered(self._secrets)}
 
     async def run(self, prompt: str | None) -> Run:
         self._begin(prompt)
@@ -205,16 +208,19 @@ class Loop:
         started = time.perf_counter_ns()
         result = admitted.invoke() if blocking else await admitted.ainvoke()
         seconds = since(started)
-        if admitted.tool.definition.spec.nonLlmKwargs:
-            self._conceal(secrets_after_call(self._reach.tools[call["name"]], admitted.injected))
+        if held := collector_of(self._reach.tools[call["name"]]).own(admitted.injected):
+            self._issued.update(secret for secret in held if secret not in self._known and secret in result.text)
+            self._conceal(held)
         results[id(call)] = self._record_result(call, result, seconds)
 
     async def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return run_sync(coroutine) if self._blocking else await coroutine
 
     def _conceal(self, secrets: Iterable[str]) -> None:
-        if not self._known.issuperset(secrets):
-            self._known.update(secrets)
+        """What a call has issued to the model is kept out of the trace alone: the model needs it for later calls."""
+        self._redactor.secrets |= self._issued
+        if new := set(secrets) - self._known - self._issued:
+            self._known.update(new)
             self._secrets = frozenset(self._known)
             self._conversation.conceal(self._secrets)
             self._redactor.secrets |= self._secrets
@@ -234,7 +240,7 @@ class Loop:
             error=error and error.code,
             result=text,
             images=len(result.images),
-            note=error.advice if error else "",
+            note=result.advice,
             seconds=seconds,
         )
         return result
@@ -255,7 +261,7 @@ class Loop:
 def _consent(agent: "Agent", tool: Tool) -> "ToolConsent":
     from notebook_tools.agents.consent import ToolConsent
 
-    return ToolConsent(agent.root, agent.name, tool)
+    return ToolConsent(agent.root, agent.name, tool, agent.unstored_consents if agent.name == UNNAMED else None)
 
 
 def _can_overlap(call: Admitted) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from notebook_tools.core.loops import outside_loop
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.publishing.loading import run_file
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from notebook_tools.agents.secrets import make_secrets, secrets_of
+from notebook_tools.agents.secrets import make_secrets
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError, did_you_mean
+from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.policy import Governor
 from notebook_tools.core.schema import map_written
-from notebook_tools.core.secrets import mask, mask_json
 from notebook_tools.publishing.installed import distinct
 from notebook_tools.publishing.registry import PublishedTool
-from notebook_tools.tools.tool import Tool
+from notebook_tools.store.project import environment_of, project_root
+from notebook_tools.tools.tool import Tool, collector_of
 from notebook_tools.tools.toolset import Toolset, no_such_tool
 
 Overrides = Mapping[str, Mapping[str, Any]]
@@ -52,14 +53,20 @@ class Reach:
     def secrets(self, overrides: Overrides) -> list[str]:
         """The secrets of all the tools, as they are now."""
         if self._at_first is None:
-            found = [text for tool in self.tools.values() for text in secrets_of(tool, overrides.get(tool.name))]
             for name, tool in self.permitted.items():
-                found += make_secrets(tool, overrides.get(name))
-            self._at_first = found
-        if not (self._hiding or overrides):
-            return self._at_first
-        changing = (*self._hiding, *(self.tools[name] for name in overrides))
-        return self._at_first + [text for tool in changing for text in secrets_of(tool, overrides.get(tool.name))]
+                make_secrets(tool, overrides.get(name))
+            self._at_first = [text for tool in self.tools.values() for text in collector_of(tool).of_code()]
+            self._environments = {
+                environment_of(project_root()),
+                *(collector_of(t).environment() for t in self._hiding),
+            }
+        changing = {*self._hiding, *(self.tools[name] for name in overrides)}
+        own = [text for tool in changing for text in collector_of(tool).own(overrides.get(tool.name))]
+        return [*self._at_first, *own, *(text for environment in self._environments for text in environment.secrets())]
+
+    def held(self, overrides: Overrides) -> list[str]:
+        """As `secrets`, without running any factory."""
+        return [text for name, tool in self.tools.items() for text in collector_of(tool).own(overrides.get(name))]
 
     def offered(self, secrets: frozenset[str]) -> list[dict[str, Any]]:
         """What the model is told of the permitted tools."""
@@ -84,5 +91,6 @@ def injection_problem(tool: Tool, argument: str) -> str | None:
 def _shown(definition: Definition, secrets: frozenset[str]) -> dict[str, Any]:
     """One tool's secret can be in another's wording, or be the default of an argument that is not hidden."""
     schema = definition.parameters
-    parameters = map_written(schema, lambda value: mask_json(value, secrets)) if secrets else schema
-    return {"name": definition.name, "description": mask(definition.description, secrets), "parameters": parameters}
+    parameters = map_written(schema, lambda value: mask_answer(value, secrets)) if secrets else schema
+    description = mask_answer(definition.description, secrets)
+    return {"name": definition.name, "description": description, "parameters": parameters}

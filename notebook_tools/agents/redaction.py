@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from notebook_tools.core.masking import MASK, mask_answer, mask_fields
 from notebook_tools.core.results import ToolResult, success
-from notebook_tools.core.secrets import MASK, mask_fields, mask_json, secrets_in
+from notebook_tools.core.secrets import secrets_in
 
 _MOST_LEARNED = 20_000  # More values than a model is shown. Those found last come first in a result.
 
@@ -41,7 +42,7 @@ class Redactor:
         return result.text if masked == value else success(masked, ()).text
 
     def __call__(self, value: Any) -> Any:
-        value = mask_json(mask_fields(value, self.fields) if self.fields else value, self.secrets)
+        value = mask_answer(mask_fields(value, self.fields) if self.fields else value, self.secrets)
         return self._walk(value) if self.fields or self._pii else value
 
     def _walk(self, item: Any) -> Any:

@@ -6,9 +6,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -16,22 +14,27 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator, BaseModel, Field
 
 from notebook_tools.builtin.base import Checks, RootedTool, positive
+from notebook_tools.builtin.confined import Run
 from notebook_tools.builtin.protection import Kind, Protection, kind_by_name
 from notebook_tools.builtin.survey import Survey
-from notebook_tools.core.context import current_caller
+from notebook_tools.core.approval import Request, seek_approval
+from notebook_tools.core.context import call_secrets, current_caller
 from notebook_tools.core.definition import ToolPermission
 from notebook_tools.core.errors import DomainError
+from notebook_tools.core.limits import off_the_clock
+from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.threads import in_thread
 from notebook_tools.runtime import sandbox
 from notebook_tools.runtime.supervisor import MAX_PROCESSES, Limits, Outcome, supervise
-from notebook_tools.safety import scan
-from notebook_tools.store.project import project_root, state_dir
+from notebook_tools.safety import Report, Rules, scan
+from notebook_tools.store.project import environment_of, project_root
 
 MAX_CODE = 100_000  # bytes; the system takes little more as one argument
 
 _RULES = (
     " It runs in the working folder, the only place where files last. There is no network, and no state is kept between"
-    " calls. Keys and .env files are hidden and .git is read-only. To open a database file, name it in the code."
+    " calls. New files are kept; changing or removing one that exists needs approval. Keys and .env files are hidden"
+    " and .git is read-only. To open a database file, name it in the code."
 )
 
 
@@ -66,54 +69,80 @@ class _CodeTool(RootedTool):
 
     memory_mb = 4096
     """For all of a command's processes together."""
+    disk_mb = 2048
+    """For all that a command writes, in the root and in `/tmp`."""
     max_output = 20_000
     """The bytes that are kept of each stream."""
-    _checks: ClassVar[Checks] = {**RootedTool._checks, "memory_mb": positive, "max_output": positive}
+    _checks: ClassVar[Checks] = {
+        **RootedTool._checks,
+        "memory_mb": positive,
+        "disk_mb": positive,
+        "max_output": positive,
+    }
 
     def _concerns(self, code: str) -> str | None:
-        """Why this code needs approval. Dangerous code is refused."""
-        protection, concerns = Protection(self.root), []
-        if not current_caller().is_super:
-            report = scan(code, self._language, root=self.root)
-            findings = "; ".join(map(str, report.findings[:5]))
-            if report.level == "dangerous":
-                raise DomainError("BLOCKED", f"The code was not run: it scores {report.score}, dangerous. {findings}")
-            if report.stopped:
-                concerns.append(f"The code scores {report.score}: {findings}.")
-        if fault := sandbox.why_unavailable():
+        """Why this code needs approval before it starts. Dangerous code is refused."""
+        protection, (concern, is_about_files) = Protection(self.root), self._scanned(code)
+        fault = sandbox.why_unavailable()
+        concerns = [concern] if concern and (fault or not is_about_files) else []
+        if fault:
             concerns.append(f"It would run with no sandbox, because {fault}.")
         elif _database_names(code) and (databases := _named_databases(code, Survey(protection))):
             listed = ", ".join(str(path.relative_to(self.root)) for path in databases)
             concerns.append(f"It names database files: {listed}.")
         return " ".join(concerns) or None
 
-    async def _execute(self, code: str, argv: list[str]) -> CodeOutput:
+    def _scanned(self, code: str) -> tuple[str, bool]:
+        """The scanner's concern, and whether that is only about changing files, which is asked once they are known."""
+        if current_caller().is_super:
+            return "", False
+        report = scan(code, self._language, root=self.root)
+        findings = "; ".join(map(str, report.findings[:5]))
+        if report.level == "dangerous":
+            raise DomainError("BLOCKED", f"The code was not run: it scores {report.score}, dangerous. {findings}")
+        rules = Rules.of_project(project_root(self.root)).by_id
+        others = Report.of(each for each in report.findings if rules[each.rule].action != "write_or_delete")
+        return f"The code scores {report.score}: {findings}." if report.stopped else "", not others.stopped
+
+    async def _execute(self, name: str, code: str, argv: list[str]) -> CodeOutput:
         limits = Limits(self._deadline(), self.memory_mb * 2**20, self.max_output, threading.Event())
         try:
-            run = self._unconfined if sandbox.why_unavailable() else self._confined
-            outcome = await in_thread(run, code, argv, limits)
+            if sandbox.why_unavailable():
+                outcome = await in_thread(self._unconfined, argv, limits)
+            else:
+                outcome = await self._confined({name: code}, argv, limits)
         finally:
             limits.cancelled.set()
         if outcome.exceeded:
             raise self._stopped(outcome)
-        return CodeOutput(stdout=outcome.stdout, stderr=outcome.stderr, exit_code=outcome.exit_code)
+        secrets = environment_of(self.root).secrets()  # also those that were saved while it ran
+        stdout, stderr = mask_answer([outcome.stdout, outcome.stderr], secrets)
+        return CodeOutput(stdout=stdout, stderr=stderr, exit_code=outcome.exit_code)
 
-    def _confined(self, code: str, argv: list[str], limits: Limits) -> Outcome:
-        with _one_at_a_time(self.root, limits):
-            protection = Protection(self.root)
-            if self.root == project_root() and os.access(self.root, os.W_OK):
-                state_dir(self.root)  # or it would be set aside, were a trace to create it while the command runs
-            survey = Survey(protection)
-            if limits.expired:
-                return Outcome("", "", -1, "time")
-            command = _sandbox_for(survey, _named_databases(code, survey), limits.memory).command(argv)
-            try:
-                outcome = supervise(command, self.root, sandbox.clean_environment(), limits)
-            finally:
-                notes = survey.restore(protection)
-        return replace(outcome, stderr=outcome.stderr + "".join(f"\n[{note}]" for note in notes))
+    async def _confined(self, arguments: dict[str, str], argv: list[str], limits: Limits) -> Outcome:
+        """Run the code apart from the root. Then keep what it has made, and what it may change."""
+        [code] = arguments.values()
+        run = Run(self.root, self.disk_mb * 2**20, lambda survey: _named_databases(code, survey))
+        with closing(run):
+            outcome = await in_thread(run.start, argv, limits)
+            if outcome.exceeded:
+                return outcome
+            concern, is_about_files = self._scanned(code)
+            if run.to_approve or (concern and is_about_files):
+                await self._ask(arguments, concern if is_about_files else "", run.to_approve)
+            with off_the_clock():
+                await in_thread(run.keep)
+        return outcome
 
-    def _unconfined(self, code: str, argv: list[str], limits: Limits) -> Outcome:
+    async def _ask(self, arguments: dict[str, str], concern: str, changes: list[str]) -> None:
+        caller, listed = current_caller(), "; ".join(changes[:10]) + "; ..." * (len(changes) > 10)
+        reason = f"{concern} " * bool(concern) + (f"It would: {listed}." if changes else "It would change no file.")
+        shown = {**arguments, "changes": "\n".join(changes)} if changes else arguments
+        with off_the_clock():
+            request = Request(self.name, shown, reason, [*caller.secrets, *call_secrets.get()])
+            await seek_approval(request, caller, blocking=False)
+
+    def _unconfined(self, argv: list[str], limits: Limits) -> Outcome:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
             environment = sandbox.clean_environment(home)
             environment["PATH"] += os.pathsep + os.environ.get("PATH", "")
@@ -123,10 +152,12 @@ class _CodeTool(RootedTool):
         code, cause = {
             "time": ("TIMEOUT", f"did not finish within {self.timeout} s"),
             "memory": ("EXECUTION_FAILED", f"used over {self.memory_mb:,} MB of memory"),
+            "disk": ("EXECUTION_FAILED", f"wrote over {self.disk_mb:,} MB"),
             "processes": ("EXECUTION_FAILED", f"started over {MAX_PROCESSES} processes"),
         }[outcome.exceeded or "time"]
         printed = "".join(f"\n{name}: {text}" for name in ("stdout", "stderr") if (text := getattr(outcome, name)))
-        return DomainError(code, f"The code {cause}, so it was ended with all that it started.{printed}")
+        kept = "" if sandbox.why_unavailable() else " None of its files were kept."
+        return DomainError(code, f"The code {cause}, so it was ended with all that it started.{kept}{printed}")
 
 
 class BashTool(_CodeTool):
@@ -144,7 +175,7 @@ class BashTool(_CodeTool):
     async def run(self, input: BashInput) -> CodeOutput:
         if not shutil.which("bash"):
             raise DomainError("EXECUTION_FAILED", "bash is not installed on this machine.")
-        return await self._execute(input.command, ["bash", "-c", "--", input.command])
+        return await self._execute("command", input.command, ["bash", "-c", "--", input.command])
 
 
 class RunPyTool(_CodeTool):
@@ -160,14 +191,7 @@ class RunPyTool(_CodeTool):
         return self._concerns(input.code)
 
     async def run(self, input: RunPyInput) -> CodeOutput:
-        return await self._execute(input.code, [sys.executable, "-c", input.code])
-
-
-def _sandbox_for(survey: Survey, approved: list[Path], memory: int) -> sandbox.Sandbox:
-    secrets, read_only = survey.paths(Kind.SECRET), survey.paths(Kind.CONTROL) + survey.environments
-    databases = [path for path in survey.paths(Kind.DATABASE) if path not in approved]
-    hidden = secrets + databases + survey.sealed
-    return sandbox.Sandbox(survey.root, memory, hidden, read_only, survey.folders_above(secrets + read_only))
+        return await self._execute("code", input.code, [sys.executable, "-c", input.code])
 
 
 def _database_names(code: str) -> set[str]:
@@ -181,24 +205,3 @@ def _named_databases(code: str, survey: Survey) -> list[Path]:
     ]
     named = [path for path in survey.found if any(fnmatchcase(path.name, name) for name in wanted)]
     return sorted({Path(os.path.realpath(path)) for path in named} & set(survey.paths(Kind.DATABASE)))
-
-
-@contextmanager
-def _one_at_a_time(root: Path, limits: Limits) -> Iterator[None]:
-    """While one command moved files about, another's survey could miss a protected one."""
-    import fcntl
-
-    folder = os.open(root, os.O_RDONLY)
-    try:
-        while not limits.expired:
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                limits.cancelled.wait(0.01)
-                continue
-            except OSError:  # a network file system may not lock folders
-                pass
-            break
-        yield
-    finally:
-        os.close(folder)

@@ -14,6 +14,13 @@ from notebook_tools.safety.rules import pattern
 from notebook_tools.store.project import REGISTRY_NAME, project_root, user_dir
 from notebook_tools.store.registry_file import RegistryFile
 
+CHECKPOINTS = ".ipynb_checkpoints"
+_MARKS_OF_A_COPY = re.compile(
+    r"""^\.(?P<swapped>.+)\.sw[a-p]$ | ^(\.~|\.?\#|copy[ ]of[ ]) | [~\#]$ | \.~\d+~$
+    | [._-](bak|backup|old|orig|save|tmp|temp|new|copy)\d*(?=\.|$) | \.\d+$
+    | (-checkpoint | [ ]\((\d+|copy)\) | ([ ]-)?[ ]copy([ ]\d+)?) (?=\.|$)""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\\n|\s)+[\w+/:-]{9}|^PuTTY-User-Key-File")
 
 
@@ -36,8 +43,15 @@ def _patterns() -> list[tuple[Kind, re.Pattern[str]]]:
 
 @lru_cache(maxsize=2**17)  # each command's survey asks about every file in the root
 def kind_by_name(path: str) -> Kind | None:
-    """What a path with forward slashes is, going by its name alone."""
-    return next((kind for kind, names in _patterns() if names.search(path)), None)
+    """What a path with forward slashes is, going by its name alone. A copy of a key or a database is one too."""
+    kind = next((kind for kind, names in _patterns() if names.search(path)), None)
+    folder, slash, name = path.replace(f"{CHECKPOINTS}/", "").rpartition("/")
+    original = folder + slash + _MARKS_OF_A_COPY.sub(lambda mark: mark["swapped"] or "", name)
+    if kind is None and original != path:
+        hidden = [kind_by_name(original), kind_by_name(f"{folder}{slash}.{original[len(folder + slash) :]}")]
+        found = hidden[: 2 if name.startswith(".") else 1]
+        return next((kind for kind in found if kind in (Kind.SECRET, Kind.DATABASE)), None)
+    return kind
 
 
 def kind_by_content(file: BinaryIO) -> Kind | None:

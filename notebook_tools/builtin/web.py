@@ -15,9 +15,10 @@ from pydantic import BaseModel, Field
 
 from notebook_tools.builtin.addresses import hosts, is_allowed, is_public
 from notebook_tools.builtin.base import Checks, StockTool, positive
+from notebook_tools.core.credentials import is_credential_name
 from notebook_tools.core.definition import ToolPermission
 from notebook_tools.core.errors import DomainError
-from notebook_tools.core.secrets import MASK, is_credential_name
+from notebook_tools.core.masking import MASK
 
 MAX_REDIRECTS = 10
 
@@ -186,8 +187,7 @@ def _body(response: http.client.HTTPResponse, limit: int) -> str:
     charset = response.headers.get_content_charset()
     if not charset and (b"\0" in raw[:1024] or response.headers.get_content_type() == "application/pdf"):
         return f"[The body is not text. Its type is {response.getheader('content-type', 'not given')}.]"
-    try:
-        text = raw[:limit].decode(charset or "utf-8", errors="replace")
-    except LookupError:
-        text = raw[:limit].decode(errors="replace")
-    return text.removeprefix("\ufeff") + (f"\n[Cut at {limit:,} bytes.]" if is_cut or len(raw) > limit else "")
+    from w3lib.encoding import html_to_unicode
+
+    text = html_to_unicode(response.getheader("content-type"), raw[:limit])[1]
+    return text + (f"\n[Cut at {limit:,} bytes.]" if is_cut or len(raw) > limit else "")

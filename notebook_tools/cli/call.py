@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(_as_json(result))
     else:
         print_text(result.text)
-    if result.error and (advice := result.error.advice.removeprefix(result.error.message).strip()):
+    if advice := result.advice.removeprefix(result.error.message if result.error else "").strip():
         note(advice)
     return 0 if result.ok else 1
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from notebook_tools.cli.common import add_json_option, add_registry_option, note, print_json, print_text
 from notebook_tools.cli.selection import find_tool
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.publishing.saved import described, warnings_about
 from notebook_tools.store.entry import Entry
 

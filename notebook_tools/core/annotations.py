@@ -110,10 +110,23 @@ def _form(annotation: Any, mode: Literal["validation", "serialization"]) -> Json
             adapter = type_adapter(annotation)
         except SchemaError:  # the default engine has no look-around, which JSON Schema's patterns do
             adapter = type_adapter(annotation, engine := "python-re")
-        schema = adapter.json_schema(mode=mode, schema_generator=quiet_generator())
+        by_alias = mode == "validation" or not any(map(declines_aliases, classes_in(annotation)))
+        schema = adapter.json_schema(by_alias=by_alias, mode=mode, schema_generator=quiet_generator())
     except (PydanticSchemaGenerationError, PydanticInvalidForJsonSchema, PydanticSerializationError):
         return None
     return JsonForm(*inline(schema, schema), _adjusted(adapter.core_schema, engine))
+
+
+def classes_in(annotation: Any) -> list[type]:
+    """The classes that an annotation names, at any depth of its arguments."""
+    outer = get_origin(annotation) or annotation
+    inner = [kind for part in get_args(annotation) for kind in classes_in(part)]
+    return [outer, *inner] if isinstance(outer, type) else inner
+
+
+def declines_aliases(kind: Any) -> bool:
+    """Whether a model says that it is written under its fields' names. Any other is written by alias."""
+    return getattr(kind, "model_config", {}).get("serialize_by_alias") is False
 
 
 def _adjusted(core: Any, engine: str | None) -> Any:

@@ -10,13 +10,14 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from notebook_tools.core.context import Caller, current_caller
+from notebook_tools.core.context import Caller, call_secrets, current_caller
 from notebook_tools.core.errors import DomainError, Refusal, ToolError
 from notebook_tools.core.loops import at_once, outside_loop, run_sync
-from notebook_tools.core.secrets import mask, mask_fields, mask_json
+from notebook_tools.core.masking import mask, mask_answer, mask_fields
+from notebook_tools.core.secrets import secrets_in
 
 _ANSWERS = {"y": "once", "yes": "once", "o": "once", "once": "once", "a": "always", "always": "always"}
 _one_question_at_a_time = threading.Lock()
@@ -59,6 +60,8 @@ class Decision:
 
 async def seek_approval(request: Request, caller: Caller, *, blocking: bool) -> None:
     """Return if the call is approved, and otherwise raise the refusal."""
+    redacted = secrets_in("", dict(request.arguments), fields=request.fields, guess=False)
+    request = replace(request, reason=mask(request.reason, redacted))
     if caller.relay is not None:
         return caller.relay(request)
     if caller.gate is not None:
@@ -81,14 +84,15 @@ def require_approval(tool: str, arguments: Mapping[str, Any], reason: str) -> No
     The wait counts against the tool's timeout. Where the arguments alone decide, define `approval_reason` instead.
     """
     caller = current_caller()
+    secrets = [*caller.secrets, *call_secrets.get()]
     try:
-        at_once(seek_approval(Request(tool, arguments, reason, caller.secrets), caller, blocking=True))
+        at_once(seek_approval(Request(tool, arguments, reason, secrets), caller, blocking=True))
     except Refusal as refusal:
         raise DomainError(refusal.code, refusal.message) from None
 
 
 async def _ask_gate(callback: Callable[..., Any], request: Request, blocking: bool) -> Decision:
-    arguments = mask_json(deepcopy(dict(request.arguments)), request.secrets)  # it cannot change what runs
+    arguments = mask_answer(deepcopy(dict(request.arguments)), request.secrets)  # it cannot change what runs
     try:
         answer = outside_loop(callback, request.tool, arguments) if blocking else callback(request.tool, arguments)
         if inspect.isawaitable(answer):
@@ -128,7 +132,9 @@ def _question(request: Request, caller: Caller) -> str:
     """All that will run, unabridged. What a terminal would act on, or not show, is escaped."""
     who = f"The agent {caller.name!r} wants to call" if caller.name else "Approval is needed to call"
     lines = [f"{who} {request.tool}. {mask(request.reason, request.secrets)}"]
-    for name, value in mask_json(mask_fields(dict(request.arguments), request.fields), request.secrets).items():
+    arguments = dict(request.arguments)
+    secrets = [*request.secrets, *secrets_in("", arguments, fields=request.fields, guess=False)]
+    for name, value in mask_answer(mask_fields(arguments, request.fields), secrets).items():
         if isinstance(value, str) and "\n" in value:
             lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
         else:

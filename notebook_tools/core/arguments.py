@@ -8,7 +8,7 @@ from pydantic_core import ValidationError, from_json, to_json
 from notebook_tools.core.definition import JsonSchema
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.inputs import Kwargs, Validators
-from notebook_tools.core.repair import ENOUGH_PROBLEMS, Location, Problems, Repairer, find_traps
+from notebook_tools.core.repair import ENOUGH_PROBLEMS, Location, Problems, Repairer, exact_data, find_traps
 
 Arguments = str | bytes | Mapping[str, Any] | None
 
@@ -43,7 +43,7 @@ class ArgumentReader:
                 return self._exact(text, strict=True)
             except ValidationError:
                 pass
-        return self._checked(parse(text), self._validators.from_json)[1]
+        return self._checked(parse(arguments), self._validators.from_json)[1]
 
     def repaired(self, arguments: Arguments) -> Kwargs:
         """A model's arguments, checked and repaired but still in JSON form."""
@@ -84,7 +84,7 @@ def parse(arguments: Arguments) -> Kwargs:
     try:
         data = from_json(text, allow_inf_nan=False)
         if isinstance(data, str) and data.lstrip().startswith("{"):  # encoded twice
-            data = from_json(data, allow_inf_nan=False)
+            data = from_json(text := data, allow_inf_nan=False)
     except (ValueError, TypeError) as error:
         if "recursion limit" in str(error):
             raise _too_deep() from None
@@ -94,12 +94,23 @@ def parse(arguments: Arguments) -> Kwargs:
         return {}
     if not isinstance(data, dict):
         raise _invalid('The arguments must be a JSON object, such as {"name": value}.')
-    return data
+    is_as_sent = isinstance(arguments, str | bytes | _Sent)
+    return _Sent(exact, text) if is_as_sent and (exact := exact_data(text, data)) is not data else data
+
+
+class _Sent(Kwargs):
+    """Parsed arguments that keep their text, since a long number in them would not survive being written again."""
+
+    def __init__(self, data: Kwargs, text: str) -> None:
+        super().__init__(data)
+        self.text = text
 
 
 def _as_text(arguments: Arguments) -> str:
     if isinstance(arguments, str):
         return arguments
+    if isinstance(arguments, _Sent):
+        return arguments.text
     try:
         return (arguments if isinstance(arguments, bytes) else to_json(arguments, fallback=_as_data)).decode()
     except ValueError as error:

@@ -10,15 +10,16 @@ from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from notebook_tools.core.arguments import ArgumentReader, Arguments
-from notebook_tools.core.context import current_caller
+from notebook_tools.core.collector import Collector
+from notebook_tools.core.context import call_secrets, current_caller
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import at_once, collect, outside_loop, run_sync
+from notebook_tools.core.masking import mask, mask_exception
 from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, success, within_limit
-from notebook_tools.core.secrets import mask, mask_exception
-from notebook_tools.core.supply import Environment, Supplier
+from notebook_tools.core.supply import Supplier
 
 Given = Mapping[str, Any] | None
 Finish = Callable[[Any, list[str]], Any]
@@ -31,11 +32,11 @@ def _as_it_is(value: Any, secrets: list[str]) -> Any:
 class CallPath:
     """Runs one implementation under one definition."""
 
-    def __init__(self, definition: Definition, implementation: Implementation, environment: Environment) -> None:
+    def __init__(self, definition: Definition, implementation: Implementation, collector: Collector) -> None:
         inputs, schema, spec = implementation.inputs, definition.parameters, definition.spec
         self.definition, self._implementation = definition, implementation
         self.reader = ArgumentReader(schema, inputs.validators(schema))
-        self.supplier = Supplier(definition, implementation, environment)
+        self.collector, self.supplier = collector, Supplier(definition, implementation, collector)
         self.is_async = implementation.is_async
         self._function = inputs.adapt(implementation.function, schema)
         self._check_output = implementation.check_output
@@ -55,41 +56,41 @@ class CallPath:
         """The model's way in."""
         if self.definition.blockers:
             self.definition.offered()
-        secrets: list[str] = []
+        secrets = self.collector.known()
         try:
             return self._run(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return failure(error, secrets)
+            return failure(error, [*secrets, *self.collector.own(injected)])
 
     async def ainvoke(self, arguments: Arguments, injected: Given) -> ToolResult:
         if self.definition.blockers:
             self.definition.offered()
-        secrets: list[str] = []
+        secrets = self.collector.known()
         try:
             return await self._arun(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
         except BaseException as error:
             if ends_the_caller(error):
                 raise
-            return failure(error, secrets)
+            return failure(error, [*secrets, *self.collector.own(injected)])
 
     def call(self, kwargs: Kwargs) -> Any:
         """The author's way in."""
         __tracebackhide__ = True
-        with ForAuthor() as secrets:
+        with ForAuthor(self.collector) as secrets:
             return self._run(*self._split(kwargs), secrets, _as_it_is)
 
     async def acall(self, kwargs: Kwargs) -> Any:
         __tracebackhide__ = True
-        with ForAuthor() as secrets:
+        with ForAuthor(self.collector) as secrets:
             return await self._arun(*self._split(kwargs), secrets, _as_it_is)
 
     def plain(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         """Call the function as it was written, with what is withheld filled in, and with no validation or limits."""
         __tracebackhide__ = True
         code = self._implementation
-        with ForAuthor() as secrets:
+        with ForAuthor(self.collector) as secrets:
             fill = partial(self._filled, secrets)
             if code.guard is not None:
                 concern = code.inputs.call_plainly(code.guard, args, dict(kwargs), self.definition, fill)
@@ -142,18 +143,24 @@ class CallPath:
 
     def _execute(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True
-        if given or self.supplier.needed:
+        token = call_secrets.set(secrets)
+        try:
             self.supplier.fill(kwargs, given, secrets)
-        value = self._function(**kwargs)
-        if type(value) is CoroutineType or type(value) is AsyncGeneratorType:
-            return run_sync(self._settle(value, secrets, finish))
-        return finish(value if self._check_output is None else self._check_output(value), secrets)
+            value = self._function(**kwargs)
+            if type(value) is CoroutineType or type(value) is AsyncGeneratorType:
+                return run_sync(self._settle(value, secrets, finish))
+            return finish(value if self._check_output is None else self._check_output(value), secrets)
+        finally:
+            call_secrets.reset(token)
 
     async def _await_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True
-        if given or self.supplier.needed:
+        token = call_secrets.set(secrets)
+        try:
             self.supplier.fill(kwargs, given, secrets)
-        return await self._settle(self._function(**kwargs), secrets, finish)
+            return await self._settle(self._function(**kwargs), secrets, finish)
+        finally:
+            call_secrets.reset(token)
 
     async def _settle(self, value: Any, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True
@@ -207,11 +214,16 @@ def ends_the_caller(error: BaseException) -> bool:
 class ForAuthor:
     """Lets the function's own exception through with its secrets masked, and raises our refusals as `CallError`."""
 
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+
     def __enter__(self) -> list[str]:
-        self._secrets: list[str] = []
+        self._secrets = self._collector.known()
         return self._secrets
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._secrets += self._collector.own()
         if isinstance(error, Refusal):
             refused = CallError(error.code, mask(error.advice or error.message, self._secrets))
             refused.for_model = mask(error.message, self._secrets)

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from notebook_tools.core.secrets import mask, mask_exception
+from notebook_tools.core.masking import mask_record
 
 if TYPE_CHECKING:
     import logging
@@ -40,6 +40,8 @@ class Caller:
 _DIRECT = Caller()
 _caller: ContextVar[Caller] = ContextVar("caller", default=_DIRECT)
 current_caller, set_caller, reset_caller = _caller.get, _caller.set, _caller.reset
+call_secrets: ContextVar[Collection[str]] = ContextVar("call_secrets", default=())
+"""The secrets of the call that is running."""
 
 
 class calling_as:
@@ -73,15 +75,8 @@ class Ctx:
         shared = logging.getLogger(f"notebook_tools.{self.agent or 'call'}")
         logger = logging.Logger(shared.name)  # one for each call, since a filter holds the call's secrets
         logger.parent = shared
-        logger.addFilter(self._mask)
+        logger.addFilter(lambda record: bool(mask_record(record, self._secrets)))
         return logger
-
-    def _mask(self, record: "logging.LogRecord") -> bool:
-        if self._secrets:
-            record.msg, record.args = mask(record.getMessage(), self._secrets), ()
-            if record.exc_info and record.exc_info[1]:
-                mask_exception(record.exc_info[1], self._secrets)
-        return True
 
     def __repr__(self) -> str:
         return f"Ctx(agent={self.agent!r})"

@@ -25,6 +25,7 @@ _ORDINARY_AFTER = frozenset(
     {"url", "uri", "endpoint", "path", "file", "dir", "name", "names", "type", "kind", "count", "limit", "length"}
     | {"len", "size", "env", "var", "field", "column", "col", "label", "prompt", "pattern", "prefix", "policy"}
     | {"id", "ids", "mode", "method", "scheme", "budget", "usage", "expiry", "ttl", "hint", "rate", "message"}
+    | {"scope", "scopes", "expires", "format", "header", "domain", "index", "text", "ratio"}
 )
 _PLACEHOLDER = r"(?i)(my)?[_-]?(pass(word|wd)?|pwd?|secret|token|(api[_-]?)?key)|your[a-z_-]*|(sk-)?x+|\.+"
 _NOT_CREDENTIALS = frozenset({"", "none", "null", "true", "false", "bearer", "basic", "token", "***"})
@@ -39,7 +40,7 @@ _SHAPES = r"""
   | (?P<pem> -----BEGIN[A-Z ]*PRIVATE\ KEY-----[\s\S]*?(?:-----END[A-Z ]*PRIVATE\ KEY-----|\Z) )
   | ://[^\s:/@]*: (?P<in_url> [^\s/{}<>]+ ) @
   | \b(?:Bearer|Basic)\ (?P<in_header> (?=[\w.~+/=-]*[\d=])[\w.~+/=-]{8,} )
-  | (?:[?&;]|^|\ (?=(?i:password)))
+  | (?:[?&;\n]|^|\ (?=(?i:password)))
     (?i:password|pwd|api[_-]?key|(?:access_|auth_)?token|(?:client_)?secret|accountkey|sig|appid)=
     (?P<in_setting> [^\s&;{}<>'"(),]{4,} ) (?![^\s&;])
   | hooks\.slack\.com/services/ (?P<webhook> [\w/]{20,} )
@@ -51,6 +52,7 @@ _MARKS = (
     *("Bearer ", "Basic ", "=", "hooks.slack.com/"),
 )
 _ANY_MARK = re.compile("|".join(map(re.escape, _MARKS)))
+_HINT = re.compile(r"pass|pw|secret|tok|key|cred|auth|cookie|bearer|pat|sig").search
 _LONG = 200
 
 
@@ -77,6 +79,16 @@ def _strength(name: str) -> Literal["strong", "weak"] | None:
 def is_credential_name(name: str) -> bool:
     """Whether any text under this name is a credential: `api_key` and `dbPassword`, but not `sort_key`."""
     return _strength(name) == "strong"
+
+
+def may_name_a_credential(name: str) -> bool:
+    """Whether text under this name is one if it looks issued: `api_key`, but also `key`."""
+    return _HINT(name.lower()) is not None and _strength(name) is not None
+
+
+def names_an_identifier(name: str) -> bool:
+    """Whether text under this name may look issued and yet be no credential, as an `order_id` does."""
+    return re.search(r"(?i)(ids?|code|sku|hash|sha\d*|ref|number|name|version|agent)$", name) is not None
 
 
 def _may_hold_one(text: str) -> bool:

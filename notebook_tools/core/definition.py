@@ -129,11 +129,6 @@ class Definition:
     examples: Sequence[Mapping[str, Any]] = ()
     blockers: Sequence[str] = ()
 
-    @property
-    def sensitive(self) -> bool:
-        """Whether its action family needs approval."""
-        return self.spec.action not in (None, "read")
-
     def offered(self) -> "Definition":
         """Itself, if a model can be given it; otherwise raises with the advice."""
         if self.blockers:

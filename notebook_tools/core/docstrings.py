@@ -5,10 +5,11 @@ malformed line, and prose reaches the model as it was written.
 """
 
 import re
+from collections.abc import Collection
 from inspect import cleandoc
 from typing import NamedTuple
 
-from notebook_tools.core.secrets import mask_prose
+from notebook_tools.core.typed_secrets import mask_prose
 
 _PARAMETERS = r"(?:keyword |other |optional |required )?(?:args|arguments|parameters|params)|inputs?"
 _HEADING = re.compile(
@@ -29,8 +30,11 @@ class Docstring(NamedTuple):
     returns: str
 
 
-def parse_docstring(text: str | None) -> Docstring:
-    """Read a docstring. What it says of parameters, results and exceptions is left out of the prose."""
+def parse_docstring(text: str | None, names: Collection[str] | None = None) -> Docstring:
+    """Read a docstring. Its entries for parameters, results and exceptions are left out of the prose.
+
+    `names` are the function's parameters, where they are known.
+    """
     text = text and mask_prose(text)
     if not text or ("\n" not in text and not text.startswith((":", "@"))):
         return Docstring((text or "").strip(), {}, "")
@@ -54,7 +58,10 @@ def parse_docstring(text: str | None) -> Docstring:
         elif (heading := _HEADING.fullmatch(line)) and (section := _section(lines, at, heading)):
             body, end, numpy = section
             if heading["parameters"]:
-                parameters |= _entries(body, numpy)
+                is_list = names is None or not heading["parameters"].lower().startswith("input")
+                entries, other = _entries(body, numpy, names or (), is_list=is_list)
+                parameters |= entries
+                prose += [f"{heading['parameters']}:", *other, ""] if any(other) else []
             elif heading["returns"]:
                 returns = body
         else:
@@ -79,18 +86,31 @@ def _section(lines: list[str], at: int, heading: re.Match[str]) -> tuple[list[st
     return [*([rest] if rest else []), *lines[at + 1 : end]], end, False
 
 
-def _entries(body: list[str], numpy: bool) -> dict[str, str]:
-    body = list(filter(None, body))
+def _entries(
+    body: list[str], numpy: bool, names: Collection[str], *, is_list: bool
+) -> tuple[dict[str, str], list[str]]:
+    """The entries of a section, and its lines of prose. In a list, any line of an entry's shape is one."""
     found: dict[str, str] = {}
-    at = 0
+    prose: list[str] = []
+    at, is_after_entry = 0, False
     while at < len(body):
-        end = _end_of_indent(body, at)
-        if entry := _ENTRY.match(body[at].lstrip()):
-            description = _join(body[at + 1 : end] if numpy else [entry["rest"], *body[at + 1 : end]])
-            for name in entry["names"].split(","):
-                found[name.strip("*` ")] = description
+        line, end = body[at].lstrip(), _end_of_indent(body, at) if body[at] else at + 1
+        first_word = re.match(r"\W*(\w*)", line)[1]  # type: ignore[index]
+        entry = _ENTRY.match(line)
+        if first_word in names or (entry and is_list):
+            rest = entry["rest"] if entry else line.partition(first_word)[2].lstrip("*`= ")
+            description = _join(body[at + 1 : end] if numpy and entry else [rest, *body[at + 1 : end]])
+            found |= {name.strip("*` "): description for name in (entry["names"] if entry else first_word).split(",")}
+            is_after_entry = True
+        elif not line:
+            is_after_entry = False
+        elif is_after_entry and not entry:  # it goes on without an indent, and may be about a hidden argument
+            last = next(reversed(found))
+            found[last] = _join([found[last], *body[at:end]])
+        else:
+            prose += body[at:end]
         at = end
-    return found
+    return found, prose
 
 
 def _split_field(text: str, *, colon: bool) -> tuple[str, str]:

@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 from notebook_tools.core.definition import Definition, JsonSchema, Spec, name_problems
 from notebook_tools.core.errors import DefinitionError, Refusal, did_you_mean
 from notebook_tools.core.inputs import Inputs
+from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.once import Once
-from notebook_tools.core.secrets import mask_json, secrets_in
+from notebook_tools.core.secrets import secrets_in
 from notebook_tools.core.signature import SignatureInputs
 
 if TYPE_CHECKING:
     from notebook_tools.core.call import CallPath
+    from notebook_tools.core.collector import Collector
     from notebook_tools.core.limits import RateLimiter
-    from notebook_tools.core.supply import Environment
 
 
 class Runner(Protocol):
     """Takes the calls of a tool to another process."""
 
-    def call_path(self, definition: Definition, code: "Implementation", variable: "Environment") -> "CallPath": ...
+    def call_path(self, definition: Definition, code: "Implementation", collector: "Collector") -> "CallPath": ...
 
     def close(self) -> None: ...
 
@@ -133,5 +134,5 @@ def _examples(spec: Spec, inputs: Inputs, schema: JsonSchema) -> tuple[list[dict
         except Refusal as refusal:
             problems.append(f"example {number} does not fit the schema. {' '.join(refusal.message.splitlines())}")
         else:
-            fitting.append(mask_json(shown, secrets_in("", shown, fields=spec.redact_fields)))
+            fitting.append(mask_answer(shown, secrets_in("", shown, fields=spec.redact_fields)))
     return fitting, problems

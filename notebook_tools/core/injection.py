@@ -2,16 +2,18 @@
 
 import inspect
 import reprlib
-import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Any
 
+from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.masking import MASK
 from notebook_tools.core.moments import Moment, now
 from notebook_tools.core.once import Once
-from notebook_tools.core.secrets import MASK, secrets_in
+from notebook_tools.core.ordinary import has_issued_part
+from notebook_tools.core.secrets import Search
 
 
 class _Unset(Enum):
@@ -63,7 +65,7 @@ class InjectedArg:
             raise DefinitionError("InjectedArg needs the name of a parameter, such as InjectedArg(name='api_key').")
         if len(self._sources()) > 1:
             raise DefinitionError(f"InjectedArg {self.name!r} has {' and '.join(self._sources())}. Keep one of them.")
-        if self.env is not None and not (isinstance(self.env, str) and self.env.isidentifier()):
+        if self.env is not None and not _names_a_variable(self.env):
             raise DefinitionError(
                 f"InjectedArg {self.name!r}: env takes the name of an environment variable, such as "
                 f"{self.name.upper()!r}, not its value."
@@ -106,13 +108,9 @@ class InjectedArg:
         """The value that it holds or follows, else `UNSET`. Runs no factory and reads no environment."""
         return self.defaultValue if self.namespace is None else self.namespace.get(self.name, UNSET)
 
-    def secrets(self, value: Any, fields: Collection[str] = (), widest: int = sys.maxsize) -> list[str]:
-        """The texts to mask when this argument has `value`. `fields` are the tool's `redact_fields`."""
-        if self.secret is False:
-            return []
-        if self.secret or self.env:
-            return secrets_in(self.name, value, marked=True)
-        return secrets_in(self.name, value, fields=fields, widest=widest)
+    def secrets(self, value: Any, fields: Collection[str] = ()) -> list[str]:
+        """The secrets in `value`, were it this argument's. `fields` are the tool's `redact_fields`."""
+        return [] if self.secret is False else Search(marked=bool(self.secret), fields=fields).run(self.name, value)
 
     def is_secret(self, fields: Collection[str] = ()) -> bool:
         """Whether the value, or any part of it, must never be written or shown."""
@@ -134,7 +132,12 @@ class InjectedArg:
             return "the function's default" if self.namespace is None else "a variable that is not defined yet"
         if not self.secret and is_large(value):
             return f"<{type(value).__name__} of {len(value):,}>"
-        return MASK if self.is_secret(fields) else _Brief().repr(value)
+        is_opaque = not (
+            self.secret
+            or isinstance(value, str | bytes | int | float | Mapping | list | tuple | set)
+            or _is_settings(type(value))
+        )
+        return MASK if not is_opaque and self.is_secret(fields) else _Brief().repr(value)
 
     def over(self, earlier: "InjectedArg") -> "InjectedArg":
         """This as an update of `earlier`: a source or a secret mark that it does not restate is kept."""
@@ -152,6 +155,16 @@ class InjectedArg:
 
     def __repr__(self) -> str:
         return f"InjectedArg({self.name}: {self.preview()})"
+
+
+def _names_a_variable(text: object) -> bool:
+    """Unlike a token that was pasted in its place."""
+    return isinstance(text, str) and text.isidentifier() and not (credentials_by_shape(text) or has_issued_part(text))
+
+
+def _is_settings(kind: type) -> bool:
+    """Of any other object only the type is shown, so it need not be searched."""
+    return any(hasattr(kind, name) for name in ("get_secret_value", "model_fields", "__dataclass_fields__", "_fields"))
 
 
 def takes_no_arguments(function: Callable[..., Any]) -> bool:

@@ -56,11 +56,16 @@ class Validators(NamedTuple):
 
 def exactly(validate_json: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any] | None:
     """The fast way of a pydantic validator, made to refuse unknown fields at any depth as `schema` does."""
-    others = [node.get("additionalProperties") for node in walk(schema) if "properties" in node]
-    if others.count(False) == (schema.get("additionalProperties") is False):
-        return validate_json
-    # Forbidding them everywhere would leave a model that collects them without its `model_extra`.
-    return None if any(other not in (False, None) for other in others) else partial(validate_json, extra="forbid")
+    records = [node for node in walk(schema) if "properties" in node and node is not schema]
+    if has_open_record(schema):
+        return None
+    return partial(validate_json, extra="forbid") if records else validate_json
+
+
+def has_open_record(schema: JsonSchema) -> bool:
+    """Whether a nested class reads its input itself, or collects unknown fields. Strict mode misses those."""
+    records = (node for node in walk(schema) if "properties" in node and node is not schema)
+    return any(node.get("additionalProperties") is not False for node in records)
 
 
 class Inputs(ABC):

@@ -3,8 +3,10 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from notebook_tools.core.errors import Refusal
@@ -39,6 +41,32 @@ class RateLimiter:
             return delay
 
 
+class Deadline:
+    """The time that a call has left. It stands still while the call is `off_the_clock`."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.end, self.is_paused = seconds, time.monotonic() + seconds, False
+
+    def left(self, grace: float = 0) -> float:
+        """How long to wait before asking again; no time once it has passed."""
+        return self.seconds if self.is_paused else max(self.end + grace - time.monotonic(), 0)
+
+
+_deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """In an async tool, time that does not count against its timeout, such as a wait for a person."""
+    deadline, started = _deadline.get() or Deadline(0), time.monotonic()
+    deadline.is_paused = True
+    try:
+        yield
+    finally:
+        deadline.end += time.monotonic() - started
+        deadline.is_paused = False
+
+
 def timed_out(seconds: float, *, stopped: bool) -> Refusal:
     """The failure of a call that passed its deadline."""
     outcome = "It was cancelled." if stopped else "It could not be stopped and may still be running."
@@ -48,18 +76,19 @@ def timed_out(seconds: float, *, stopped: bool) -> Refusal:
 def wait_for_job(job: Job[T], seconds: float) -> T:
     """The job's value, or a timeout. An interrupt is passed on to the job."""
     __tracebackhide__ = True
-    return _wait(job, seconds, 0.0, job.interrupt)
+    return _wait(job, Deadline(seconds), 0.0, job.interrupt)
 
 
 def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:
     """Run a coroutine under a deadline, from sync code. It gets a thread, since it may block its own loop."""
     __tracebackhide__ = True
     running: list[asyncio.Task[Any]] = []
+    deadline = Deadline(seconds)
 
     async def timed() -> T:
         __tracebackhide__ = True
         running.extend(filter(None, [asyncio.current_task()]))
-        return await cancel_after(start, seconds)
+        return await _cancel_at(start, deadline)
 
     def cancel() -> None:
         for task in running:
@@ -68,18 +97,19 @@ def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
             job.interrupt()
 
     job: Job[T] = Job(run_sync, timed())
-    return _wait(job, seconds, 2 * GRACE, cancel)
+    return _wait(job, deadline, 2 * GRACE, cancel)
 
 
-def _wait(job: Job[T], seconds: float, grace: float, interrupt: Callable[[], None]) -> T:
+def _wait(job: Job[T], deadline: Deadline, grace: float, interrupt: Callable[[], None]) -> T:
     __tracebackhide__ = True
     try:
-        finished = wait([job.future], seconds + grace).done
+        while not job.future.done() and (left := deadline.left(grace)):
+            wait([job.future], left)
     except KeyboardInterrupt:
         interrupt()
         raise
-    if not finished:
-        raise timed_out(seconds, stopped=False)
+    if not job.future.done():
+        raise timed_out(deadline.seconds, stopped=False)
     return job.future.result()
 
 
@@ -98,22 +128,29 @@ async def await_job(job: Job[T], seconds: float) -> T:
 async def cancel_after(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:
     """Await a coroutine, cancelling it at the deadline. One that ignores that is left behind."""
     __tracebackhide__ = True
+    return await _cancel_at(start, Deadline(seconds))
+
+
+async def _cancel_at(start: Callable[[], Coroutine[Any, Any, T]], deadline: Deadline) -> T:
+    __tracebackhide__ = True
+    seconds = deadline.seconds
 
     async def contained() -> T | SystemExit:
         __tracebackhide__ = True
-        deadline = time.monotonic() + seconds
+        _deadline.set(deadline)
         try:
             value = await start()
         except SystemExit as error:  # out of a task, it would end the whole loop
             return error
-        if time.monotonic() > deadline + GRACE:  # it blocked the loop, so nothing could cancel it
+        if not deadline.left(GRACE):  # it blocked the loop, so nothing could cancel it
             raise Refusal("TIMEOUT", f"The tool did not finish within {seconds:g} s. It ran to its end, too late.")
         return value
 
     task = asyncio.create_task(contained())
     task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask for it
     try:
-        await asyncio.wait([task], timeout=seconds)
+        while not task.done() and (left := deadline.left()):
+            await asyncio.wait([task], timeout=left)
     finally:
         overdue = task.cancel()
     if overdue:

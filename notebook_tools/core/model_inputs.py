@@ -11,7 +11,7 @@ from notebook_tools.core.annotations import quiet_generator
 from notebook_tools.core.arguments import Invalid, problems_of, refuse
 from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.errors import Refusal
-from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators
+from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators, has_open_record
 from notebook_tools.core.schema import inline, resolve, walk
 
 _NO_JSON = "x-no-json-form"
@@ -57,7 +57,7 @@ class ModelInputs(Inputs):
         if withheld:
             return self._partial_validators(withheld)
         from_text, from_python = self._model.model_validate_json, self._model.model_validate
-        collects = any(node.get("additionalProperties") for node in walk(schema) if "properties" in node)
+        collects = schema.get("additionalProperties") or has_open_record(schema) or self._model.__pydantic_custom_init__
         return Validators(
             None if collects else lambda text, strict: {_BUILT: from_text(text, strict=strict, extra="forbid")},
             lambda data: {_BUILT: from_text(to_json(data))},

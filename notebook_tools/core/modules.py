@@ -10,7 +10,7 @@ from types import ModuleType
 
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.loops import outside_loop
-from notebook_tools.core.secrets import credentials_in_source, mask_source
+from notebook_tools.core.typed_secrets import credentials_in_source, mask_source
 
 _numbers = itertools.count(1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import MASK
+from notebook_tools.core.masking import MASK
 
 Patterns = str | re.Pattern[str] | Sequence[str | re.Pattern[str]]
 

@@ -133,6 +133,8 @@ class Governed(Protocol):
     @property
     def call_path(self) -> "CallPath": ...
 
+    def _action_family(self) -> str | None: ...
+
     def invoke(self, arguments: "Arguments" = None, injected: "Given" = None) -> ToolResult: ...
 
     async def ainvoke(self, arguments: "Arguments" = None, injected: "Given" = None) -> ToolResult: ...
@@ -220,9 +222,9 @@ class Governor:
                     _warn_of_slip(name, kept)
         return kept
 
-    def needs_approval(self, definition: Definition) -> bool:
+    def needs_approval(self, tool: Governed) -> bool:
         """Whether its family or its permissions call for approval. A tool's guard can still decide otherwise."""
-        return definition.sensitive or bool(self._permissions and self._gated(definition))
+        return tool._action_family() in _FAMILIES or bool(self._permissions and self._gated(tool.definition))
 
     def invoke(self, tool: Governed, arguments: "Arguments" = None, injected: "Given" = None) -> ToolResult:
         """As `tool.invoke`, if the filters allow the tool and the call is approved where it has to be."""
@@ -241,7 +243,7 @@ class Governor:
         definition = tool.definition
         if self._filters and not self.permits(tool):
             return ToolResult.failed("DENIED", f"The tool {definition.name!r} may not be used here.")
-        if not self.needs_approval(definition):
+        if not self.needs_approval(tool):
             return Admitted(tool, arguments, injected, self._caller)
         secrets = list(self._caller.secrets)
         try:
@@ -256,11 +258,12 @@ class Governor:
         path = call.tool.call_path
         definition = path.definition.offered()
         arguments: Mapping[str, Any] = path.reader.repaired(call.arguments)
-        secrets += path.supplier.secrets(call.injected)
+        secrets += path.collector.all(call.injected)
         with calling_as(call.caller):
             concern = path.concern(arguments, call.injected, secrets)
-        action = definition.spec.action or ""
-        reasons = [_FAMILIES[action]] if definition.sensitive and not path.asks_for_itself else []
+        action = call.tool._action_family()
+        reasons = [_FAMILIES[action]] if action in _FAMILIES and not path.asks_for_itself else []
+        reasons += ["Its code shows that, and it declares no action."] if reasons and not definition.spec.action else []
         reasons += [f"It has the {permission} permission." for permission in self._gated(definition)]
         if (reasons or concern) and not self._approved:
             lasting = self._consent if not concern and action != "execute_code" and call.caller.gate is None else None

@@ -7,8 +7,6 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any, NamedTuple
 
-from notebook_tools.core.credentials import is_credential_name
-
 
 class Variable(NamedTuple):
     holder: Mapping[str, Any]
@@ -51,11 +49,3 @@ def _variables_of(function: Any) -> Iterator[Variable]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a variable of the outer function has no value yet
             yield Variable({name: cell.cell_contents}, name)
-
-
-def credential_attributes(owner: object) -> list[Variable]:
-    """The attributes of an object, such as a client, that are named like credentials."""
-    held = getattr(owner, "__dict__", None)
-    if not isinstance(held, Mapping) or inspect.ismodule(owner):
-        return []
-    return [Variable(held, name) for name in list(held) if isinstance(name, str) and is_credential_name(name)]

@@ -1,11 +1,10 @@
 """Repairing the slips in a model's arguments that have one reading, and naming those that have not."""
 
 import json
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import from_json
 
@@ -16,11 +15,24 @@ from notebook_tools.core.schema import resolve, walk
 Location = tuple[str | int, ...]
 Problems = dict[Location, str]
 
+
+class Written(float):
+    """A JSON number with more digits than a float holds, and its text."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
 _KINDS = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
     float: "number",
+    Written: "number",
     str: "string",
     list: "array",
     dict: "object",
@@ -36,6 +48,16 @@ _WORDS = {
 ENOUGH_PROBLEMS = 20
 """Past this many, the search ends: describing each of a million would take minutes."""
 _DATED = ("date", "date-time")
+_FLOAT_DIGITS = 15
+_LARGEST_EXPONENT = 4000
+_LONG_NUMBER = re.compile(r"\d[\d.]{15}|\d[eE]-?\d{3}").search
+
+
+def exact_data(text: str, data: Any) -> Any:
+    """`data`, which is `text` parsed; or if a number in it may have been rounded, the same with such ones `Written`."""
+    if not _LONG_NUMBER(text):
+        return data
+    return json.loads(text, parse_float=lambda digits: Written(digits) if _LONG_NUMBER(digits) else float(digits))
 
 
 def find_traps(schema: JsonSchema) -> list[Callable[[str], object]]:
@@ -44,9 +66,24 @@ def find_traps(schema: JsonSchema) -> list[Callable[[str], object]]:
     traps: list[Callable[[str], object]] = []
     if any(choice in (0, 1) for node in nodes for choice in _choices(node)):
         traps.append(lambda text: "true" in text or "false" in text)
+    if any(_is_decimal(node.get("anyOf", ())) for node in nodes):
+        traps.append(_LONG_NUMBER)
     if any(node.get("format") in _DATED for node in nodes):
         traps.append(re.compile(r'"[-+]?[0-9.]+"').search)
     return traps
+
+
+def _is_decimal(branches: Iterable[JsonSchema]) -> bool:
+    """Whether a value may be a number, or text that spells one."""
+    kinds = {str(branch.get("type")) for branch in branches if branch.get("type") != "string" or "pattern" in branch}
+    return {"number", "string"} <= kinds
+
+
+def _exact(number: float) -> Decimal | None:
+    """The number that was meant. None if it has come through a float, and may have been rounded on the way."""
+    meant = Decimal(number.text if isinstance(number, Written) else repr(number))
+    is_whole = isinstance(number, Written) or len(meant.normalize().as_tuple().digits) <= _FLOAT_DIGITS
+    return meant if is_whole and meant.is_finite() and abs(meant.adjusted()) <= _LARGEST_EXPONENT else None
 
 
 def _choices(schema: JsonSchema) -> list[Any]:
@@ -98,6 +135,10 @@ class Repairer:
         if kind is None or len(problems) >= ENOUGH_PROBLEMS:
             return value
         options = self._alternatives(schema)
+        if kind == "number" and _is_decimal(option for option, _ in options):
+            if (meant := _exact(value)) is None:
+                problems[at] = "has more digits than arrive exactly as a number. Send it as text, in quotes."
+            return format(meant, "f") if meant is not None and type(value) is Written else value
         fitting = [option for option, kinds in options if kind in kinds]
         if not fitting:
             wanted = frozenset().union(*(kinds for _, kinds in options))
@@ -147,7 +188,8 @@ class Repairer:
     def _needing_nothing(self, schema: Any) -> set[type]:
         """The types whose every value passes this schema's repair unchanged."""
         taken = {kind for option, kinds in self._alternatives(schema) if "format" not in option for kind in kinds}
-        return {kind for kind, name in _KINDS.items() if name in taken} - {list, dict}
+        is_decimal = _is_decimal(option for option, _ in self._alternatives(schema))
+        return {kind for kind, name in _KINDS.items() if name in taken} - {list, dict, *[float, Written] * is_decimal}
 
     def _object(self, members: Any, schema: JsonSchema, at: Location, problems: _Search) -> Any:
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
@@ -181,13 +223,13 @@ def _reread(value: Any, wanted: frozenset[str]) -> Any:
     """The one reading of `value` as a wanted type, or None. Nothing is ever reread as a string."""
     if isinstance(value, str):
         try:
-            value = from_json(value, allow_inf_nan=False)
+            value = exact_data(value, from_json(value, allow_inf_nan=False))
         except ValueError:
             return None
         if not isinstance(value, str) and _KINDS[type(value)] in wanted:
             return value
-    exact = type(value) is float and math.isfinite(value) and value.is_integer()
-    return int(Decimal(repr(value))) if exact and "integer" in wanted else None  # 1e30 as written, not in binary
+    meant = _exact(value) if isinstance(value, float) and "integer" in wanted else None
+    return int(meant) if meant is not None and meant == int(meant) else None  # 1e30 as written, not in binary
 
 
 def _describe(options: list[tuple[JsonSchema, frozenset[str]]]) -> str:
@@ -205,4 +247,6 @@ def _show(value: Any) -> str:
     """Name a wrong value without quoting text, which may be private."""
     if isinstance(value, str):
         return "text that is not valid JSON" if value.lstrip()[:1] in ("[", "{") else "this text"
+    if isinstance(value, float) and (isinstance(value, Written) or value.is_integer()):
+        return f"{getattr(value, 'text', value)}"[:40] + " (write a whole number without a point)" * value.is_integer()
     return _WORDS[_KINDS[type(value)]] if isinstance(value, list | dict) else json.dumps(value)[:40]

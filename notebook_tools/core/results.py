@@ -8,17 +8,23 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from notebook_tools.core.content_blocks import block_text, is_block, is_result
 from notebook_tools.core.credentials import credentials_by_shape
-from notebook_tools.core.encoding import Encoder, Image, is_frame, table
+from notebook_tools.core.encoding import Encoder, no_form_for
 from notebook_tools.core.errors import CallError, DomainError, Refusal
-from notebook_tools.core.secrets import mask, mask_json
+from notebook_tools.core.images import Image
+from notebook_tools.core.masking import MASK, mask, mask_answer, spelled_in
+from notebook_tools.core.secrets import source_of
+from notebook_tools.core.tables import as_table
 
-__all__ = ["MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "success"]
+__all__ = ["MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "masked", "success"]
 
 MAX_TEXT = 50_000
 """The most characters of a result that a model is given."""
 MAX_ITEMS = 1_000_000
 """The most items that are taken from a generator."""
+_MOST_BLOCKS = 200
+_PLAIN_CELLS = (str, int, float, bool)
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,10 @@ class ToolResult:
         text: What the model reads, cut if it is very long.
         images: The pictures in the result.
         error: None, or why the call failed.
+        masked: Where each secret comes from that was blanked in the answer. It is for the author, not the model.
     """
 
-    __slots__ = ("_make_value", "_value", "error", "images", "text")
+    __slots__ = ("_make_value", "_value", "error", "images", "masked", "text")
 
     def __init__(
         self,
@@ -54,6 +61,7 @@ class ToolResult:
         images: Sequence[Image] | None = None,
         error: Failure | None = None,
         make_value: Callable[[Any], Any] | None = None,
+        masked: Sequence[str] = (),
     ) -> None:
         """With `make_value`, the result's value is `make_value(value)`, worked out only if it is asked for."""
         self.text = text if len(text) <= MAX_TEXT else _cut(text)
@@ -61,6 +69,7 @@ class ToolResult:
         self._make_value = make_value
         self.images = images or []
         self.error = error
+        self.masked = masked
 
     @classmethod
     def failed(cls, code: str, message: str, fields: Mapping[str, str] | None = None, advice: str = "") -> "ToolResult":
@@ -72,6 +81,16 @@ class ToolResult:
         return self.error is None
 
     @property
+    def advice(self) -> str:
+        """What the author should know of this result. It may name hidden arguments, so never give it to a model."""
+        if self.error is not None or not self.masked:
+            return self.error.advice if self.error else ""
+        return (
+            f"Part of the answer became {MASK}, because it holds a secret: {'; '.join(self.masked)}. "
+            "If that is none, hide it as an argument with secret=False."
+        )
+
+    @property
     def value(self) -> Any:
         """The whole result in JSON form; None if the call failed."""
         make, value = self._make_value, self._value
@@ -81,14 +100,15 @@ class ToolResult:
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ToolResult, (self.text, self.value, self.images, self.error)
+        return ToolResult, (self.text, self.value, self.images, self.error, None, tuple(self.masked))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ToolResult) and self.__reduce__() == other.__reduce__()
 
     def __repr__(self) -> str:
         text = self.text if len(self.text) <= 300 else self.text[:300] + "…"
-        return f"ToolResult(ok={self.ok}, text={text!r}{f', images={len(self.images)}' if self.images else ''})"
+        more = f", images={len(self.images)}" * bool(self.images) + ", masked" * bool(self.masked)
+        return f"ToolResult(ok={self.ok}, text={text!r}{more})"
 
 
 def _cut(text: str) -> str:
@@ -99,34 +119,77 @@ def _cut(text: str) -> str:
 def success(value: Any, secrets: Collection[str]) -> ToolResult:
     """The result of a function that returned `value`."""
     kind = type(value)
-    if not secrets:
-        if kind is str and value.isascii():
-            return ToolResult(value, value)
-        if kind is int and value.bit_length() < 64:
-            return ToolResult(str(value), value)
-    if kind is not dict and kind is not list and kind is not float:
-        if kind is ToolResult:
-            return _masked(value, secrets)
-        if kind is Image:
-            return ToolResult("[image 1]", "[image 1]", [value])
-        if is_frame(value):
-            text = table(value, secrets, MAX_TEXT // 2)
-            return ToolResult(text, value.copy(deep=False), make_value=lambda frame: success([frame], secrets).value[0])
-        if isinstance(value, Iterator | range):
-            value = within_limit(list(islice(value, MAX_ITEMS + 1)))
-    encoder = Encoder()
+    if kind is str and value.isascii():
+        return masked(ToolResult(value, value), secrets)
+    if kind is int and value.bit_length() < 64:
+        return masked(ToolResult(str(value), value), secrets)
     try:
+        if kind is not dict and kind is not float and (result := _of_its_own_kind(value, secrets)):
+            return result
+        if kind is not dict and isinstance(value, Iterator | range):
+            value = within_limit(list(islice(value, MAX_ITEMS + 1)))
+        encoder = Encoder()
         text = encoder.encode(value)
     except (ValueError, RecursionError) as error:
         reason = "it refers to itself" if isinstance(error, RecursionError) else str(error)
         raise Refusal("INVALID_RESULT", f"The tool's result cannot be written as JSON: {reason}.") from None
     if isinstance(value, str) or (value is not None and encoder.as_text is value):
-        text = mask(from_json(text), secrets)
-        return ToolResult(text, text, encoder.images)
-    if secrets:
-        value = mask_json(_read_back(text), secrets)
-        return ToolResult(to_json(value).decode(), value, encoder.images)
+        return masked(ToolResult(text := from_json(text), text, encoder.images), secrets)
+    if secrets and spelled_in(text, secrets):
+        hits: list[str] = []
+        value = mask_answer(_read_back(text), secrets, hits)
+        return ToolResult(to_json(value).decode(), value, encoder.images, masked=_sources(hits))
     return ToolResult(text, text, encoder.images, None, _read_back)
+
+
+def _of_its_own_kind(value: Any, secrets: Collection[str]) -> ToolResult | None:
+    """For a table, for pictures and content blocks, and for what is a result already. None for anything else."""
+    kind = type(value)
+    if kind is ToolResult:
+        return masked(value, secrets)
+    if is_result(kind):
+        return masked(_of_blocks(value.content, value.structured_content, getattr(value, "is_error", False)), secrets)
+    parts = value if kind is list or kind is tuple else [value]
+    if len(parts) <= _MOST_BLOCKS and any(type(part) is Image or is_block(type(part)) for part in parts):
+        return masked(_of_blocks(parts), secrets)
+    table = None if kind is list else as_table(value)
+    if table is None:
+        return None
+    hits: list[str] = []
+
+    def cell(name: str, held: Any) -> str:
+        text = "" if held is None else str(held) if type(held) in _PLAIN_CELLS else _cell_text(held)
+        return str(mask_answer({name: text}, secrets, hits).popitem()[1]) if secrets else text
+
+    text = table.text(cell, MAX_TEXT // 2)
+    return ToolResult(text, table, None, None, lambda held: success(held.records(), secrets).value, _sources(hits))
+
+
+def _cell_text(held: Any) -> str:
+    """A list or an array in a cell is written whole, which its `str` may not be."""
+    is_nested = isinstance(held, list | dict | tuple) or bool(getattr(held, "shape", None))
+    return Encoder().encode(held) if is_nested else str(held)
+
+
+def _of_blocks(blocks: Sequence[Any], value: Any = None, is_error: bool = False) -> ToolResult:
+    images: list[Image] = []
+    texts = []
+    for block in blocks:
+        if type(block) is Image:
+            images.append(block)
+            texts.append(f"[image {len(images)}]")
+        elif not is_block(type(block)):
+            inner = success(block, ())
+            texts.append(inner.text)
+            images += inner.images
+        elif (text := block_text(block, images)) is not None:
+            texts.append(text)
+        else:
+            raise no_form_for(type(block))
+    text = "\n".join(texts)
+    if is_error:
+        return ToolResult.failed("EXECUTION_FAILED", text or "The tool failed.")
+    return ToolResult(text or success(value, ()).text, text if value is None else success(value, ()).value, images)
 
 
 def _read_back(text: str) -> Any:
@@ -156,7 +219,7 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
     else:
         result = ToolResult.failed("EXECUTION_FAILED", _summary(error))
     # A library's message may quote a credential that the tool read by itself, such as the key in a URL.
-    return _masked(result, [*secrets, *credentials_by_shape(result.text)])
+    return masked(result, [*secrets, *credentials_by_shape(result.text)])
 
 
 def _summary(error: BaseException) -> str:
@@ -175,10 +238,23 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def _masked(result: ToolResult, secrets: Collection[str]) -> ToolResult:
+def masked(result: ToolResult, secrets: Collection[str]) -> ToolResult:
+    """A result without these secrets."""
     if not secrets:
         return result
     if error := result.error:
-        message, fields, advice = mask_json([error.message, dict(error.fields), error.advice], secrets)
-        return ToolResult.failed(error.code, message, fields, advice)
-    return ToolResult(mask(result.text, secrets), mask_json(result.value, secrets), result.images)
+        fields = {mask(path, secrets): mask(text, secrets) for path, text in error.fields.items()}
+        return ToolResult.failed(error.code, mask(error.message, secrets), fields, mask(error.advice, secrets))
+    hits: list[str] = []
+    value = mask_answer(result.value, secrets, hits)
+    if not hits and not spelled_in(result.text, secrets):
+        return result
+    if isinstance(result.value, str) and result.value.startswith(result.text[: MAX_TEXT // 2]):
+        text = value  # so that a cut falls after the masking, and not inside a secret
+    else:
+        text = MASK if value == MASK else mask_answer(result.text, secrets, hits)
+    return ToolResult(text, value, result.images, masked=[*result.masked, *_sources(hits)])
+
+
+def _sources(secrets: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(map(source_of, secrets)))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -12,15 +13,31 @@ from typing import Annotated, Any, get_origin
 
 from pydantic_core import SchemaValidator, from_json, to_json
 
-from notebook_tools.core.annotations import UNIONS, json_form, resolve_annotation, split_text
+from notebook_tools.core.annotations import UNIONS, classes_in, json_form, resolve_annotation, split_text
+from notebook_tools.core.content_blocks import is_block, is_result
 from notebook_tools.core.context import Ctx
 from notebook_tools.core.definition import Definition, JsonSchema
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.images import Image
 from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators, exactly
-from notebook_tools.core.secrets import mask_prose, secrets_in_code
+from notebook_tools.core.secrets import secrets_in_code
+from notebook_tools.core.typed_secrets import mask_prose
 
+_PLAIN = (str, int, float, bool)
+_FRAMEWORKS = (
+    "agents",
+    "fastmcp",
+    "google",
+    "langchain",
+    "langchain_core",
+    "langgraph",
+    "llama_index",
+    "mcp",
+    "pydantic_ai",
+    "workflows",
+)
 _EMPTY = inspect.Parameter.empty
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _SCALARS = frozenset({type(None), bool, int, float, str})
@@ -40,7 +57,7 @@ class SignatureInputs(Inputs):
         except (TypeError, ValueError) as error:
             raise DefinitionError(f"A tool needs a function whose signature can be read: {error}.") from None
         written = _written(function)
-        self.docstring = parse_docstring(_documentation(function, written))
+        self.docstring = parse_docstring(_documentation(function, written), self.signature.parameters)
         self._module = getattr(written, "__globals__", None) or vars(sys.modules.get(written.__module__, sys))
         self._local = local
         if variables := getattr(written, "__type_params__", ()):
@@ -72,6 +89,9 @@ class SignatureInputs(Inputs):
             if _is_context(parameter.annotation):
                 self.context.append(name)
                 return None
+            if foreign := _foreign_type(parameter.annotation):
+                parameter.fault = f"{name!r} takes {foreign}, or hide the argument."
+                return parameter
             form = json_form(parameter.annotation)
         except Exception as error:  # an annotation is the author's code, and can raise anything
             parameter.annotation = Any
@@ -186,6 +206,8 @@ class SignatureInputs(Inputs):
 
 def output_schema(annotation: Any, description: str = "") -> JsonSchema | None:
     """The schema of a result of this type."""
+    if any(is_block(kind) or is_result(kind) or kind is Image for kind in classes_in(annotation)):
+        return None  # these become text and images
     form = json_form(annotation, "serialization")
     if form is None or not form.schema:
         return None
@@ -219,6 +241,19 @@ def _is_context(annotation: Any) -> bool:
     if isinstance(annotation, type):
         return annotation is Ctx
     return get_origin(annotation) in (Annotated, *UNIONS) and any(map(_is_context, annotation.__args__))
+
+
+def _foreign_type(annotation: Any) -> str:
+    """A type that only another framework can fill in, or only an older pydantic can check, and what to do. Or empty."""
+    for kind in () if annotation in _PLAIN else classes_in(annotation):
+        library = kind.__module__.partition(".")[0]
+        if library in _FRAMEWORKS and re.search(
+            r"Context(Wrapper)?$|Runtime$|^RunnableConfig$|CallbackM", kind.__name__
+        ):
+            return f"{library}'s {kind.__name__}, which only that framework supplies. Annotate it with Ctx"
+        if any(base.__module__ == "pydantic.v1.main" for base in kind.__mro__):
+            return f"{kind.__name__}, a model of pydantic 1. Derive it from pydantic.BaseModel"
+    return ""
 
 
 def _documentation(function: Any, written: Any) -> str | None:
@@ -275,7 +310,7 @@ def _shown_default(parameter: Parameter) -> JsonSchema | None:
         return {}
     if default is None or type(default) in (bool, int):
         return {"default": default}
-    if secrets_in_code(parameter.name, default, widest=1000):
+    if secrets_in_code(parameter.name, default):
         return {}
     if type(default) is object or isinstance(default, type(...)):  # a stand-in for "not given"
         return {}

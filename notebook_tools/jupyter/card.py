@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.extras import MissingExtraError, require
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.jupyter import session
 from notebook_tools.jupyter.view import forms
 from notebook_tools.jupyter.view.live import CardRequests

@@ -10,8 +10,9 @@ from typing import Any
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
-from notebook_tools.core.secrets import mask, secrets_in
-from notebook_tools.publishing.hidden import credentials_in_environment
+from notebook_tools.core.masking import mask
+from notebook_tools.core.secrets import secrets_in
+from notebook_tools.publishing.hidden import known_secrets
 from notebook_tools.publishing.report import REPORT
 from notebook_tools.store import notebooks, staging
 from notebook_tools.store.entry import Entry, RegistryError
@@ -157,7 +158,7 @@ def _execute(notebook: Any, path: Path, how: Run, stage: Stage, progress: Callab
         raise ToolError(f"There is no kernel {how.kernel!r}. `jupyter kernelspec list` shows them.") from None
     except CellExecutionError as error:
         reason = f"{error.ename}: {error.evalue}"
-        known = credentials_in_environment(project_root(path.resolve().parent))
+        known = known_secrets(project_root(path.resolve().parent))
         raise _failed(path, step, mask(reason, [*known, *secrets_in("", reason)])) from None
     except TimeoutError:
         raise _failed(path, step, f"It took more than {how.timeout} seconds. Raise --timeout.") from None

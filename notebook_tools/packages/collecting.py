@@ -16,7 +16,7 @@ from typing import Any
 from notebook_tools.agents.plugins import tools_in
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.injection import takes_no_arguments
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.publishing.entries import with_schemas
 from notebook_tools.publishing.loading import Loader, import_file
 from notebook_tools.publishing.status import entry_for

@@ -1,17 +1,19 @@
 """Credentials in files that are about to be packed."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from notebook_tools.core.credentials import credentials_by_shape, credentials_in_text
-from notebook_tools.core.secrets import credentials_in_source, secrets_in
+from notebook_tools.core.ordinary import is_ordinary
+from notebook_tools.core.secrets import source_of
+from notebook_tools.core.typed_secrets import credentials_in_source
 from notebook_tools.packages.archive import Files
 from notebook_tools.packages.code import Code
+from notebook_tools.publishing.hidden import known_secrets
 from notebook_tools.store.manifest import VARIABLE, Manifest, McpServer
-from notebook_tools.store.project import REGISTRY_NAME, environment
+from notebook_tools.store.project import REGISTRY_NAME
 
-_DISTINCTIVE = 8  # A shorter secret turns up in other text by chance.
 _SETTINGS_FILE = re.compile(r".*\.(json|toml|ya?ml|ini|cfg|conf|properties|sh)", re.IGNORECASE)
 _SETTING = re.compile(r"""(?<![\w-])([\w-]{2,64}+)["']?[ \t]*+[:=][ \t]*+["']?([^\s"',$<{\[][^\s"',]{7,})""")
 _LARGEST_SETTINGS = 100_000  # A larger file is data, where a field named `token` is just a field.
@@ -19,7 +21,7 @@ _LARGEST_SETTINGS = 100_000  # A larger file is data, where a field named `token
 
 def leak_problems(files: Files, codes: Iterable[Code], manifest: Manifest, root: Path) -> list[str]:
     """A sentence for each place that holds a credential. None of them quotes it."""
-    held = _held_secrets(root)
+    held = {secret.encode(errors="replace"): source_of(secret) for secret in known_secrets(root)}
     problems = [
         f"{code.label}, line {credential.line}, holds a credential. Read it from an environment variable instead."
         for code in codes
@@ -32,8 +34,8 @@ def leak_problems(files: Files, codes: Iterable[Code], manifest: Manifest, root:
         ]
     for name, content in files.items():
         advice = "Take it out" + ("." if name == REGISTRY_NAME or name.endswith(".py") else ", or exclude the file.")
-        if variable := next((variable for secret, variable in held.items() if secret in content), None):
-            problems.append(f"{name} holds the value of the secret variable {variable}. {advice}")
+        if source := next((source for secret, source in held.items() if secret in content), None):
+            problems.append(f"{name} holds a secret: {source}. {advice}")
         elif not any(problem.startswith(_subjects(name)) for problem in problems):
             problems += [f"{name}, line {line}, holds a credential. {advice}" for line in _lines(name, content)[:3]]
     return problems
@@ -42,18 +44,6 @@ def leak_problems(files: Files, codes: Iterable[Code], manifest: Manifest, root:
 def _subjects(name: str) -> tuple[str, ...]:
     """How a more exact problem with this file starts."""
     return ("`mcp_servers.", "the source of") if name == REGISTRY_NAME else (f"{name}, line",)
-
-
-def _held_secrets(root: Path) -> Mapping[bytes, str]:
-    """The credentials in the author's environment and `.env`, which may have any shape, with their variables."""
-    variables = {name: value for name, value in environment(root).items() if name not in ("PWD", "OLDPWD")}
-    found = ((secret, name) for name, value in variables.items() for secret in secrets_in(name, value))
-    return {secret.encode(errors="replace"): name for secret, name in found if _is_distinctive(secret)}
-
-
-def _is_distinctive(text: str) -> bool:
-    """Unlike `postgres` or `password`, which any file may hold."""
-    return len(text) >= _DISTINCTIVE and not (text.isalpha() and text.islower() and len(text) < 2 * _DISTINCTIVE)
 
 
 def _server_leaks(server: McpServer) -> Iterator[str]:
@@ -74,6 +64,6 @@ def _lines(name: str, content: bytes) -> list[int]:
     text = content.decode(errors="replace")
     found = credentials_by_shape(text)
     if _SETTINGS_FILE.fullmatch(name) and len(text) < _LARGEST_SETTINGS and name != REGISTRY_NAME:
-        settings = ((key, value) for key, value in _SETTING.findall(text) if _is_distinctive(value))
+        settings = ((key, value) for key, value in _SETTING.findall(text) if not is_ordinary(value, key))
         found += [value for key, value in settings if credentials_in_text(key, value)]
     return sorted({text.count("\n", 0, text.find(secret)) + 1 for secret in found[:10]})

@@ -6,9 +6,10 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from notebook_tools.core.secrets import mask, secrets_in
+from notebook_tools.core.masking import mask
+from notebook_tools.core.secrets import secrets_in
 from notebook_tools.publishing import succession
-from notebook_tools.publishing.hidden import StoredValue, credentials_in_environment, held_secrets
+from notebook_tools.publishing.hidden import StoredValue, held_secrets, known_secrets
 from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.literals import inside
 from notebook_tools.publishing.plan import Plan, plan
@@ -116,7 +117,7 @@ class Candidate:
         held = [] if isinstance(self.tool, PublishedTool) else held_secrets(self.tool)
         read = [each for name in self.plan.entry.variables for each in secrets_in(name, os.environ.get(name, ""))]
         among = self.plan.module.secrets if self.plan.module else []
-        secrets = [*held, *read, *among, *credentials_in_environment(self.root), *secrets_in("", text)]
+        secrets = [*held, *read, *among, *known_secrets(self.root), *secrets_in("", text)]
         return mask(text, secrets).replace(os.path.join(self.root, ""), "")
 
     def conclude(self) -> None:

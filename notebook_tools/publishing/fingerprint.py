@@ -13,12 +13,13 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from functools import partial
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.definition import OPTIONS
-from notebook_tools.core.secrets import WIDEST, secrets_in, secrets_in_code
+from notebook_tools.core.secrets import secrets_in, secrets_in_code
 from notebook_tools.publishing import databases
 from notebook_tools.publishing.literals import kind_of
 from notebook_tools.publishing.modules import is_library
@@ -26,6 +27,7 @@ from notebook_tools.publishing.slicing import objects
 
 _ATOMS = {str, bytes, int, float, complex, bool, type(None)}
 _ROWS = 1 << 16
+_MOST_SETTINGS = 256  # A larger dict is data.
 _SEARCHED = 2_000_000  # characters of a value's text in which credentials are looked for by their shape
 _VOLATILE = re.compile(r"_\w*(_id|cache[sd]?|lock)|_?\w*_time_?|_abc_impl|_sa_\w+").fullmatch
 """Attributes in which libraries keep an address, a timing or a cache."""
@@ -134,10 +136,8 @@ class _Reader:
                 piece = value[start : start + _ROWS]
                 yield from [self._text(piece)] if set(map(type, piece)) <= _ATOMS else self._each(*piece)
         elif kind in (dict, MappingProxyType):
-            for key, item in value.items() if len(value) <= WIDEST else ():
-                self.secrets += (
-                    secrets_in_code(key, item, WIDEST) if type(key) is str and type(item) in (str, tuple) else []
-                )
+            for key, item in value.items() if len(value) <= _MOST_SETTINGS else ():
+                self.secrets += secrets_in_code(key, item) if type(key) is str and type(item) in (str, tuple) else []
             yield from self._each(list(value), list(value.values()))
         elif issubclass(kind, set | frozenset):
             yield from sorted(self._each(*value))
@@ -260,6 +260,8 @@ class _Reader:
             yield parts.encode()
             return
         function, arguments, state, items, pairs = (*parts, None, None, None)[:5]
+        if type(value) is partial:  # merely looking at one gives it a dict
+            state = (value.args, value.keywords, vars(value))
         if type(state) is dict:
             is_ours = not is_library(type(value).__module__)
             cached = {

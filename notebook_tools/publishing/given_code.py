@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import FunctionType, ModuleType
 
 from notebook_tools.core.errors import DefinitionError
-from notebook_tools.core.secrets import credentials_in_source
+from notebook_tools.core.typed_secrets import credentials_in_source
 from notebook_tools.publishing.homes import Subject
 from notebook_tools.publishing.modules import file_text, project_file, requirements
 from notebook_tools.publishing.refusals import PublishError

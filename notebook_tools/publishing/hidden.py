@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import ENV_TYPES, UNSET, InjectedArg
-from notebook_tools.core.secrets import is_credential_name, secrets_in
+from notebook_tools.core.secrets import is_guess
 from notebook_tools.publishing.entries import StoredName
 from notebook_tools.store.entry import Entry, Injection
-from notebook_tools.store.project import environment
+from notebook_tools.store.project import environment_of
+from notebook_tools.tools.tool import collector_of
 
 if TYPE_CHECKING:
     from notebook_tools.publishing.targets import Namer
@@ -40,15 +41,18 @@ class StoredValue:
 
 
 def held_secrets(tool: "Tool") -> list[str]:
-    """The secret texts among a tool's injected values."""
-    spec, found = tool.definition.spec, []
-    for argument in spec.nonLlmKwargs:
-        if argument.secret is not False:
-            value = argument.current() if argument.has_source else _parameter(tool, argument).default
-            # In a container that is secret as a whole, "application/json" is still not a secret.
-            whole = bool(argument.secret) and isinstance(value, str | bytes)
-            found += secrets_in(argument.name, value, marked=whole, fields=spec.redact_fields)
-    return [text for text in found if len(text) >= _DISTINCTIVE]
+    """The secrets of a tool's hidden arguments that can be told from other text."""
+    return unmistakable(collector_of(tool).of_arguments())
+
+
+def known_secrets(root: Path) -> list[str]:
+    """Those that this process knows: its variables', the project's, and all tools'."""
+    return unmistakable(environment_of(root).secrets())
+
+
+def unmistakable(secrets: Iterable[str]) -> list[str]:
+    """Without those that turn up in other text by chance."""
+    return [text for text in secrets if len(text) >= _DISTINCTIVE and not is_guess(text)]
 
 
 def store_values(tool: "Tool", namer: "Namer", root: Path, *, is_stored: bool = True) -> list[StoredValue]:
@@ -61,7 +65,7 @@ def store_values(tool: "Tool", namer: "Namer", root: Path, *, is_stored: bool = 
             else _store(tool, each, namer, (), root)
             for each in arguments
         ]
-    known = [*held_secrets(tool), *credentials_in_environment(root)] if arguments else []
+    known = [*held_secrets(tool), *known_secrets(root)] if arguments else []
     return [_store(tool, argument, namer, known, root) for argument in arguments]
 
 
@@ -145,16 +149,6 @@ def _says_it_all(annotation: Any) -> bool:
 
 def _parameter(tool: "Tool", argument: InjectedArg) -> Any:
     return tool.implementation.inputs.parameters[argument.name]
-
-
-def credentials_in_environment(root: Path) -> list[str]:
-    """The values of variables that are named like credentials. They stay secrets under a harmless name.
-
-    One that names a file or a folder, as `PWD` does, is no credential.
-    """
-    variables = environment(root).items()
-    named = [(name, value) for name, value in variables if is_credential_name(name) and not os.path.exists(value)]
-    return [text for name, value in named for text in secrets_in(name, value) if len(text) >= _DISTINCTIVE]
 
 
 def position_of(secrets: Iterable[str], text: str) -> int | None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from notebook_tools.core.secrets import WIDEST, secrets_in, secrets_in_code
+from notebook_tools.core.secrets import secrets_in, secrets_in_code
 from notebook_tools.publishing.fingerprint import Fingerprint
-from notebook_tools.publishing.hidden import credentials_in_environment, held_secrets
+from notebook_tools.publishing.hidden import held_secrets, known_secrets, unmistakable
 from notebook_tools.publishing.saving import Unsaveable
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.credentials import CREDENTIAL_FIX, typed_credentials, used_as_credentials
@@ -16,7 +16,6 @@ from notebook_tools.publishing.slicing.slicer import Slicer
 from notebook_tools.publishing.syntax import called_name
 from notebook_tools.tools.tool import Tool
 
-_DISTINCTIVE = 8
 _WORDS_OF_A_SENTENCE = 4
 
 
@@ -43,7 +42,7 @@ def credentials_among(slicer: Slicer, kept: Sequence[Step]) -> dict[str, list[st
     handed_over = {name for step in kept for name in used_as_credentials(step.statement.text, slicer.live)}
     values = {name: slicer.live[name] for name in slicer.values if name in slicer.live}
     found = {
-        name: [held] if name in handed_over else secrets_in_code(name, held, WIDEST)
+        name: [held] if name in handed_over else secrets_in_code(name, held)
         for name, held in values.items()
         if not objects.is_code(held)
     }
@@ -62,7 +61,7 @@ def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found:
     is_text = any(isinstance(held, str | bytes | int | float) for held in values.values())
     marked = [each.current() for each in tool.nonLlmKwargs if each.secret and not objects.is_data(each.current())]
     is_marked = any(each is held for each in marked for held in values.values())
-    is_named = any(secrets_in_code(name, held, WIDEST) for name, held in values.items())
+    is_named = any(secrets_in_code(name, held) for name, held in values.items())
     is_asked_for = is_text and any(called_name(call) == "getpass" for step in steps for call in step.calls())
     if found.secrets or is_marked or is_named or is_asked_for:
         raise Unsaveable("it holds a secret")
@@ -75,8 +74,8 @@ def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found:
         text for name, text in variables.items() if secrets_in(name, text) or not (is_table or os.path.exists(text))
     ]
     named = [text for name, held in slicer.live.items() if type(held) is str for text in secrets_in_code(name, held)]
-    known = [*credentials_in_environment(slicer.root), *held_secrets(tool), *typed_behind(slicer, steps), *named]
-    return [*read, *distinctive(known)]
+    known = [*known_secrets(slicer.root), *held_secrets(tool), *typed_behind(slicer, steps), *named]
+    return [*read, *unmistakable(known)]
 
 
 def _may_be_made_of(value: object, variables: Collection[str]) -> bool:
@@ -84,8 +83,3 @@ def _may_be_made_of(value: object, variables: Collection[str]) -> bool:
     if isinstance(value, str | bytes):
         return len(value.split()) < _WORDS_OF_A_SENTENCE
     return isinstance(value, int | float) and str(value) in variables
-
-
-def distinctive(secrets: Iterable[str]) -> list[str]:
-    """Those that are long enough not to turn up in other text by chance."""
-    return [text for text in secrets if len(text) >= _DISTINCTIVE]

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from notebook_tools.core.errors import DefinitionError, ToolError, UnknownToolError, did_you_mean
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.publishing import status, succession
 from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.check.launch import run_check

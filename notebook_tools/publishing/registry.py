@@ -2,16 +2,18 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from notebook_tools.core.definition import Definition
-from notebook_tools.core.errors import ToolError
+from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.trials import Trials
-from notebook_tools.publishing.entries import definition_of
-from notebook_tools.store.entry import Entry
+from notebook_tools.publishing.entries import code_of, definition_of
+from notebook_tools.store.entry import Entry, Injection
+from notebook_tools.store.project import environment_of
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
@@ -19,6 +21,7 @@ from notebook_tools.tools.toolset import Toolset
 if TYPE_CHECKING:
     from notebook_tools.core.arguments import Arguments
     from notebook_tools.core.call import CallPath
+    from notebook_tools.core.collector import Collector
     from notebook_tools.core.implementation import Implementation
     from notebook_tools.core.results import ToolResult
     from notebook_tools.publishing.loading import Loader
@@ -57,6 +60,8 @@ class PublishedTool(Tool):
         vars(self).update(
             entry=entry, root=root, name=entry.name, _code=code or SharedCode(root, [entry]), _loading=threading.RLock()
         )
+        if any(injection.env for injection in entry.inject):
+            self._stored_collector.share(id(self))
 
     entry: Entry
     root: Path
@@ -90,6 +95,25 @@ class PublishedTool(Tool):
     def trials(self) -> Trials:
         """None of its calls are kept."""
         return Trials(is_recording=False)
+
+    def _action_family(self) -> str | None:
+        return self.definition.spec.action or self._family_in_source
+
+    @cached_property
+    def _family_in_source(self) -> str | None:
+        from notebook_tools.tools.families import family_in
+
+        return family_in(code_of(self.entry, self.root) or "", self.entry.attribute)
+
+    def _collector(self) -> "Collector":
+        return self._stored_collector if self._loaded is None else self._loaded._collector()
+
+    @cached_property
+    def _stored_collector(self) -> "Collector":
+        from notebook_tools.core.collector import Collector
+
+        hidden = [stored_variable(injection) for injection in self.entry.inject]
+        return Collector(hidden, self.entry.redact_fields, partial(environment_of, self.root))
 
     @cached_property
     def _stored(self) -> Definition:
@@ -161,11 +185,18 @@ class PublishedTool(Tool):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, in this process or another, loads the code for itself."""
-        local = ("_code", "_loading", "_stored", *(() if self.edited else ("_loaded",)))
+        local = ("_code", "_loading", "_stored", "_stored_collector", *(() if self.edited else ("_loaded",)))
         return {name: value for name, value in vars(self).items() if name not in local}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _code=SharedCode(state["root"], [state["entry"]]), _loading=threading.RLock())
+
+
+def stored_variable(injection: Injection) -> InjectedArg:
+    """A hidden argument, as far as its secrets are known without its code."""
+    with suppress(DefinitionError):  # which is reported when the tool is used
+        return InjectedArg(injection.name, env=injection.env, secret=injection.secret)
+    return InjectedArg(injection.name)
 
 
 def not_loaded(error: ToolError) -> "ToolResult":

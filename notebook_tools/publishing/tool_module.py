@@ -15,6 +15,7 @@ from notebook_tools.core.definition import READING
 from notebook_tools.core.moments import Moment
 from notebook_tools.publishing import databases, private
 from notebook_tools.publishing.fingerprint import Fingerprint, Setting, fingerprint
+from notebook_tools.publishing.hidden import unmistakable
 from notebook_tools.publishing.homes import Notebooks, Subject, name_in
 from notebook_tools.publishing.inner_tools import InnerTools
 from notebook_tools.publishing.literals import quoted
@@ -249,7 +250,7 @@ class ToolModule:
             return
         yield from reversed(list(private.typed_into(slicer, kept, subject.name)))  # the first reason is the best
         among = private.credentials_among(slicer, kept)
-        self.secrets = [*self.inner.secrets, *private.distinctive(text for texts in among.values() for text in texts)]
+        self.secrets = [*self.inner.secrets, *unmistakable(text for texts in among.values() for text in texts)]
         for name in (name for name, held in data.items() if databases.has_uncommitted_changes(held)):
             yield name, f"has changes that only this kernel sees. Run {name}.commit(), or roll them back."
         for body in (body for body in self.call.runs[1:] if Effects(self.call, [body], {}).looks_up_names):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.extras import require
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.runtime.channel import PROTOCOL, Reader
 
 _OUR_FOLDER = str(Path(__file__).parent.parent)

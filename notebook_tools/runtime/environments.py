@@ -12,7 +12,8 @@ from pathlib import Path
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import DISTRIBUTION, require
-from notebook_tools.core.secrets import mask, secrets_in
+from notebook_tools.core.masking import mask
+from notebook_tools.core.secrets import secrets_in
 from notebook_tools.runtime.interpreters import OLDEST, THIS_PYTHON, find_interpreter, version_numbers
 from notebook_tools.store.atomic import write_failure
 from notebook_tools.store.project import user_dir

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from notebook_tools.core.secrets import mask
+from notebook_tools.core.masking import mask
 
 
 class Output:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,42 +19,47 @@ _SYSTEM = (
     *(f"/etc/{name}" for name in _SETTINGS),
     "/nix/store",
 )
+BYTES_OF_AN_ENTRY = 4096
+"""What a file or a folder counts as on disk, beside its content."""
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "SYSTEMROOT")
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    """What a command may see of `root`, the one folder that it can change. All paths are resolved, and inside it.
+    """What a command may see of `root`. All paths are resolved, and inside it.
 
     Attributes:
+        scratch: A folder outside it, in which `/tmp` is kept.
+        mounts: The options that put a writable folder in the root's place.
+        memory: Bytes, for each process.
+        disk: Bytes, for each file.
         hidden: Can be neither read nor changed.
         read_only: Can be read.
-        pinned: Folders that cannot be renamed or removed, since what is in them is protected by where it is.
-        memory: Bytes, for each process and for each scratch folder.
     """
 
     root: Path
+    scratch: Path
+    mounts: Sequence[str]
     memory: int
+    disk: int
     hidden: Sequence[Path] = ()
     read_only: Sequence[Path] = ()
-    pinned: Sequence[Path] = ()
 
     def command(self, argv: Sequence[str]) -> list[str]:
         """The command line that runs `argv` in the sandbox."""
-        limited = ["/bin/sh", "-c", f'ulimit -c 0; ulimit -d {self.memory // 1024}; exec "$@"', "sh", *argv]
-        return [*_isolation(self.memory), *self._mounts(), "--remount-ro", "/", "--chdir", str(self.root), *limited]
+        limits = f"ulimit -c 0; ulimit -d {self.memory // 1024}; ulimit -f {self.disk // 512 + 1}"
+        limited = ["/bin/sh", "-c", f'{limits}; exec "$@"', "sh", *argv]
+        return [*_isolation(self.scratch), *self._mounts(), "--remount-ro", "/", "--chdir", str(self.root), *limited]
 
     def _mounts(self) -> Iterator[str]:
         """Outer folders come first, so that a mount never covers a stricter one."""
-        options = dict.fromkeys([self.root, *self.pinned], "--bind") | dict.fromkeys(self.read_only, "--ro-bind")
-        for path in sorted(options):
-            inherits = any(options.get(parent) == "--ro-bind" for parent in path.parents)
-            yield from () if inherits else (options[path], str(path), str(path))
-        for path in sorted(set(self.hidden), reverse=True):
-            if path.is_dir():
-                yield from ("--perms", "0000", "--tmpfs", str(path), "--remount-ro", str(path))
-            else:
-                yield from ("--ro-bind", os.devnull, str(path))  # devices cannot be opened there
+        yield from self.mounts
+        read_only, hidden, closed = set(self.read_only), set(self.hidden), self.scratch / "closed"
+        closed.mkdir(mode=0)
+        for path in sorted(read_only):
+            yield from ("--ro-bind", str(path), str(path)) if read_only.isdisjoint(path.parents) else ()
+        for path in (path for path in sorted(hidden) if hidden.isdisjoint(path.parents)):
+            yield from ("--ro-bind", str(closed) if path.is_dir() else os.devnull, str(path))  # neither can be opened
 
 
 def clean_environment(home: str = "/tmp") -> dict[str, str]:
@@ -81,19 +87,40 @@ def why_unavailable() -> str | None:
 @cache
 def _probe(program: str) -> str | None:
     """Being installed is not enough: some systems and most containers deny it the namespaces that it needs."""
-    trial = [*_isolation(2**20), sys.executable, "-I", "-S", "-c", ""]
+    with tempfile.TemporaryDirectory() as scratch:
+        return _fault_of([*_isolation(Path(scratch)), sys.executable, "-I", "-S", "-c", ""])
+
+
+def has_overlays(root: Path) -> bool:
+    """Whether bubblewrap can lay an overlay on this folder. That takes version 0.11, and a willing file system."""
+    return _probe_overlay(shutil.which("bwrap"), root)
+
+
+@cache
+def _probe_overlay(program: str, root: Path) -> bool:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        upper, work = (tempfile.mkdtemp(dir=scratch) for _ in range(2))
+        overlay = ["--overlay-src", str(root), "--overlay", upper, work, str(root)]
+        try:
+            os.setxattr(upper, "user.trial", b"")  # by which an overlay marks a folder that was replaced
+        except OSError:
+            return False
+        return _fault_of([*_isolation(Path(scratch)), *overlay, "/bin/sh", "-c", ""]) is None
+
+
+def _fault_of(trial: list[str]) -> str | None:
     try:
         done = subprocess.run(trial, env=clean_environment(), stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"{program} does not start: {error}"
+        return f"{trial[0]} does not start: {error}"
     return f"bubblewrap fails here: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
 
 
-def _isolation(scratch_bytes: int) -> list[str]:
+def _isolation(scratch: Path) -> list[str]:
     options = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--die-with-parent"]
     options += ["--cap-drop", "ALL", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
     for folder in ("/dev/shm", "/tmp"):
-        options += ["--size", str(scratch_bytes), "--tmpfs", folder]
+        options += ["--bind", tempfile.mkdtemp(dir=scratch), folder]
     options += ["--remount-ro", "/dev"]
     for path in (*_SYSTEM, *_python_folders(), *_package_folders()):
         options += ["--ro-bind-try", path, path]

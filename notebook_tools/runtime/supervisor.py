@@ -1,4 +1,4 @@
-"""Running a command under limits on its time, memory and output, and ending all that it started."""
+"""Running a command under limits on its time, memory, disk and output, and ending all that it started."""
 
 import os
 import select
@@ -10,13 +10,16 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
 from typing import IO, Literal
+
+from notebook_tools.runtime.sandbox import BYTES_OF_AN_ENTRY
 
 MAX_PROCESSES = 512
 _TICK = 0.05
 
-Limit = Literal["time", "memory", "processes"]
+Limit = Literal["time", "memory", "processes", "disk"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Limits:
     memory: int
     output: int
     cancelled: threading.Event
+    disk: int = 0
+    scratch: Path | None = None
+    """The folder that may hold `disk` bytes."""
 
     @property
     def expired(self) -> bool:
@@ -69,14 +75,38 @@ def _watch(process: "subprocess.Popen[bytes]", limits: Limits) -> Limit | None:
     while True:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_TICK)
-            return None
+            return "disk" if _fills_the_disk([], limits) else None
         if limits.expired:
             return "time"
         family = _family(process.pid)
         if len(family) > MAX_PROCESSES:
             return "processes"
+        if _fills_the_disk(family, limits):
+            return "disk"
         if _memory(family, "status", "VmRSS:") > limits.memory < _memory(family, "smaps_rollup", "Pss:"):
             return "memory"  # the first is cheap, but counts the pages that forks share once for each
+
+
+def _fills_the_disk(family: list[int], limits: Limits) -> bool:
+    """Files that are deleted but still open count too."""
+    if limits.scratch is None:
+        return False
+    used, folders = 0, [str(limits.scratch)]
+    while folders and used <= limits.disk:
+        with suppress(OSError):
+            folder = folders.pop()
+            if not os.access(folder, os.R_OK | os.X_OK) and folder != str(limits.scratch / "closed"):
+                os.chmod(folder, 0o700)
+            for entry in os.scandir(folder):
+                with suppress(OSError):
+                    used += entry.stat(follow_symlinks=False).st_size + BYTES_OF_AN_ENTRY
+                    folders += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+    unnamed = {}
+    for file in (file for pid in family for file in glob(f"/proc/{pid}/fd/*")):
+        with suppress(OSError):
+            if not (status := os.stat(file)).st_nlink:
+                unnamed[status.st_dev, status.st_ino] = status.st_size
+    return used + sum(unnamed.values()) > limits.disk
 
 
 def _family(pid: int) -> list[int]:

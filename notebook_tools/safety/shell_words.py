@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tree_sitter import Node
 
-from notebook_tools.core.secrets import is_credential_name
+from notebook_tools.core.credentials import is_credential_name
 from notebook_tools.safety.marks import SECRET, UNKNOWN, bounded, derived
 from notebook_tools.safety.paths import HOME
 

@@ -42,6 +42,8 @@ class Review:
     reason: str
     warnings: list[str]
     """Where a tool that is declared to read does more than that."""
+    families: tuple[str, ...] = ()
+    """All that the source looks like, the most far-reaching first."""
 
 
 def review(source: str, declared_action: str | None = None) -> Review:
@@ -62,7 +64,7 @@ def review(source: str, declared_action: str | None = None) -> Review:
         if declared_action in ("read", "read_personal") and action != "read_personal"
     ]
     suggested, finding = next(iter(evidence.items()))
-    return Review(suggested, f"Line {finding.line}: {finding.message}", warnings)
+    return Review(suggested, f"Line {finding.line}: {finding.message}", warnings, tuple(evidence))
 
 
 def _findings(code: str, language: str, rules: Rules, root: Path | None) -> list[Finding]:

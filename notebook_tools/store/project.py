@@ -1,12 +1,17 @@
 """Where a project's files are, and the environment that its tools see."""
 
 import os
+import stat
 from collections import ChainMap
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from notebook_tools.core.errors import ToolError
+
+if TYPE_CHECKING:
+    from notebook_tools.core.collector import Environment
 
 REGISTRY_NAME = "tools.toml"
 DATA_NAME = "tools.data"
@@ -51,17 +56,28 @@ def environment(root: Path) -> Mapping[str, str]:
     return ChainMap(os.environ, variables) if (variables := dotenv_variables(root)) else os.environ
 
 
+@cache
+def environment_of(root: Path) -> "Environment":
+    """The variables and the known secrets of a project, for its tools."""
+    from notebook_tools.core.collector import Environment
+
+    return Environment(partial(_variables_in, os.path.join(root, ".env")))
+
+
 def dotenv_variables(root: Path) -> dict[str, str]:
     """What python-dotenv makes of the project's `.env`, if it has one."""
-    file = root / ".env"
-    if not file.is_file():
+    return _variables_in(os.path.join(root, ".env"))
+
+
+def _variables_in(file: str) -> dict[str, str]:
+    if not os.access(file, os.R_OK):
         return {}
-    status = file.stat()
-    return _read_dotenv(file, status.st_mtime_ns, status.st_size)
+    status = os.stat(file)
+    return _read_dotenv(file, status.st_mtime_ns, status.st_size) if stat.S_ISREG(status.st_mode) else {}
 
 
 @lru_cache(maxsize=16)
-def _read_dotenv(file: Path, *_version: int) -> dict[str, str]:
+def _read_dotenv(file: str, *_version: int) -> dict[str, str]:
     from dotenv import dotenv_values
 
     try:

@@ -5,7 +5,7 @@ import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
@@ -13,6 +13,7 @@ from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.moments import running_shell
 from notebook_tools.core.once import shared_once
 from notebook_tools.core.schema import copy_json
 from notebook_tools.core.trials import Trials
@@ -23,6 +24,7 @@ from notebook_tools.tools.origin import Origin
 if TYPE_CHECKING:
     from notebook_tools.core.arguments import Arguments
     from notebook_tools.core.call import CallPath
+    from notebook_tools.core.collector import Collector
     from notebook_tools.core.results import ToolResult
 
 _FIXED = ("name", "initFunction", "actionRequirement")
@@ -45,6 +47,11 @@ class _State:
     declared: dict[str, InjectedArg]
     edits: dict[str, InjectedArg]
     trials: Trials
+    collector: "Collector | None" = None
+    family: tuple[int, str | None] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "collector": None}
 
 
 class _Option:
@@ -152,6 +159,7 @@ class Tool(metaclass=_ToolType):
         folder = os.fspath(root or os.getcwd())
         vars(self)["_tool_state"] = _State(definition, code, origin, folder, declared, edits, trials)
         vars(self).pop("call_path", None)
+        self._share_secrets(is_draft=draft and not catalogue.is_paused())
         if draft:
             catalogue.add(self)
 
@@ -187,15 +195,43 @@ class Tool(metaclass=_ToolType):
     def call_path(self) -> "CallPath":
         """The path that every call takes. It is built for the first call, and again after an edit."""
         from notebook_tools.core.call import CallPath
-        from notebook_tools.store.project import environment, project_root
 
         state = self._tool_state
         runner = state.implementation.runner
         return (CallPath if runner is None else runner.call_path)(
-            state.definition,
-            state.implementation,
-            lambda variable: os.environ.get(variable) or environment(project_root(state.folder)).get(variable),
+            state.definition, state.implementation, self._collector()
         )
+
+    def _action_family(self) -> str | None:
+        """The declared one; else the one that its code plainly has, if that writes, deletes or executes."""
+        state = self._tool_state
+        if state.definition.spec.action is not None:
+            return state.definition.spec.action
+        shell = running_shell()
+        cell = shell.execution_count if shell else 0  # a later one may define a helper again
+        if state.family is None or state.family[0] != cell:
+            from notebook_tools.tools.families import family_of
+
+            state.family = cell, family_of(state.origin)
+        return state.family[1]
+
+    def _collector(self) -> "Collector":
+        """What knows its secrets. It is made when it is first needed, and again after an edit."""
+        state = self._tool_state
+        if state.collector is None:
+            from notebook_tools.core.collector import Collector
+            from notebook_tools.store.project import environment_of, project_root
+
+            spec, environment = state.definition.spec, cache(lambda: environment_of(project_root(state.folder)))
+            state.collector = Collector(spec.nonLlmKwargs, spec.redact_fields, environment, state.implementation)
+        return state.collector
+
+    def _share_secrets(self, *, is_draft: bool) -> None:
+        """A draft takes the place of the earlier one of its name, whose marks then hold no longer."""
+        state = self._tool_state
+        state.collector = None
+        if state.definition.spec.nonLlmKwargs or "notebook_tools.core.collector" in sys.modules:
+            self._collector().share((state.folder, state.definition.name) if is_draft else id(self))
 
     def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
         """The model's way in: JSON text or a dict. A failure is a result, not an exception.
@@ -265,6 +301,7 @@ class Tool(metaclass=_ToolType):
         if option in ("nonLlmKwargs", "redact_fields"):  # the same call may now have another answer
             state.trials.latest.clear()
         vars(self).pop("call_path", None)
+        self._share_secrets(is_draft=catalogue.drafts().get(self.name) is self)
         catalogue.announce(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -348,3 +385,8 @@ def _with_edits(spec: Spec, edits: dict[str, InjectedArg], code: Implementation)
             # If it relied on a default that is now gone, it stays hidden and its caller must supply it.
             hidden[name] = replace(edit, noDefaults=True) if parameter.required and not edit.has_source else edit
     return replace(spec, nonLlmKwargs=list(hidden.values()))
+
+
+def collector_of(tool: Tool) -> "Collector":
+    """What knows a tool's secrets. A published tool is not loaded for it."""
+    return tool._collector()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.arguments import Arguments, parse
 from notebook_tools.core.call import CallPath, ForAuthor, Given, ends_the_caller
+from notebook_tools.core.collector import Collector
 from notebook_tools.core.context import current_caller
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import Refusal, ToolError
@@ -16,9 +17,9 @@ from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import at_once
-from notebook_tools.core.results import ToolResult, failure
-from notebook_tools.core.secrets import mask
-from notebook_tools.core.supply import UNAVAILABLE, Environment
+from notebook_tools.core.masking import mask
+from notebook_tools.core.results import ToolResult, failure, masked
+from notebook_tools.core.supply import UNAVAILABLE
 from notebook_tools.runtime.changes import Snapshot
 from notebook_tools.runtime.crossing import Raised, stays_in_runtime
 from notebook_tools.runtime.pool import Pool, Turn
@@ -40,12 +41,12 @@ class RemotePath(CallPath):
     """`is_async` is always true: the async ways in leave the loop free, and cancelling them stops the work."""
 
     def __init__(
-        self, definition: Definition, implementation: Implementation, environment: Environment, runner: "Runner"
+        self, definition: Definition, implementation: Implementation, collector: Collector, runner: "Runner"
     ) -> None:
-        super().__init__(definition, implementation, environment)
+        super().__init__(definition, implementation, collector)
         hidden = definition.spec.nonLlmKwargs
         self.is_async, self._guard = True, None  # a guard runs in the worker, and its question comes back
-        self.runner, self._environment = runner, environment
+        self.runner = runner
         self.options = ([Hidden.of(argument) for argument in hidden], list(definition.spec.redact_fields))
         self.hides = bool(hidden)
         self._variables = [argument.env for argument in hidden if argument.env]
@@ -54,16 +55,18 @@ class RemotePath(CallPath):
     def invoke(self, arguments: Arguments, injected: Given) -> ToolResult:
         if self.definition.blockers:
             self.definition.offered()
+        known = self.collector.known()  # the worker has only the tool's own
         try:
-            return _Call(self, "invoke", _as_data(arguments), injected).run()  # type: ignore[no-any-return]
+            return masked(_Call(self, "invoke", _as_data(arguments), injected).run(), known)
         except Exception as error:
             return self._failure(error, injected)
 
     async def ainvoke(self, arguments: Arguments, injected: Given) -> ToolResult:
         if self.definition.blockers:
             self.definition.offered()
+        known = self.collector.known()
         try:
-            return await _Call(self, "invoke", _as_data(arguments), injected).arun()  # type: ignore[no-any-return]
+            return masked(await _Call(self, "invoke", _as_data(arguments), injected).arun(), known)
         except BaseException as error:
             if ends_the_caller(error):
                 raise
@@ -74,17 +77,17 @@ class RemotePath(CallPath):
             from notebook_tools.publishing.registry import not_loaded
 
             return not_loaded(error)
-        return failure(error, self.supplier.secrets(injected))
+        return failure(error, self.collector.all(injected))
 
     def call(self, kwargs: Kwargs) -> Any:
         __tracebackhide__ = True
-        with ForAuthor():
+        with ForAuthor(self.collector):
             given = self._take_withheld(kwargs)
             return _Call(self, "call", ((), kwargs), given).run()
 
     async def acall(self, kwargs: Kwargs) -> Any:
         __tracebackhide__ = True
-        with ForAuthor():
+        with ForAuthor(self.collector):
             given = self._take_withheld(kwargs)
             return await _Call(self, "call", ((), kwargs), given).arun()
 
@@ -93,8 +96,8 @@ class RemotePath(CallPath):
         given = self._take_withheld(kwargs)
         call = _Call(self, "plain", (args, kwargs), given)
         if is_coroutine(self._implementation):
-            return _awaited(call)
-        with ForAuthor():
+            return _awaited(call, self.collector)
+        with ForAuthor(self.collector):
             return call.run()
 
     def limits(self) -> tuple[float, float | None]:
@@ -109,7 +112,7 @@ class RemotePath(CallPath):
     def variables(self) -> Variables:
         """The tool's own environment variables, as they are now."""
         read = self.runner.variables_read(self.runner.version(self.definition.spec))
-        return {name: self._environment(name) for name in (*self._variables, *read)}
+        return {name: self.collector.environment()(name) for name in (*self._variables, *read)}
 
 
 def _as_data(arguments: Arguments) -> Arguments:
@@ -136,7 +139,7 @@ class _Call:
 
     def secrets(self) -> Collection[str]:
         if self._secrets is None:
-            self._secrets = self._path.supplier.secrets(self._given)
+            self._secrets = self._path.collector.all(self._given)
         return self._secrets
 
     def answer(self, question: "Request") -> tuple[str, str, str] | None:
@@ -289,9 +292,9 @@ class _Call:
         return value if kind == "value" else (item for item in value) if kind == "generator" else _streamed(value)
 
 
-async def _awaited(call: _Call) -> Any:
+async def _awaited(call: _Call, collector: Collector) -> Any:
     __tracebackhide__ = True
-    with ForAuthor():
+    with ForAuthor(collector):
         return await call.arun()
 
 

@@ -22,10 +22,10 @@ from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import collect, finish, run_sync
+from notebook_tools.core.masking import mask_exception
 from notebook_tools.core.once import Once
 from notebook_tools.core.repair import Problems
 from notebook_tools.core.results import MAX_ITEMS, within_limit
-from notebook_tools.core.secrets import mask_exception
 from notebook_tools.publishing.loading import Loader
 from notebook_tools.publishing.making import MissingName
 from notebook_tools.runtime import CURRENT_RUNTIME
@@ -167,7 +167,7 @@ class HostedTool:
         injected = {name: values[name] for name in given} if given else None
         if way == "invoke":
             result = self._path.invoke(arguments, injected)
-            return result if result.error or result.images else (result.text, result.value)  # which is quicker
+            return result if result.error or result.images or result.masked else (result.text, result.value)
         args, kwargs = arguments or self._held.pop("")
         return self._for_author(way, args, kwargs, injected)
 
@@ -180,7 +180,7 @@ class HostedTool:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            secrets = path.supplier.secrets(injected)
+            secrets = path.collector.all(injected)
             raised = CallError(error.code, error.message) if isinstance(error, Refusal) else error
             mask_exception(raised, secrets)
             return Raised.of(raised, self._crossing, secrets)

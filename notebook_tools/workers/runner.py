@@ -10,8 +10,9 @@ from notebook_tools.core.errors import DefinitionError, Refusal
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Kwargs
+from notebook_tools.core.ordinary import is_ordinary
 from notebook_tools.core.repair import Problems
-from notebook_tools.core.secrets import credentials_in_source
+from notebook_tools.core.typed_secrets import credentials_in_source
 from notebook_tools.runtime.environments import Environment
 from notebook_tools.runtime.names import IN_PIP, ISOLATED, environment_for, where_to_add
 from notebook_tools.runtime.worker import Listener, Worker
@@ -25,7 +26,7 @@ from notebook_tools.workers.version import Version
 
 if TYPE_CHECKING:
     from notebook_tools.core.call import CallPath
-    from notebook_tools.core.supply import Environment as ReadVariable
+    from notebook_tools.core.collector import Collector
 
 
 class Runner:
@@ -60,11 +61,11 @@ class Runner:
         self.home = {} if origin.target is None and origin.namespace is None else home_of(origin)
         self._environment_with(())  # so that an unknown name is an error at once
 
-    def call_path(self, definition: Definition, code: Implementation, variable: "ReadVariable") -> "CallPath":
+    def call_path(self, definition: Definition, code: Implementation, collector: "Collector") -> "CallPath":
         from notebook_tools.workers.call_path import RemotePath
 
         self.spec = definition.spec
-        return RemotePath(definition, code, variable, self)
+        return RemotePath(definition, code, collector, self)
 
     def close(self) -> None:
         """End its workers, once the calls that are under way have ended."""
@@ -96,7 +97,9 @@ class Runner:
         variables = {each.env: variables_of(self._folder).get(each.env) for each in hidden if each.env}
         variables |= {name: variables_of(self._folder).get(name) for name in self.variables_read(version)}
         typed = [credential.text for credential in credentials_in_source(version.code.source or "")]
-        listener = _Onlooker([*typed, *filter(None, variables.values())])
+        listener = _Onlooker(
+            [*typed, *(text for name, text in variables.items() if text and not is_ordinary(text, name))]
+        )
         return version.take(variables, listener), listener
 
     def variables_read(self, version: Version) -> Sequence[str]:

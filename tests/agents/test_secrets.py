@@ -96,7 +96,8 @@ def test_a_secret_that_changes_between_runs_is_followed(monkeypatch, stored):
 @pytest.mark.parametrize("word", ["user", "tool", "fetch", "object", "done", "run", "1"])
 def test_a_secret_that_is_a_common_word_breaks_nothing(monkeypatch, word):
     monkeypatch.setenv("FETCH_VALUE", word)
-    fetch = NativePy.createFromPySrc(SOURCE, "fetch", spec=NativePy.Spec(nonLlmKwargs=[SOURCES["variable"][0]]))
+    marked = InjectedArg(SOURCES["variable"][0].name, env="FETCH_VALUE", secret=True)
+    fetch = NativePy.createFromPySrc(SOURCE, "fetch", spec=NativePy.Spec(nonLlmKwargs=[marked]))
     model = ScriptedModel([[("fetch", {"query": "q"})], "fine"])
     done = Agent("a", model, [fetch]).run_sync("go")
     assert model.requests[0]["tools"][0]["parameters"] == fetch.parameters

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from notebook_tools.runtime import sandbox
 from notebook_tools.runtime.sandbox import why_unavailable
 
 
@@ -34,6 +35,14 @@ def root(tmp_path, monkeypatch):
 def sandboxed():
     if fault := why_unavailable():
         (pytest.fail if os.environ.get("NOTEBOOK_TOOLS_REQUIRE_SANDBOX") else pytest.skip)(fault)
+
+
+@pytest.fixture(params=["overlay", "copy"])
+def either_workspace(request, root, sandboxed, monkeypatch):
+    if request.param == "copy":
+        monkeypatch.setattr(sandbox, "has_overlays", lambda root: False)
+    elif not sandbox.has_overlays(root):
+        pytest.skip("this bubblewrap or file system has no overlays")
 
 
 class Handler(BaseHTTPRequestHandler):

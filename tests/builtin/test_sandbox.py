@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from notebook_tools.builtin import BashTool, RunPyTool, survey
-from notebook_tools.builtin.protection import Protection
 from notebook_tools.core.context import Caller, calling_as
 
-pytestmark = pytest.mark.usefixtures("root", "sandboxed", "unscanned")
+pytestmark = pytest.mark.usefixtures("root", "sandboxed", "unscanned", "either_workspace")
 
 
 @pytest.fixture
@@ -81,7 +80,9 @@ def test_keys_stay_hidden_whatever_is_tried(root):
     (root / ".env.local").symlink_to("real")
     attempts = "cat .env real deploy/* .ssh/*; cp .env a; ln .env b; mv .env c; mv deploy d; mv .ssh e; umount .env"
     attempts += "; echo x > .env; rm .env.local; touch deploy/pyvenv.cfg; chmod 000 deploy"
-    assert "private" not in bash(attempts).stdout + bash("chmod 700 deploy; cat real; grep -r private .").stdout
+    for attempt in [*attempts.split("; "), "cat real; grep -r private ."]:
+        with calling_as(Caller(is_super=True, gate=lambda *_: True)):
+            assert "private" not in BashTool().invoke({"command": attempt}).text
     assert (root / ".env").read_text() == "TOKEN=private" and (root / "deploy/server.key").exists()
 
 
@@ -90,13 +91,6 @@ def test_what_decides_what_runs_is_read_only(root, path):
     before = (root / path).read_text()
     result = bash(f"echo x >> {path}; rm {path}; mv {path.split('/')[0]} moved; cat {path}")
     assert result.stdout == (root / path).read_text() == before
-
-
-def test_a_protected_name_that_is_created_is_set_aside(root):
-    result = bash("mkdir -p sub/.git; echo x > safety.toml; echo x > sub/tools.toml; echo x > new.db; chmod 100 sub")
-    assert sorted(path.name for path in (root / "sub").iterdir()) == [".git.blocked", "tools.toml.blocked"]
-    assert not (root / "safety.toml").exists() and (root / "new.db").exists()
-    assert "safety.toml is a protected name" in result.stderr
 
 
 def test_a_database_is_hidden_unless_it_is_named_and_approved(root):
@@ -136,8 +130,10 @@ def test_memory_is_limited_for_one_process_and_for_all_together():
 
 def test_a_timeout_ends_the_whole_tree(root):
     marker = f"600.{os.getpid()}1"
-    result = BashTool(timeout=2).invoke({"command": f"(setsid sleep {marker} &); touch begun; sleep {marker}"})
-    assert result.error.code == "TIMEOUT" and (root / "begun").exists()
+    result = BashTool(timeout=2).invoke(
+        {"command": f"(setsid sleep {marker} &); touch new; echo begun; sleep {marker}"}
+    )
+    assert result.error.code == "TIMEOUT" and "begun" in result.text and not (root / "new").exists()
     eventually(lambda: not is_running(marker))
 
 
@@ -151,16 +147,15 @@ def test_cancelling_ends_the_command(root):
     marker = f"600.{os.getpid()}3"
 
     async def cancel():
-        task = asyncio.create_task(BashTool().ainvoke({"command": f"touch begun; sleep {marker}"}))
-        await asyncio.to_thread(eventually, (root / "begun").exists)
-        assert is_running(marker)
+        task = asyncio.create_task(BashTool().ainvoke({"command": f"sleep {marker}"}))
+        await asyncio.to_thread(eventually, lambda: is_running(f"sleep\0{marker}"))
         task.cancel()
 
     asyncio.run(cancel())
     eventually(lambda: not is_running(marker))
 
 
-def test_commands_in_one_root_take_turns():
+def test_commands_in_one_root_do_not_see_each_other_s_unfinished_work():
     async def both():
         command = "mkdir turn && sleep 0.1 && rmdir turn"
         return await asyncio.gather(*(BashTool().acall(command=command) for _ in range(2)))
@@ -177,13 +172,10 @@ def test_the_exit_code_survives_when_the_models_text_is_cut():
     assert '"exit_code":3' in text and "truncated" in text
 
 
-def test_what_the_user_installs_meanwhile_is_left_alone(root):
+def test_an_environment_is_read_only(root):
     (root / "venv/site-packages").mkdir(parents=True)
     (root / "venv/pyvenv.cfg").touch()
     assert bash("touch venv/site-packages/theirs.pth").exit_code == 1
-    before = survey.Survey(Protection(root))
-    (root / "venv/site-packages/mine.pth").touch()
-    assert before.restore(Protection(root)) == []
 
 
 def test_a_root_that_is_too_wide_is_refused(monkeypatch):

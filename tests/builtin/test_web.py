@@ -159,3 +159,18 @@ def test_https_verifies_the_name_in_the_url(server, get, monkeypatch, tmp_path):
     assert get("https://a.test/").value["body"] == "hello"
     assert server.requests[0].headers["Host"] == "a.test"
     assert "certificate" in get("https://b.test/").text
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("text/html", '<meta charset="shift_jis">東京'.encode("shift_jis")),
+        ("text/html", '<meta http-equiv="Content-Type" content="text/html; charset=gb2312">东京'.encode("gb2312")),
+        ("text/html; charset=utf-8", '<meta charset="shift_jis">東京'.encode()),
+        ("application/xml", '<?xml version="1.0" encoding="euc-jp"?>東京'.encode("euc-jp")),
+    ],
+)
+def test_a_page_is_read_in_the_charset_that_it_names(server, kind, body):
+    server.replies["/"] = (200, {"Content-Type": kind}, body)
+    place = "{}:{}".format(*server.server_address)
+    assert HttpGetTool(allowed_hosts=[place]).call(url=f"http://{place}/").body[-2:] in ("東京", "东京")

@@ -122,7 +122,9 @@ def test_whatever_the_schema_admits_is_accepted(signature, data):
     for _ in range(3):
         arguments = data.draw(admitted(schema, schema))
         Draft202012Validator(schema).validate(arguments)
-        assert tool.invoke(arguments).text == tool.invoke(json.dumps(arguments)).text == "1"
+        assert tool.invoke(json.dumps(arguments)).text == "1"
+        parsed = tool.invoke(arguments).text  # whoever parsed it may have rounded a long number
+        assert parsed == "1" or "arrive exactly" in parsed or "without a point" in parsed
 
 
 @settings(max_examples=max(60, settings.default.max_examples // 2))

@@ -9,7 +9,8 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from notebook_tools import Ctx, InjectedArg, NativePy, ToolError, tool
-from notebook_tools.core.secrets import credentials_in_source, mask, mask_source
+from notebook_tools.core.masking import mask
+from notebook_tools.core.typed_secrets import credentials_in_source, mask_source
 
 PLAIN = 'pl"um/ja m-é'
 SHAPED = "sk-" + "Ab1" * 8
@@ -97,14 +98,14 @@ def test_secrets_of_every_source_are_masked(monkeypatch):
     hidden = [
         InjectedArg("a", env="WHERE"),
         InjectedArg("b", 4711, secret=True),
-        InjectedArg("c", factory=lambda: {"Authorization": "Bearer made"}),
+        InjectedArg("c", factory=lambda: {"Authorization": "Bearer made-7"}),
         InjectedArg("token", noDefaults=True),
         InjectedArg("e", {"Pin": "redacted", "size": "ordinary"}),
     ]
     f = tool("f", nonLlmKwargs=hidden, redact_fields=["pin"])(
         lambda a, b, c, token, e: [a, b, c["Authorization"].split()[1], token, *e.values()]
     )
-    assert f.invoke({}, {"token": "given"}).value == ["***"] * 5 + ["ordinary"]
+    assert f.invoke({}, {"token": "given-7"}).value == ["***"] * 5 + ["ordinary"]
 
 
 def test_a_short_secret_leaves_the_rest_of_a_message():

@@ -21,7 +21,7 @@ from tests.publishing.shells import run, shell_here, start
 READ = 'import numpy as np, pandas as pd\ndf = pd.read_csv("sales.csv")'
 TOTAL = '@tool\ndef total() -> int:\n    "Total."\n    return int(df.amount.sum())'
 UNSEEDED = "weights = np.random.default_rng().random(len(df))"
-WEIGHED = '@tool(action="read")\ndef weighed() -> float:\n    "Weighed."\n    return float(weights @ df.amount)'
+WEIGHED = '@tool(action="read")\ndef weighed() -> float:\n    "Weighed."\n    return round(weights @ df.amount, 9)'
 
 
 @pytest.fixture
@@ -168,7 +168,8 @@ def test_unused_saved_values_stay_until_they_are_pruned(shell, tmp_path):
     assert answer("weighed") == shell.user_ns["weighed"].call()
 
 
-def test_saved_values_go_into_a_package_an_export_and_a_loaded_cell(shell, tmp_path, tmp_path_factory):
+def test_saved_values_go_into_a_package_an_export_and_a_loaded_cell(shell, tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NOTEBOOK_TOOLS_HOME", str(tmp_path_factory.mktemp("home")))
     run(shell, READ, UNSEEDED, WEIGHED)
     publish(shell, "weighed")
     expected, elsewhere = shell.user_ns["weighed"].call(), tmp_path_factory.mktemp("elsewhere")

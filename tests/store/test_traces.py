@@ -9,6 +9,7 @@ import pytest
 
 from notebook_tools import Agent, ScriptedModel, tool
 from notebook_tools.store import traces
+from notebook_tools.store.project import state_dir
 from notebook_tools.store.traces import read_run, recent_runs
 
 
@@ -73,3 +74,8 @@ def test_a_trace_that_cannot_be_stored_does_not_cost_the_answer(tmp_path):
     (tmp_path / ".notebook-tools").write_text("in the way")
     with pytest.warns(UserWarning, match="could not be stored"):
         assert talk("a").output == "done"
+
+
+def test_an_ignore_file_that_a_full_disk_left_empty_is_written_again(tmp_path):
+    (state_dir(tmp_path) / ".gitignore").write_text("")
+    assert (state_dir(tmp_path) / ".gitignore").read_text() == "*\n"

@@ -21,12 +21,11 @@ from notebook_tools.agents.evaluation.report import Case
 from notebook_tools.agents.reach import injection_problem
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError
-from notebook_tools.agents.secrets import secrets_of
 from notebook_tools.core.context import calling_as, current_caller
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.results import ToolResult
-from notebook_tools.core.secrets import mask, mask_json
-from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.tool import Tool, collector_of
 
 
 class Trial(NamedTuple):
@@ -88,7 +87,7 @@ class ToolSubject(Subject):
         self._tool, self._injected, self._root = tool, injected, root
         self._arguments = ArgumentMaker(definition)
         self.parameters = definition.parameters.get("properties", {})
-        self._secrets = frozenset(secrets_of(tool, injected))
+        self._secrets = frozenset(collector_of(tool).all(injected))
         self._fields = frozenset(field.lower() for field in definition.spec.redact_fields)
 
     def prepare(self, given: Any, expected: Any) -> tuple[Any, Any]:
@@ -98,7 +97,7 @@ class ToolSubject(Subject):
         return self._tool.invoke(given, self._injected)
 
     def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
-        expected = mask_json(expected, hide.secrets)  # as the call path has masked the result
+        expected = mask_answer(expected, hide.secrets)  # as the call path has masked the result
         hide.learn([result.value, expected] if hide.fields else None)
         return result_difference(result, expected, tolerance, hide)
 
@@ -139,7 +138,7 @@ class AgentSubject(Subject):
         if result.error:
             return result.error.message
         hide.learn([result.value, expected])
-        expected = mask_json(expected, self._secrets)  # as the calls are
+        expected = mask_answer(expected, self._secrets)  # as the calls are
         return calls_difference(result.value, expected, self._reach.permitted, tolerance, hide)
 
     def packed(self) -> Callable[[], Subject]:
@@ -154,7 +153,7 @@ class AgentSubject(Subject):
         overrides = agent.nonLlmToolKwargs
         tools = [pack(tool, overrides.get(name, {}), agent.root) for name, tool in self._reach.permitted.items()]
         options = {name: getattr(agent, name) for name in ("name", "is_super", "max_steps", "root")}
-        options["mission"] = mask(agent.mission, self._secrets)
+        options["mission"] = mask_answer(agent.mission, self._secrets)
         return partial(
             _unpack_agent, tools, model=agent.model_name, hooks=hooks and replace(hooks, tool_filter=None), **options
         )

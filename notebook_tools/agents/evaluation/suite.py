@@ -11,7 +11,7 @@ from notebook_tools.agents.evaluation.evaluator import Evaluator, collecting
 from notebook_tools.agents.evaluation.report import Case, Report
 from notebook_tools.agents.plugins import import_apart, project_plugins
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import mask_source
+from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.publishing.loading import import_file
 from notebook_tools.publishing.modules import is_library
 from notebook_tools.publishing.registry import Registry

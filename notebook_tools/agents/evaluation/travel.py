@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.agents.secrets import secrets_of
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
-from notebook_tools.publishing.hidden import credentials_in_environment
+from notebook_tools.publishing.hidden import unmistakable
 from notebook_tools.publishing.installed import InstalledTool, find_installed
 from notebook_tools.publishing.publish import checked_entry
 from notebook_tools.publishing.registry import PublishedTool, SharedCode
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.store.entry import Entry
-from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.tool import Tool, collector_of
 
 # Any other object, such as a client or a connection, may hold a credential where no search finds it.
 _DATA = {"builtins", "collections", "datetime", "decimal", "numpy", "pandas", "pathlib", "polars", "pyarrow", "scipy"}
@@ -57,7 +56,7 @@ def pack(tool: Tool, injected: Mapping[str, Any], root: Path) -> PackedTool:
     hidden = {argument.name: argument for argument in tool.definition.spec.nonLlmKwargs}
     left = [i.name for i in entry.inject if i.is_left_to_caller]
     held = {name: hidden[name].current() for name in left if hidden[name].current() is not UNSET}
-    secrets = [*secrets_of(tool, injected), *credentials_in_environment(root)]
+    secrets = unmistakable(collector_of(tool).all(injected))
     values = {
         name: _pickled(tool, hidden.get(name) or InjectedArg(name), value, secrets)
         for name, value in {**held, **injected}.items()
@@ -78,6 +77,6 @@ def _pickled(tool: Tool, argument: InjectedArg, value: Any, secrets: list[str]) 
         data = pickle.dumps(value)
     except Exception as error:
         raise ToolError(f"{subject} cannot be sent to workers ({type(error).__name__}). {by_factory}.") from None
-    if any(len(text) >= _DISTINCTIVE and text.encode(errors="replace") in data for text in secrets):
+    if any(text.encode(errors="replace") in data for text in secrets):
         raise ToolError(f"{subject} holds a secret, and those are not sent to workers. {by_factory}.")
     return data

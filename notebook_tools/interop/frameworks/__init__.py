@@ -34,7 +34,7 @@ class Exported:
         self.name, self.description, self.schema, self.strict = tool.name, tool.description, schema, strict
         self._tool, self._injected, self._hooks = tool, injected, hooks
         gated = hooks and hooks.approval_gate and hooks.approval_gate.approval_callback is not None
-        self.asks = not gated and Governor(hooks).needs_approval(tool.definition)
+        self.asks = not gated and Governor(hooks).needs_approval(tool)
 
     def invoke(self, arguments: Any, approved: bool) -> ToolResult:
         return Governor(self._hooks, approved=approved).invoke(self._tool, arguments, self._injected)

@@ -1,9 +1,7 @@
 """Another server's tools as ordinary tools."""
 
 import asyncio
-import base64
 import hashlib
-import json
 import os
 import re
 import shlex
@@ -16,12 +14,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
+from notebook_tools.core.content_blocks import block_text
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, DomainError
 from notebook_tools.core.extras import require
+from notebook_tools.core.masking import mask
 from notebook_tools.core.results import Image, ToolResult, success
 from notebook_tools.core.schema import inline
-from notebook_tools.core.secrets import mask
 from notebook_tools.tools.classes import from_executor
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
@@ -248,13 +247,8 @@ def _result(reply: "types.CallToolResult", wrapped: bool, secrets: list[str]) ->
 
 
 def _text(block: "types.ContentBlock", images: list[Image]) -> str:
-    if block.type == "text":
-        return block.text
-    if block.type == "image":
-        images.append(Image(base64.b64decode(block.data), block.mime_type))
-        return f"[image {len(images)}]"
-    if block.type == "resource_link":
-        return f"[resource {json.dumps(block.name, ensure_ascii=False)}: {block.uri}]"
+    if (text := block_text(block, images)) is not None:
+        return text
     if block.type == "resource":
-        return getattr(block.resource, "text", None) or f"[resource {block.resource.uri}, not shown]"
+        return f"[resource {block.resource.uri}, not shown]"
     return f"[{block.type}, not shown]"

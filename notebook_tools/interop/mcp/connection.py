@@ -16,7 +16,8 @@ from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServer
 from mcp.client.streamable_http import streamable_http_client
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import mask, secrets_in
+from notebook_tools.core.masking import mask
+from notebook_tools.core.secrets import secrets_in
 
 T = TypeVar("T")
 

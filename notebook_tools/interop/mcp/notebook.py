@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any, Self
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.core.loops import running_loop
+from notebook_tools.core.masking import MASK
 from notebook_tools.core.moments import running_shell
-from notebook_tools.core.secrets import MASK
 from notebook_tools.interop.mcp.calls import Calls
 from notebook_tools.interop.mcp.endpoint import Endpoint
 from notebook_tools.interop.mcp.roster import Roster

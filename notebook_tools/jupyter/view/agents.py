@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import mask, secrets_in
+from notebook_tools.core.masking import mask_answer
+from notebook_tools.core.secrets import secrets_in
 from notebook_tools.jupyter.view.shelf import registry_of
 from notebook_tools.store.installed import installed_packages
 from notebook_tools.store.manifest import Manifest, check
+from notebook_tools.store.project import environment_of
 from notebook_tools.store.traces import recent_runs
 
 if TYPE_CHECKING:
@@ -30,7 +32,9 @@ def agents_of(root: Path, live: "list[Agent]") -> Data:
         found.setdefault(agent["name"], agent)
     for name, (latest, *_) in runs.items():
         found.setdefault(name, _agent(name, latest.model, "", "from its runs", None))
+    secrets = environment_of(root).secrets()
     for name, agent in found.items():
+        agent["mission"] = mask_answer(agent["mission"], secrets)
         agent["runs"] = [{field: getattr(run, field) for field in _RUN_FIELDS} for run in runs.get(name, ())]
     return {"agents": list(found.values()), "problems": problems}
 
@@ -43,11 +47,11 @@ def live_agents() -> "list[Agent]":
 
 def _live(agent: "Agent", problems: list[str]) -> Data:
     try:
-        tools = list(agent.reachable())
+        tools, secrets = list(agent.reachable()), agent.reach().held(agent.nonLlmToolKwargs)
     except ToolError as error:
-        tools = None
+        tools, secrets = None, secrets_in("", agent.nonLlmToolKwargs)
         problems.append(str(error))
-    return _agent(agent.name, agent.model_name, agent.mission, "in this kernel", tools)
+    return _agent(agent.name, agent.model_name, mask_answer(agent.mission, secrets), "in this kernel", tools)
 
 
 def _declared(root: Path, problems: list[str]) -> Iterator[Data]:
@@ -64,5 +68,10 @@ def _declared(root: Path, problems: list[str]) -> Iterator[Data]:
 
 def _agent(name: str, model: str | None, mission: str | None, where: str, tools: list[str] | None) -> Data:
     """`tools` is None where they are not known."""
-    mission = mask(mission or "", secrets_in("", mission))
-    return {"name": name, "model": model or "", "mission": mission, "where": where, "tools": tools}
+    return {
+        "name": name,
+        "model": model or "",
+        "mission": mask_answer(mission or "", secrets_in("", mission)),
+        "where": where,
+        "tools": tools,
+    }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from notebook_tools.core.secrets import is_credential_name
+from notebook_tools.core.credentials import is_credential_name
 
 _TYPING = {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 _MANY_PARAMETERS = 12

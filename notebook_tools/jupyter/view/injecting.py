@@ -5,7 +5,7 @@ from typing import Any
 
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import InjectedArg
-from notebook_tools.core.secrets import mask
+from notebook_tools.core.masking import mask
 from notebook_tools.publishing.hidden import variable_name
 from notebook_tools.tools.tool import Tool
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.injection import InjectedArg
-from notebook_tools.core.secrets import MASK
+from notebook_tools.core.masking import MASK
 from notebook_tools.publishing.hidden import variable_name
 from notebook_tools.publishing.plain import NotPlain, encode
 from notebook_tools.store.drafts import Sheet

@@ -8,9 +8,10 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from notebook_tools.core.credentials import is_credential_name
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import is_credential_name, mask
+from notebook_tools.core.masking import mask
 from notebook_tools.interop import providers
 from notebook_tools.jupyter.view import agents, snippets
 from notebook_tools.jupyter.view.actions import action_review

@@ -8,20 +8,21 @@ from typing import Any
 
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.injection import UNSET, InjectedArg
+from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.masking import MASK, mask, mask_answer
 from notebook_tools.core.schema import map_written
-from notebook_tools.core.secrets import MASK, WIDEST, credentials_in_source, mask, mask_json, secrets_in
+from notebook_tools.core.secrets import secrets_in
+from notebook_tools.core.typed_secrets import credentials_in_source, mask_source
 from notebook_tools.jupyter.view.recipes import recipe_of
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.entries import code_of, definition_of
-from notebook_tools.publishing.hidden import credentials_in_environment
 from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.status import entry_as_published
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import notebook_name
 from notebook_tools.store.registry_file import RegistryFile
-from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.tool import Tool, collector_of
 
 _LONGEST = 200  # The longest value that an editor starts with.
 
@@ -31,14 +32,14 @@ def sheet_of(tool: Tool, root: Path) -> Sheet:
     definition, parameters = tool.definition, tool.implementation.inputs.parameters
     hidden = {argument.name: argument for argument in definition.spec.nonLlmKwargs}
     source = _source_of(tool)
-    secrets = _secrets_of(tool, source, root)
-    shown = mask(source, secrets)
+    secrets = [*collector_of(tool).at_a_glance(), *secrets_in("", definition.description)]
+    shown = mask_source(mask_answer(source, secrets))
     sheet = Sheet(
         name=definition.name,
-        description=mask(definition.description, secrets),
+        description=mask_answer(definition.description, secrets),
         schema=_masked_schema(definition.parameters, secrets),
         action=definition.spec.action,
-        examples=[{name: mask_json(value, secrets) for name, value in each.items()} for each in definition.examples],
+        examples=[{name: mask_answer(value, secrets) for name, value in each.items()} for each in definition.examples],
         order=list(parameters),
         injected=[_injected(argument, definition.spec, secrets) for argument in hidden.values()],
         unoffered=[
@@ -126,32 +127,18 @@ def _without_decorator(source: str) -> str:
     return "".join(lines)
 
 
-def _secrets_of(tool: Tool, source: str, root: Path) -> list[str]:
-    spec = tool.definition.spec
-    hidden = {argument.name: argument for argument in spec.nonLlmKwargs}
-    found = [credential.text for credential in credentials_in_source(source)]
-    found += secrets_in("", tool.definition.description)
-    found += credentials_in_environment(root) if hidden else []
-    for name, parameter in tool.implementation.inputs.parameters.items():
-        argument = hidden.get(name) or InjectedArg(name)
-        for value in (argument.current(), parameter.default):
-            if value is not UNSET:
-                found += argument.secrets(value, spec.redact_fields, WIDEST)
-    return found
-
-
 def _masked_schema(schema: JsonSchema, secrets: list[str]) -> JsonSchema:
-    return map_written(schema, lambda value: mask_json(value, secrets)) if secrets else schema
+    return map_written(schema, lambda value: mask_answer(value, secrets)) if secrets else schema
 
 
 def _injected(argument: InjectedArg, spec: Spec, secrets: list[str]) -> dict[str, str]:
     kind, text = _editor_start(argument, spec)
     shown = argument.preview(spec.redact_fields)
     value = argument.current()
-    if isinstance(value, str) and argument.secret is not False and mask(value, secrets) != value:
+    if isinstance(value, str) and argument.secret is not False and mask_answer(value, secrets) != value:
         kind, text, shown = "secret", "", MASK  # whole, since a preview may cut a secret short of being recognised
     elif argument.has_value and argument.secret is not False:
-        shown = mask(shown, secrets)
+        shown = mask_answer(shown, secrets)
     if argument.namespace is not None:
         kind, text = "expression", argument.name
     return {"name": argument.name, "shown": shown, "kind": kind, "text": text}

@@ -5,7 +5,7 @@ from keyword import iskeyword
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.secrets import mask
+from notebook_tools.core.masking import mask
 from notebook_tools.jupyter.notebook_files import cell_of
 from notebook_tools.jupyter.view.sheets import secrets_of_entry
 from notebook_tools.jupyter.view.shelf import Item, stock

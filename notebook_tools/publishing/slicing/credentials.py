@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from notebook_tools.core.secrets import Credential, credentials_in_source, named_values, secrets_in_code, typed_text
+from notebook_tools.core.secrets import secrets_in_code
+from notebook_tools.core.typed_secrets import Credential, credentials_in_source, named_values, typed_text
 from notebook_tools.publishing.modules import lookup
 from notebook_tools.publishing.slicing.history import listing_of
 from notebook_tools.publishing.syntax import called_name, dotted

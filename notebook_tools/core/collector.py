@@ -1,0 +1,236 @@
+"""Collecting secrets: those that one tool holds, and the one set that a kernel or a server knows.
+
+Calls, cards, agents, traces, workers, servers and publishing all ask here.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from notebook_tools.core.credentials import names_an_identifier
+from notebook_tools.core.injection import UNSET, InjectedArg, is_large
+from notebook_tools.core.moments import running_shell
+from notebook_tools.core.ordinary import has_issued_part, is_ordinary
+from notebook_tools.core.secrets import Search, Secret, is_guess, is_text_token, secrets_in_code, secrets_in_variable
+
+if TYPE_CHECKING:
+    from notebook_tools.core.implementation import Implementation
+    from notebook_tools.core.reach import Variable
+
+_SMALL = 2_000  # values; a larger one is not searched on every call
+_SHARE_OF_TIME = 0.005  # that goes to searching a large value again, for a change that kept its length
+_SCALARS = (str, bytes, int, float, bool, type(None))
+
+_collectors: "WeakValueDictionary[Hashable, Collector]" = WeakValueDictionary()
+_changes = [0]
+
+
+class Environment:
+    """The process's variables, and behind them those of one project's `.env`, which `in_file` reads."""
+
+    def __init__(self, in_file: Callable[[], Mapping[str, str]]) -> None:
+        self._in_file = in_file
+        self._known: tuple[object, list[str]] = (None, [])
+
+    def __call__(self, name: str) -> str | None:
+        """The text of a variable."""
+        return os.environ.get(name) or self._in_file().get(name)
+
+    def secrets(self) -> list[str]:
+        """What is masked in every tool's output: the credentials among the variables, and all tools' hidden secrets."""
+        shell = running_shell() if _collectors else None
+        variables = getattr(os.environ, "_data", os.environ)  # which compares without decoding each one
+        state = (self._in_file(), _changes[0], len(_collectors), shell and shell.execution_count)
+        if self._known[0] != (variables, state):
+            self._known = ((dict(variables), state), [*self._in_variables(), *self._of_tools()])
+        return self._known[1]
+
+    def _in_variables(self) -> Iterable[str]:
+        for place, variables in (("the environment", dict(os.environ)), (".env", self._in_file())):
+            for name, text in variables.items():
+                is_key = place == ".env" and has_issued_part(text) and not names_an_identifier(name)
+                if found := secrets_in_variable(name, text, f"the variable {name} in {place}", is_injected=is_key):
+                    yield from () if os.path.exists(text) else found  # as PWD does
+
+    def _of_tools(self) -> Iterable[str]:
+        collectors = list(_collectors.values())
+        public = {text for collector in collectors for text in collector.declared_public()}
+        for collector in collectors:
+            is_near = collector.environment() is self  # a word that another project marks is only a word here
+            for secret in collector.of_arguments(quickly=True):
+                if not is_guess(secret) and secret not in public and (is_near or not is_ordinary(secret)):
+                    yield secret
+
+
+class _Searched(NamedTuple):
+    value: Any
+    length: int
+    until: float
+    secrets: list[str]
+
+
+class Collector:
+    """The secrets of one tool. It runs no factory.
+
+    Args:
+        fields: The tool's `redact_fields`.
+        environment: Gives that of the tool's project.
+        code: None for a published tool that is not loaded.
+    """
+
+    def __init__(
+        self,
+        hidden: Iterable[InjectedArg],
+        fields: Collection[str],
+        environment: Callable[[], Environment],
+        code: "Implementation | None" = None,
+    ) -> None:
+        self.environment = environment
+        self._hidden, self._fields, self._code = {argument.name: argument for argument in hidden}, fields, code
+        self._searched: dict[Hashable, _Searched] = {}
+        self._in_code: tuple[list[str], list[Variable]] | None = None
+
+    def share(self, key: Hashable) -> None:
+        """Have all tools mask the secrets of its hidden arguments, while it lives and no other takes its `key`."""
+        if self._hidden:
+            _collectors[key] = self
+        elif _collectors.pop(key, None) is None:
+            return
+        _changes[0] += 1
+
+    def all(self, given: Mapping[str, Any] | None = None) -> list[str]:
+        """All that a call would mask, with these values given for its hidden arguments."""
+        return [*self.known(), *self.own(given)]
+
+    def at_a_glance(self) -> list[str]:
+        """As `all`, for showing the tool. It looks inside no large value."""
+        typed, variables = self._in_code = self._in_code or self._read_code()
+        named = [
+            text for each in variables if isinstance(each.value, str) for text in secrets_in_code(each.name, each.value)
+        ]
+        public = self.declared_public()
+        return [
+            *self.known(),
+            *self.of_arguments(quickly=True),
+            *(text for text in (*typed, *named) if text not in public),
+        ]
+
+    def known(self) -> list[str]:
+        """The set that all tools mask, without what this one's author has declared public."""
+        secrets = self.environment().secrets()
+        public = self.declared_public() if secrets and self._hidden else None
+        return [secret for secret in secrets if secret not in public] if public else list(secrets)
+
+    def own(self, given: Mapping[str, Any] | None = None) -> list[str]:
+        """What the tool itself holds."""
+        found = [*self.of_arguments(), *self.of_code()]
+        for name, value in (given or {}).items():
+            found += self.of_value(name, value)
+        return found
+
+    def of_arguments(self, *, quickly: bool = False) -> list[str]:
+        """Those in the values that its hidden arguments have now.
+
+        `quickly` leaves an unmarked object or a large value untouched, and gives what its last call found there.
+        """
+        found: list[str] = []
+        for name, argument in self._hidden.items():
+            value = argument.made.value if argument.made is not None else argument.current()
+            if argument.env is not None:
+                value = self.environment()(argument.env) or UNSET
+            elif not argument.has_source and self._code is not None:
+                value = self._code.inputs.parameters[name].default
+            if quickly and not argument.secret and not _is_small_data(value):
+                found += self._searched[name].secrets if name in self._searched else ()
+            elif value is not UNSET:
+                found += self.of_value(name, value)
+        return found
+
+    def of_value(self, name: str, value: Any) -> list[str]:
+        """Those in a value of a withheld argument. For one with `env`, that may be the variable's text."""
+        argument = self._hidden.get(name)
+        if argument is not None and argument.secret is False:
+            return []
+        source, is_marked = f"the hidden argument `{name}`", argument is not None and bool(argument.secret)
+        if argument is not None and argument.env is not None and type(value) in (str, int, float):
+            if _is_json(value):
+                return Search(source, marked=True, fields=self._fields).run(name, json.loads(value))
+            found = secrets_in_variable(argument.env, str(value), source, is_injected=True)
+            return [*found, *self._search(name, name, str(value), source, is_marked)]
+        earlier = self._searched.get(name)
+        found = self._search(name, name, value, source, is_marked or (argument is not None and bool(argument.env)))
+        if argument is not None and not argument.noDefaults and found != (earlier.secrets if earlier else []):
+            _changes[0] += 1
+        return found
+
+    def of_code(self) -> list[str]:
+        """Those in its source and defaults, in the variables that it names, and in the object of a method."""
+        typed, variables = self._in_code = self._in_code or self._read_code()
+        found = list(typed)
+        for variable in variables:
+            if not is_text_token(variable.name, value := variable.value):
+                source = f"the variable `{variable.name}`" if variable.name else "the tool's object"
+                found += self._search((id(variable.holder), variable.name), variable.name, value, source)
+        public = self.declared_public() if found else None
+        return [secret for secret in found if secret not in public] if public else found
+
+    def _read_code(self) -> "tuple[list[str], list[Variable]]":
+        if (code := self._code) is None:
+            return [], []
+        from notebook_tools.core.reach import Variable, variables_in_reach
+        from notebook_tools.core.typed_secrets import credentials_in_source
+
+        typed = [credential.text for credential in credentials_in_source(code.source or "")]
+        typed += [text for name, each in code.inputs.parameters.items() for text in secrets_in_code(name, each.default)]
+        reached = {(id(each.holder), each.name): each for each in variables_in_reach(code.function)}.values()
+        typed += [text for each in reached if not each.name for text in secrets_in_code("", each.value)]
+        variables = [each for each in reached if each.name and not _is_code(each.value)]
+        if (owner := getattr(code.function, "__self__", None)) is not None:
+            variables.append(Variable({"": vars(owner) if hasattr(owner, "_tool_state") else owner}, ""))
+        return [Secret(text, "the tool's code", is_guess(text)) for text in typed], variables
+
+    def declared_public(self) -> set[str]:
+        """What only looks like a credential, since its argument is marked `secret=False`."""
+        public: set[str] = set()
+        for name, argument in ((name, each) for name, each in self._hidden.items() if each.secret is False):
+            default = self._code.inputs.parameters[name].default if self._code else None
+            value = argument.current() if _is_small_data(argument.current()) else None
+            text = self.environment()(argument.env) if argument.env else None
+            public.update(self._search(("public", name), name, value, ""), secrets_in_code(name, default))
+            public.update(secrets_in_variable(argument.env or "", text, "", is_injected=True) if text else ())
+        return public
+
+    def _search(self, key: Hashable, name: str, value: Any, source: str, is_marked: bool = False) -> list[str]:
+        last, started = self._searched.get(key), time.monotonic()
+        if last is not None and last.value is value and started < last.until and last.length == _length(value):
+            return last.secrets
+        search = Search(source, marked=is_marked, fields=self._fields)
+        found = search.run(name, value)
+        rest = (time.monotonic() - started) / _SHARE_OF_TIME if search.size > _SMALL else 0
+        until = float("inf") if type(value) in _SCALARS else started + rest
+        self._searched[key] = _Searched(value, _length(value), until, found)
+        return found
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, dict | list | set) or type(value).__name__ == "DataFrame" else 0
+
+
+def _is_small_data(value: object) -> bool:
+    is_plain = type(value) in (*_SCALARS, dict, list, tuple) or hasattr(type(value), "get_secret_value")
+    return is_plain and not is_large(value)
+
+
+def _is_json(text: object) -> bool:
+    with suppress(ValueError):
+        return isinstance(text, str) and text.lstrip()[:1] in ("{", "[") and json.loads(text) is not None
+    return False
+
+
+def _is_code(value: object) -> bool:
+    return issubclass(type(value), type | ModuleType) or hasattr(type(value), "__get__")
