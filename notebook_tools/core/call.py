@@ -145,7 +145,8 @@ class CallPath:
         __tracebackhide__ = True
         token = call_secrets.set(secrets)
         try:
-            self.supplier.fill(kwargs, given, secrets)
+            if given or self.supplier.needed:
+                self.supplier.fill(kwargs, given, secrets)
             value = self._function(**kwargs)
             if type(value) is CoroutineType or type(value) is AsyncGeneratorType:
                 return run_sync(self._settle(value, secrets, finish))
@@ -157,7 +158,8 @@ class CallPath:
         __tracebackhide__ = True
         token = call_secrets.set(secrets)
         try:
-            self.supplier.fill(kwargs, given, secrets)
+            if given or self.supplier.needed:
+                self.supplier.fill(kwargs, given, secrets)
             return await self._settle(self._function(**kwargs), secrets, finish)
         finally:
             call_secrets.reset(token)

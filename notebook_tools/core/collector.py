@@ -43,9 +43,10 @@ class Environment:
 
     def secrets(self) -> list[str]:
         """What is masked in every tool's output: the credentials among the variables, and all tools' hidden secrets."""
-        shell = running_shell() if _collectors else None
+        sharing = len(_collectors)
+        shell = running_shell() if sharing else None
         variables = getattr(os.environ, "_data", os.environ)  # which compares without decoding each one
-        state = (self._in_file(), _changes[0], len(_collectors), shell and shell.execution_count)
+        state = (self._in_file(), _changes[0], sharing, shell and shell.execution_count)
         if self._known[0] != (variables, state):
             self._known = ((dict(variables), state), [*self._in_variables(), *self._of_tools()])
         return self._known[1]
@@ -97,10 +98,7 @@ class Collector:
 
     def share(self, key: Hashable) -> None:
         """Have all tools mask the secrets of its hidden arguments, while it lives and no other takes its `key`."""
-        if self._hidden:
-            _collectors[key] = self
-        elif _collectors.pop(key, None) is None:
-            return
+        _collectors[key] = self
         _changes[0] += 1
 
     def all(self, given: Mapping[str, Any] | None = None) -> list[str]:
@@ -194,6 +192,11 @@ class Collector:
             variables.append(Variable({"": vars(owner) if hasattr(owner, "_tool_state") else owner}, ""))
         return [Secret(text, "the tool's code", is_guess(text)) for text in typed], variables
 
+    def has_any_in_code(self) -> bool:
+        """Whether `of_code` can give anything."""
+        self._in_code = self._in_code or self._read_code()
+        return any(self._in_code)
+
     def declared_public(self) -> set[str]:
         """What only looks like a credential, since its argument is marked `secret=False`."""
         public: set[str] = set()
@@ -215,6 +218,12 @@ class Collector:
         until = float("inf") if type(value) in _SCALARS else started + rest
         self._searched[key] = _Searched(value, _length(value), until, found)
         return found
+
+
+def stop_sharing(key: Hashable) -> None:
+    """Undo `Collector.share`."""
+    if _collectors.pop(key, None) is not None:
+        _changes[0] += 1
 
 
 def _length(value: Any) -> int:

@@ -120,9 +120,10 @@ def success(value: Any, secrets: Collection[str]) -> ToolResult:
     """The result of a function that returned `value`."""
     kind = type(value)
     if kind is str and value.isascii():
-        return masked(ToolResult(value, value), secrets)
+        return masked(ToolResult(value, value), secrets) if spelled_in(value, secrets) else ToolResult(value, value)
     if kind is int and value.bit_length() < 64:
-        return masked(ToolResult(str(value), value), secrets)
+        result = ToolResult(str(value), value)
+        return masked(result, secrets) if result.text in secrets else result
     try:
         if kind is not dict and kind is not float and (result := _of_its_own_kind(value, secrets)):
             return result

@@ -25,6 +25,7 @@ class Supplier:
 
     Attributes:
         withheld: The parameters that a caller may give values for.
+        needed: Whether there is anything to do on a call that is given none.
     """
 
     def __init__(self, definition: Definition, implementation: Implementation, collector: Collector) -> None:
@@ -37,6 +38,7 @@ class Supplier:
         self.withheld = {
             name: hidden.get(name) or InjectedArg(name) for name in self._parameters if name not in offered
         }
+        self.needed = bool(self.withheld or self._init or self._context or self._fields or collector.has_any_in_code())
 
     def fill(self, kwargs: Kwargs, given: Mapping[str, Any] | None, secrets: list[str]) -> None:
         """Add the withheld arguments to `kwargs` and run the set-up. `secrets` gets those that the call begins with."""

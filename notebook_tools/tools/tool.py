@@ -230,8 +230,11 @@ class Tool(metaclass=_ToolType):
         """A draft takes the place of the earlier one of its name, whose marks then hold no longer."""
         state = self._tool_state
         state.collector = None
-        if state.definition.spec.nonLlmKwargs or "notebook_tools.core.collector" in sys.modules:
-            self._collector().share((state.folder, state.definition.name) if is_draft else id(self))
+        key = (state.folder, state.definition.name) if is_draft else id(self)
+        if state.definition.spec.nonLlmKwargs:
+            self._collector().share(key)
+        elif collecting := sys.modules.get("notebook_tools.core.collector"):
+            collecting.stop_sharing(key)
 
     def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
         """The model's way in: JSON text or a dict. A failure is a result, not an exception.
