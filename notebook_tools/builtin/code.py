@@ -19,6 +19,7 @@ from notebook_tools.builtin.protection import Kind, Protection, kind_by_name
 from notebook_tools.builtin.survey import Survey
 from notebook_tools.core.approval import Request, seek_approval
 from notebook_tools.core.context import call_secrets, current_caller
+from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.definition import ToolPermission
 from notebook_tools.core.errors import DomainError
 from notebook_tools.core.limits import off_the_clock
@@ -116,7 +117,8 @@ class _CodeTool(RootedTool):
         if outcome.exceeded:
             raise self._stopped(outcome)
         secrets = environment_of(self.root).secrets()  # also those that were saved while it ran
-        stdout, stderr = mask_answer([outcome.stdout, outcome.stderr], secrets)
+        keys = [text for text in credentials_by_shape(outcome.stdout + outcome.stderr) if "PRIVATE KEY" in text]
+        stdout, stderr = mask_answer([outcome.stdout, outcome.stderr], [*secrets, *keys])
         return CodeOutput(stdout=stdout, stderr=stderr, exit_code=outcome.exit_code)
 
     async def _confined(self, arguments: dict[str, str], argv: list[str], limits: Limits) -> Outcome:

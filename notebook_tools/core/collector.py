@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from notebook_tools.core.credentials import names_an_identifier
+from notebook_tools.core.credentials import is_credential_name, names_an_identifier
 from notebook_tools.core.injection import UNSET, InjectedArg, is_large
 from notebook_tools.core.moments import running_shell
 from notebook_tools.core.ordinary import has_issued_part, is_ordinary
@@ -70,7 +70,7 @@ class Environment:
 
 class _Searched(NamedTuple):
     value: Any
-    length: int
+    outline: object
     until: float
     secrets: list[str]
 
@@ -208,15 +208,21 @@ class Collector:
             public.update(secrets_in_variable(argument.env or "", text, "", is_injected=True) if text else ())
         return public
 
+    def _on_the_surface(self, value: Any, source: str) -> list[str]:
+        """However large a client is, its own key is read on each call."""
+        held = {} if type(value) in _SCALARS else getattr(value, "__dict__", {})
+        named = {name: item for name, item in list(held.items()) if is_credential_name(str(name))}
+        return Search(source).run("", named) if named else []
+
     def _search(self, key: Hashable, name: str, value: Any, source: str, is_marked: bool = False) -> list[str]:
         last, started = self._searched.get(key), time.monotonic()
-        if last is not None and last.value is value and started < last.until and last.length == _length(value):
-            return last.secrets
+        if last is not None and last.value is value and started < last.until and last.outline == _outline(value):
+            return [*last.secrets, *self._on_the_surface(value, source)]
         search = Search(source, marked=is_marked, fields=self._fields)
         found = search.run(name, value)
         rest = (time.monotonic() - started) / _SHARE_OF_TIME if search.size > _SMALL else 0
         until = float("inf") if type(value) in _SCALARS else started + rest
-        self._searched[key] = _Searched(value, _length(value), until, found)
+        self._searched[key] = _Searched(value, _outline(value), until, found)
         return found
 
 
@@ -226,8 +232,11 @@ def stop_sharing(key: Hashable) -> None:
         _changes[0] += 1
 
 
-def _length(value: Any) -> int:
-    return len(value) if isinstance(value, dict | list | set) or type(value).__name__ == "DataFrame" else 0
+def _outline(value: Any) -> object:
+    """A large value is searched again at once when this changes: its length, or the notebook's cell."""
+    shell = None if type(value) in _SCALARS else running_shell()
+    is_sized = isinstance(value, dict | list | set) or type(value).__name__ == "DataFrame"
+    return is_sized and len(value), shell and shell.execution_count
 
 
 def _is_small_data(value: object) -> bool:

@@ -122,8 +122,8 @@ def success(value: Any, secrets: Collection[str]) -> ToolResult:
     if kind is str and value.isascii():
         return masked(ToolResult(value, value), secrets) if spelled_in(value, secrets) else ToolResult(value, value)
     if kind is int and value.bit_length() < 64:
-        result = ToolResult(str(value), value)
-        return masked(result, secrets) if result.text in secrets else result
+        number = ToolResult(str(value), value)
+        return masked(number, secrets) if number.text in secrets else number
     try:
         if kind is not dict and kind is not float and (result := _of_its_own_kind(value, secrets)):
             return result

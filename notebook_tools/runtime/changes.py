@@ -9,8 +9,6 @@ from typing import Any
 
 from notebook_tools.runtime.channel import PROTOCOL
 
-_LARGE_FRAME = 10_000  # cells
-
 
 class Snapshot:
     """One object, in the state that it is in now. Two are equal if neither the object nor its state differs."""
@@ -33,12 +31,11 @@ class Snapshot:
 class _Digester(pickle.Pickler):
     """Hashes what pickling a value gives, without keeping it.
 
-    A large pandas object is not read at all. While a shallow copy of it is kept, pandas moves its data before any
-    edit (copy-on-write), so the addresses of its arrays tell as much as their contents.
+    The Arrow arrays in a pandas object are not read. They never change, so their addresses tell as much.
     """
 
-    def __init__(self, kept: list[Any], *, by_address: bool = False) -> None:
-        self._hash, self._kept, self._by_address = hashlib.sha1(usedforsecurity=False), kept, by_address
+    def __init__(self, kept: list[Any], copy: object = None) -> None:
+        self._hash, self._kept, self._copy = hashlib.sha1(usedforsecurity=False), kept, copy
         update = self._hash.update
         super().__init__(
             SimpleNamespace(write=update),
@@ -56,14 +53,10 @@ class _Digester(pickle.Pickler):
         pandas = sys.modules.get("pandas")
         if pandas is None:
             return NotImplemented
-        if not self._by_address:
-            large = isinstance(value, pandas.DataFrame | pandas.Series) and value.size >= _LARGE_FRAME
-            if large and int(pandas.__version__.partition(".")[0]) >= 3:
-                copy = value.copy(deep=False)
-                return self._standing_for(copy, _Digester(self._kept, by_address=True).digest(copy))
-        elif isinstance(value, sys.modules["numpy"].ndarray):
-            return self._standing_for(value, value.__array_interface__)
-        elif isinstance(value, pandas.arrays.ArrowExtensionArray):
+        if isinstance(value, pandas.DataFrame | pandas.Series) and value is not self._copy:
+            copy = value.copy(deep=False)  # which has none of the caches that reading fills
+            return str, (_Digester(self._kept, copy).digest(copy),)
+        if isinstance(value, pandas.arrays.ArrowExtensionArray):
             return self._standing_for(chunks := value.__arrow_array__(), id(chunks))
         if isinstance(value, pandas.api.extensions.ExtensionDtype) and not hasattr(value, "categories"):
             return self._standing_for(value, value)  # its pickle holds caches, which change when it is merely read

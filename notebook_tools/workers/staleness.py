@@ -1,19 +1,21 @@
-"""Telling, in microseconds, whether gathering a tool again might give other code or another environment."""
+"""Telling whether slicing for a tool again might give other code or another environment."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.core.injection import is_large
+from notebook_tools.publishing.slicing.objects import is_code
 from notebook_tools.runtime.changes import Snapshot
 from notebook_tools.store.project import REGISTRY_NAME
 
+_FIXED = (str, bytes, int, float, bool, type(None))
+
 
 class Watch:
-    """How things stand now: the project's manifest, and the globals and the object that the code was gathered from.
+    """How things stand now: the project's manifest, and the globals and the object that the code was sliced from.
 
-    What is too large to look into on each call is taken to have changed whenever the notebook runs a cell.
+    What cannot be looked into, such as a connection, is taken to have changed whenever the notebook runs a cell.
     `root` is None where the manifest has no say.
     """
 
@@ -25,7 +27,7 @@ class Watch:
         self._home, self._names = home, [name for name in names if name in home]
         self._attributes: Mapping[str, Any] = getattr(owner, "__dict__", {})
         self._objects = self._current(more)  # kept, so that their addresses stay theirs
-        plain = (value for value in self._objects if isinstance(value, list | dict | set) and not is_large(value))
+        plain = (value for value in self._current(()) if not (is_code(value) or type(value) in _FIXED))
         self._plain = [value for value in plain if Snapshot(value) == Snapshot(value)]  # not one that cannot be read
         self._signs = self._signs_of(self._objects)
 

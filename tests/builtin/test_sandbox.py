@@ -182,3 +182,8 @@ def test_a_root_that_is_too_wide_is_refused(monkeypatch):
     monkeypatch.setattr(survey, "MAX_PROTECTED", 2)
     assert "smaller one" in BashTool().invoke({"command": "true"}).text
     assert "itself protected" in BashTool("plugins/mine").invoke({"command": "true"}).text
+
+
+def test_a_private_key_in_a_file_of_any_name_is_masked(root):
+    (root / "notes.md").write_text("-----BEGIN PRIVATE" + " KEY-----\nprivateAAAA\n-----END PRIVATE KEY-----\nthe end")
+    assert bash("cat notes.md").stdout == "***\nthe end"

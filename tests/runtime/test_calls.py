@@ -34,6 +34,7 @@ from notebook_tools import (
 )
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.runtime.changes import Snapshot
+from tests.kernels import kernel_in
 from tests.runtime.support import made
 
 KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c"
@@ -408,3 +409,14 @@ def test_tools_of_one_module_share_their_state_but_not_their_credentials(tmp_pat
     published.timeout = 30
     entry = Registry.open(published.publish().root).file.entries["listed"]
     assert (entry.module, entry.runtime, entry.timeout) == ("shared_notes.py", "isolated", 30)
+
+
+def test_an_edit_inside_a_large_global_or_frame_counts_from_the_next_call(tmp_path):
+    with kernel_in(tmp_path) as kernel:
+        kernel.run("%load_ext notebook_tools\nimport pandas as pd\nRATES = dict.fromkeys(range(5000), 1)")
+        kernel.run("df = pd.DataFrame({'n': range(20_000), 'tags': [[] for _ in range(20_000)]})")
+        kernel.run("%%tool --inject df --runtime isolated\ndef t(df): return RATES[0], int(df.n[0]), df.tags[0]")
+        edits = "t.call()\nRATES[0] = 2\ndf.tags[0].append('a')\ndf['n'].array[0] = 7\n"
+        edits += "print(t.call(), t.origin.target(df))"
+        said, wanted = kernel.run(edits).replace(") (", ")|(").strip().split("|")
+    assert said == wanted and "'a'" in said
