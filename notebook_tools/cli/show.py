@@ -14,6 +14,7 @@ from notebook_tools.store.entry import Entry
 
 _FACTS = (
     *("action", "notebook", "module", "runtime", "requirements", "variables", "permissions", "timeout", "rate_limit"),
+    "concurrency",
     *("init", "freeze", "recompute"),
 )
 

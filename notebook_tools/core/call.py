@@ -178,7 +178,7 @@ class CallPath:
         __tracebackhide__ = True
         if self._limiter is not None:
             time.sleep(self._limiter.reserve(self._timeout))
-        if self._timeout is None:
+        if self._timeout is None or current_caller().untimed is self:
             return self._run_here(kwargs, given, secrets, finish)
         if not self.is_async:
             return limits.wait_for_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
@@ -192,7 +192,7 @@ class CallPath:
             import asyncio
 
             await asyncio.sleep(self._limiter.reserve(self._timeout))
-        if self._timeout is None:
+        if self._timeout is None or current_caller().untimed is self:
             if self.is_async:
                 return await self._await_here(kwargs, given, secrets, finish)
             return self._run_here(kwargs, given, secrets, finish)

@@ -25,6 +25,7 @@ class Caller:
         witness: Is told of each request for approval, and of the decision.
         approved: The call path, and the concern of its guard, that have just been approved.
         relay: In a worker, passes each request to the process that can ask, and raises its refusal.
+        untimed: A call path whose timeout the caller keeps itself, so that the work runs to its end.
     """
 
     name: str = ""
@@ -35,6 +36,7 @@ class Caller:
     witness: "Callable[[Request, Decision], None] | None" = None
     approved: tuple[object, str | None] | None = None
     relay: "Callable[[Request], None] | None" = None
+    untimed: object = None
 
 
 _DIRECT = Caller()

@@ -42,6 +42,7 @@ class Spec:
         timeout: The seconds that one call may take.
         rate_limit: The most calls a second.
         actionRequirement: The runtime that the tool runs in; by default, the caller's process.
+        concurrency: How many of its calls may overlap when it is served. By default one, unless it is declared to read.
     """
 
     nonLlmKwargs: Sequence[InjectedArg] = ()
@@ -54,6 +55,7 @@ class Spec:
     timeout: float | None = None
     rate_limit: float | None = None
     actionRequirement: str | None = None
+    concurrency: int | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Spec":
@@ -76,6 +78,8 @@ class Spec:
             number = getattr(self, name)
             if number is not None and not _is_positive(number):
                 found[name] = f"{name} must be a positive number of {unit}, not {number!r}."
+        if self.concurrency is not None and (type(self.concurrency) is not int or self.concurrency < 1):
+            found["concurrency"] = f"concurrency must be a whole number from 1 up, not {self.concurrency!r}."
         for name in ("description", "actionRequirement"):
             if not isinstance(getattr(self, name) or "", str):
                 found[name] = f"{name} must be text."

@@ -34,7 +34,7 @@ class ToolMagics(Magics):
         --secret ARG, --not-secret ARG
         --init FUNC          run FUNC() once, before the first call
         --action FAMILY      read, read_personal, write_or_delete, send_external or execute_code
-        --timeout SECONDS, --rate-limit CALLS_A_SECOND, --runtime NAME
+        --timeout SECONDS, --rate-limit CALLS_A_SECOND, --concurrency N, --runtime NAME
         --description TEXT, --example JSON, --permission NAME, --redact FIELD
         --function FUNC      the function, where the tool is named differently
         """

@@ -25,6 +25,7 @@ USAGE = {
     "--action": " | ".join(ACTIONS),
     "--timeout": "SECONDS",
     "--rate-limit": "CALLS_A_SECOND",
+    "--concurrency": "N",
     "--description": "TEXT",
     "--example": "JSON",
     "--permission": " | ".join(ToolPermission),

@@ -24,7 +24,7 @@ from notebook_tools.store.entry import Entry, to_json
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
 
-_OPTIONS = ("action", "runtime", "permissions", "redact_fields", "timeout", "rate_limit", "init")
+_OPTIONS = ("action", "runtime", "permissions", "redact_fields", "timeout", "rate_limit", "concurrency", "init")
 
 
 def findings(

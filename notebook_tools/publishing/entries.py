@@ -97,6 +97,7 @@ def spec_of(entry: Entry, root: Path) -> Spec:
         redact_fields=entry.redact_fields,
         timeout=entry.timeout,
         rate_limit=entry.rate_limit,
+        concurrency=entry.concurrency,
         actionRequirement=entry.runtime,
     )
     if problems := spec.problems():

@@ -52,6 +52,7 @@ class InnerTools:
             redact_fields=tuple(spec.redact_fields),
             timeout=spec.timeout,
             rate_limit=spec.rate_limit,
+            concurrency=spec.concurrency,
             inject=tuple(each.injection for each in hidden),
             target=None if name == tool.name else name,
             init=namer.init(tool.origin, spec, name),

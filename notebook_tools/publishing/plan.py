@@ -62,6 +62,7 @@ def plan(tool: Tool, root: Path, choices: Choices, saver: Saver | None, notebook
         redact_fields=tuple(spec.redact_fields),
         timeout=spec.timeout,
         rate_limit=spec.rate_limit,
+        concurrency=spec.concurrency,
         examples=to_json(list(definition.examples) or None),
         freeze=tuple(sorted(choices.freeze)),
         recompute=tuple(sorted(choices.recompute)),

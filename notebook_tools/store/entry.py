@@ -98,6 +98,7 @@ class Entry:
     redact_fields: tuple[str, ...] = ()
     timeout: float | None = None
     rate_limit: float | None = None
+    concurrency: int | None = None
     inject: tuple[Injection, ...] = ()
     freeze: tuple[str, ...] = ()
     recompute: tuple[str, ...] = ()
@@ -150,7 +151,8 @@ class Entry:
     def format(self) -> int:
         """The earliest format of the registry that can hold it."""
         newer = (self.variables, self.freeze, self.recompute, self.saved, self.files, self.setup, self.folder)
-        return 2 if any(newer) or self.recipe or any(each.variable or each.shared for each in self.inject) else 1
+        hidden = (each.variable or each.shared for each in self.inject)
+        return 2 if any((*newer, self.recipe, self.concurrency, *hidden)) else 1
 
     @property
     def attribute(self) -> str:
@@ -197,7 +199,7 @@ _FLAG = ((bool,), None, "true or false")
 _Types = Mapping[str, tuple[tuple[type, ...], type | None, str]]
 
 _NOT_TEXT: _Types = {
-    **dict.fromkeys(("version", "size"), ((int,), None, "a whole number")),
+    **dict.fromkeys(("version", "size", "concurrency"), ((int,), None, "a whole number")),
     **dict.fromkeys(("requirements", "variables", "permissions", "redact_fields"), _TEXTS),
     **dict.fromkeys(("freeze", "recompute", "needs"), _TEXTS),
     **dict.fromkeys(("timeout", "rate_limit"), _NUMBER),

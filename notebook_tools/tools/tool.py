@@ -103,6 +103,7 @@ class Tool(metaclass=_ToolType):
     timeout: Any = _Option()
     rate_limit: Any = _Option()
     actionRequirement: Any = _Option()
+    concurrency: Any = _Option()
     input_model: Any = None
     output_model: Any = None
 

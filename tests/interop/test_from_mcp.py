@@ -96,7 +96,7 @@ def test_failures_name_the_cause(server, options, advice):
 def test_over_http_values_codes_and_cancellation_carry_over():
     stopped = []
 
-    @tool
+    @tool(action="read")
     async def hang():
         try:
             await asyncio.Event().wait()
@@ -107,6 +107,6 @@ def test_over_http_values_codes_and_cancellation_carry_over():
         assert remote["price"].call(item="tea") == "3 EUR"
         assert remote["price"].definition.output_schema == {"type": "string"}
         assert remote.invoke("price", {"item": "unicorn"}).error.code == "NOT_SOLD"
-        assert [t.action for t in remote] == ["read", "write_or_delete", "read", None, None]
+        assert [t.action for t in remote] == ["read", "write_or_delete", "read", None, "read"]
         remote["hang"].timeout = 0.3
         eventually(lambda: remote.invoke("hang").error.code == "TIMEOUT" and stopped)

@@ -35,7 +35,7 @@ def test_live_tools_are_served_behind_a_token():
 def test_stopping_ends_the_calls_in_flight(caplog):
     started, ended = threading.Event(), threading.Event()
 
-    @tool
+    @tool(action="read")
     def spin():
         started.set()
         try:

@@ -89,7 +89,8 @@ SPECS = {
     "double": {"action": "read_personal"},
     "leave": {"action": "write_or_delete"},
     "pin": {"nonLlmKwargs": [InjectedArg("code", env="PIN_CODE")]},
-    "late": {"timeout": 0.05},
+    "late": {"timeout": 0.05, "action": "read_personal"},
+    **{name: {"action": "read_personal"} for name in ("wait", "await_", "hog")},
     "count": {"initFunction": "connect"},
     "broken": {"initFunction": "check"},
 }

@@ -37,7 +37,7 @@ TOOLS = {
 def made(name):
     _, body, options, _ = TOOLS[name]
     source = f"import asyncio, os, time\n{'async ' * name.startswith('async')}def {name}(tag: str) -> str:\n    {body}"
-    return NativePy.createFromPySrc(source, name, spec=NativePy.Spec(**options))
+    return NativePy.createFromPySrc(source, name, spec=NativePy.Spec(action="read", **options))
 
 
 @asynccontextmanager

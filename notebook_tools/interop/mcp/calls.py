@@ -1,26 +1,31 @@
 """Answering `tools/call`: choose where the tool runs, invoke it there, and present its result."""
 
 import asyncio
+import signal
+import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from notebook_tools.core.context import Caller, calling_as
-from notebook_tools.core.errors import ToolError
-from notebook_tools.core.results import ToolResult
+from notebook_tools.core.definition import READING
+from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.results import ToolResult, failure
 from notebook_tools.core.threads import in_thread
+from notebook_tools.core.turns import Claim, Turns
 from notebook_tools.interop.mcp.content import Presenter
 from notebook_tools.interop.mcp.lanes import Loops, Stalled, holds_sqlite, on_loop, on_thread, sqlite_home
 from notebook_tools.interop.mcp.roster import logger
-from notebook_tools.publishing.registry import not_loaded
+from notebook_tools.publishing.registry import PublishedTool, not_loaded
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import hidden_by
 
 Answer = dict[str, Any]
 
 CALLER = Caller("mcp", attended=False)
-MOST_AT_ONCE = 100
-"""The calls of one sync tool that run together. More wait their turn; other tools do not wait for them."""
+LAST_LIMIT = 3600
+"""The seconds past its timeout after which even a call that may be changing something is interrupted."""
 _BLOCKED_LOOP = 0.5
 _BUSY_NOTEBOOK = 5.0
 _INTERRUPTED = ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
@@ -33,7 +38,8 @@ class _Served:
         self.tool, self.presenter = tool, Presenter(tool.definition)
         self.injected = hidden_by(tool, injected)
         self.home = sqlite_home(tool)
-        self.turns = asyncio.Semaphore(MOST_AT_ONCE)
+        spec, home = tool.definition.spec, (tool.root, tool.entry.notebook) if isinstance(tool, PublishedTool) else None
+        self.claim = Claim(tool.name, home, spec.action in READING, spec.concurrency)
         self.is_async: bool | None = None
 
     def load(self) -> ToolResult | None:
@@ -78,8 +84,9 @@ class Calls:
     ) -> None:
         self._injected, self._notebook = injected or {}, notebook
         self._served: dict[str, _Served] = {}
-        self._loops = Loops()
-        self.running = 0
+        self._loops, self._turns = Loops(), Turns()
+        self._changing: set[asyncio.Task[Answer]] = set()
+        self.running, self._is_closing = 0, False
 
     async def answer(self, tool: Tool, arguments: Any) -> Answer:
         """The body of the response. Whatever the tool does, this raises only if the call is cancelled."""
@@ -89,14 +96,63 @@ class Calls:
         self.running += 1
         try:
             with calling_as(CALLER):
-                if served.is_async is None and (unloaded := await self._load(served)):
-                    return served.present(unloaded)
-                return await self._run(served, arguments)
+                return await self._in_its_turn(served, arguments)
+        except Refusal as busy:
+            return served.present(failure(busy, ()))
         finally:
             self.running -= 1
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """Let the calls that may be changing something run to their end, and stop all others."""
+        self._is_closing = True
+        if self._changing:
+            await asyncio.wait(self._changing)
         self._loops.close()
+
+    def exit_when_done(self) -> None:
+        """End the process, as SIGTERM does, once no call may be changing something."""
+
+        async def end() -> None:
+            await self.close()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+        self._ending = asyncio.create_task(end())
+
+    async def _in_its_turn(self, served: _Served, arguments: Any) -> Answer:
+        await self._turns.take(served.claim)
+        work = None
+        try:
+            if served.is_async is None and (unloaded := await self._load(served)):
+                return served.present(unloaded)
+            if self._is_closing:
+                raise Refusal("BUSY", "The server is stopping. This call did not run.")
+            if served.claim.is_reading or _is_stock(served.tool):
+                return await self._run(served, arguments)
+            is_in_runtime = served.tool.implementation.runner is not None  # whose timeout ends its worker
+            with calling_as(CALLER if is_in_runtime else replace(CALLER, untimed=served.tool.call_path)):
+                work = asyncio.create_task(self._run(served, arguments))
+            return await self._see_through(served, work, None if is_in_runtime else served.tool.definition.spec.timeout)
+        finally:
+            if work is None:
+                self._turns.give_back(served.claim)
+
+    async def _see_through(self, served: _Served, work: asyncio.Task[Answer], timeout: float | None) -> Answer:
+        """A call that may change something runs to its end, and keeps its turn until then, whoever still waits."""
+
+        def give_up() -> None:
+            logger.error("%s has not finished after %d s, and is interrupted.", served.tool.name, LAST_LIMIT)
+            work.cancel()
+
+        last_limit = asyncio.get_running_loop().call_later(LAST_LIMIT + (timeout or 0), give_up)
+        self._changing.add(work)
+        work.add_done_callback(lambda _: last_limit.cancel())
+        work.add_done_callback(self._changing.discard)
+        work.add_done_callback(lambda _: self._turns.give_back(served.claim))
+        if (await asyncio.wait([work], timeout=timeout))[0]:
+            return served.present(_INTERRUPTED) if work.cancelled() else work.result()
+        message = f"The tool did not finish within {timeout:g} s. It is still running, and may yet finish."
+        return served.present(ToolResult.failed("TIMEOUT", f"{message} Check its effect before you call it again."))
 
     async def _load(self, served: _Served) -> ToolResult | None:
         if served.home is None:
@@ -118,8 +174,7 @@ class Calls:
                 return await on_loop(self._loops["async"], start, _BLOCKED_LOOP)
             except Stalled:
                 pass  # an async tool is blocking the shared loop, so this call takes a thread
-        async with served.turns:
-            return await on_thread(partial(served.answer, arguments))
+        return await on_thread(partial(served.answer, arguments))
 
     async def _beside_its_connection(self, served: _Served, arguments: Any) -> Answer:
         start = partial(served.answer_async, arguments)
@@ -133,3 +188,9 @@ class Calls:
                 "Try again later. Opened with check_same_thread=False, it would not have to wait."
             )
             return served.present(ToolResult.failed("EXECUTION_FAILED", message))
+
+
+def _is_stock(tool: Tool) -> bool:
+    """Stock tools are written to be stopped at any point. If they were never imported, this is none."""
+    stock = sys.modules.get("notebook_tools.builtin.base")
+    return stock is not None and isinstance(tool.origin.target, stock.StockTool)

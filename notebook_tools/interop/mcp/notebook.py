@@ -91,7 +91,7 @@ class LiveServer:
         return self._thread.is_alive()
 
     def stop(self) -> None:
-        """Cancel the calls that are running, and free the port."""
+        """Cancel the reading calls, and free the port. Any other call that has begun runs to its end."""
         if self not in _running:
             return
         _running.remove(self)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
+import anyio
 from mcp import MCPError, types
 from mcp.server import InitializationOptions, NotificationOptions, Server, ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
@@ -56,7 +57,8 @@ class ToolServer(Server[Any]):
             finally:
                 self.roster.listeners.pop()
                 watch.cancel()
-                self.calls.close()
+                with anyio.CancelScope(shield=True):
+                    await self.calls.close()
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
         tool = self.roster.offer.tools.get(name)

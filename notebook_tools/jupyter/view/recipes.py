@@ -29,6 +29,7 @@ def recipe_of(tool: Tool, sheet: Sheet, root: Path) -> dict[str, Any] | None:
         redact_fields=tuple(spec.redact_fields),
         timeout=spec.timeout,
         rate_limit=spec.rate_limit,
+        concurrency=spec.concurrency,
         inject=tuple(_injection(sheet.name, argument, shown[argument.name], root) for argument in spec.nonLlmKwargs),
         examples=to_json(sheet.examples or None),
         target=None if origin.attribute == sheet.name else origin.attribute,

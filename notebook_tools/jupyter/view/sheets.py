@@ -99,6 +99,7 @@ def _facts(spec: Spec) -> list[str]:
         spec.actionRequirement and f"runtime {spec.actionRequirement}",
         spec.timeout and f"timeout {spec.timeout:g} s",
         spec.rate_limit and f"{spec.rate_limit:g} calls a second",
+        spec.concurrency and f"{spec.concurrency} at a time",
         *spec.permissions,
     ]
     return [str(fact) for fact in facts if fact]

@@ -92,6 +92,7 @@ def magic_line(entry: Entry) -> str:
         ("--runtime", entry.runtime),
         ("--timeout", entry.timeout),
         ("--rate-limit", entry.rate_limit),
+        ("--concurrency", entry.concurrency),
         *(("--permission", permission) for permission in entry.permissions),
         *(("--redact", name) for name in entry.redact_fields),
         *(("--example", json.dumps(example)) for example in entry.json("examples") or ()),
@@ -203,6 +204,7 @@ def _options(entry: Entry, imports: Imports) -> Iterator[tuple[str, Text]]:
         "redact_fields": list(entry.redact_fields),
         "timeout": entry.timeout,
         "rate_limit": entry.rate_limit,
+        "concurrency": entry.concurrency,
         "actionRequirement": entry.runtime,
     }
     yield from ((f"{option}=", _data(value)) for option, value in plain.items() if value)
