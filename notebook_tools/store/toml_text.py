@@ -12,15 +12,16 @@ from dataclasses import dataclass, field
 
 MERGE_MARKER = re.compile(r"^(?:<{7}|>{7}|\|{7})(?=[ \r\n]|\Z)", re.MULTILINE)
 
+# Atomic groups, since before Python 3.11.5 a possessive group that looks ahead matches wrongly.
 _TOKEN = re.compile(
     r"""
-      "{3} (?: [^"\\]++ | \\. | "{1,2}(?!") )*+ "{3,5}
-    | '{3} (?: [^']++ | '{1,2}(?!') )*+ '{3,5}
-    | " (?: [^"\\]++ | \\. )*+ "
+      "{3} (?> (?: [^"\\]++ | \\. | "{1,2}(?!") )* ) "{3,5}
+    | '{3} (?> (?: [^']++ | '{1,2}(?!') )* ) '{3,5}
+    | " (?> (?: [^"\\]++ | \\. )* ) "
     | ' [^']*+ '
     | \# [^\r\n]*+
     | [\[\]]
-    | [^\s"'\#\[\]]++ (?: [ \t]++ [^\s"'\#\[\]]++ )*+
+    | [^\s"'\#\[\]]++ (?> (?: [ \t]++ [^\s"'\#\[\]]++ )* )
     """,
     re.VERBOSE | re.DOTALL,
 )
