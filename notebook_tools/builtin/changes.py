@@ -111,11 +111,14 @@ def _remove(real: Path) -> None:
 
 
 def _put(new: Path, real: Path) -> None:
-    """A file takes the place of another in one step."""
+    """Any file but a database takes the place of another in one step."""
     status = new.lstat()
     if stat.S_ISDIR(status.st_mode):
         real.unlink(missing_ok=True)
         return real.mkdir()
+    if stat.S_ISREG(status.st_mode) and kind_by_name(real.name) is Kind.DATABASE and not real.is_symlink():
+        shutil.copyfile(new, real)  # in place, or a connection that has it open would go on with the old file
+        return None
     temporary = real.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         if stat.S_ISLNK(status.st_mode):

@@ -1,6 +1,7 @@
 """Arguments that the system supplies and the model never sees."""
 
 import inspect
+import os
 import reprlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -27,6 +28,10 @@ UNSET = _Unset.UNSET
 """No value, where None is a value."""
 
 ENV_TYPES = ("SecretStr", "SecretBytes", "bytes", "int", "float", "bool", "dict", "list", "tuple", "set", "frozenset")
+
+
+class StoredVariable(str):
+    """The name of a variable as a registry has it. It is taken however it looks, so that the registry opens."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +127,7 @@ class InjectedArg:
     def preview(self, fields: Collection[str] = ()) -> str:
         """A short account of the value or its source. It holds no secret, and never prints a large object."""
         if self.env:
-            return f"environment variable {self.env}"
+            return f"environment variable {MASK if credentials_by_shape(self.env) else self.env}"
         if self.factory:
             return getattr(self.factory, "shown", None) or f"{getattr(self.factory, '__name__', 'factory')}()"
         if self.noDefaults:
@@ -159,6 +164,8 @@ class InjectedArg:
 
 def _names_a_variable(text: object) -> bool:
     """Unlike a token that was pasted in its place."""
+    if isinstance(text, StoredVariable) or (isinstance(text, str) and text in os.environ):
+        return text.isidentifier()
     return isinstance(text, str) and text.isidentifier() and not (credentials_by_shape(text) or has_issued_part(text))
 
 

@@ -10,6 +10,7 @@ from pydantic_core import SchemaValidator
 from notebook_tools.core.annotations import json_form
 from notebook_tools.core.collector import Collector
 from notebook_tools.core.context import Ctx
+from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import Refusal, did_you_mean
 from notebook_tools.core.implementation import Implementation
@@ -91,6 +92,7 @@ class Supplier:
     def _from_environment(self, argument: InjectedArg, variable: str, parameter: Parameter, secrets: list[str]) -> Any:
         text = self._collector.environment()(variable)
         if not text:
+            secrets += credentials_by_shape(variable)  # an earlier release stored a token that was pasted as the name
             raise Refusal(
                 "MISSING_INJECTED",
                 f"The environment variable {variable} is not set. Set it, or put it in the project's .env file.",

@@ -8,7 +8,7 @@ from typing import Any
 
 from notebook_tools.core.definition import Definition, JsonSchema, Spec, ToolPermission
 from notebook_tools.core.errors import DefinitionError, ToolError
-from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.injection import InjectedArg, StoredVariable
 from notebook_tools.store.checksums import checksum, schema_may_differ
 from notebook_tools.store.entry import Entry, Injection, RegistryError, to_json
 
@@ -108,7 +108,9 @@ def spec_of(entry: Entry, root: Path) -> Spec:
 def _argument(injection: Injection, root: Path) -> InjectedArg:
     name, secret = injection.name, injection.secret
     if injection.env:
-        return InjectedArg(name, env=injection.env, env_type=injection.env_type, secret=secret)
+        return InjectedArg(
+            name, env=injection.env and StoredVariable(injection.env), env_type=injection.env_type, secret=secret
+        )
     if injection.value is not None:
         from notebook_tools.publishing.plain import decode
 

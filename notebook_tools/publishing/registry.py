@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import DefinitionError, ToolError
-from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.injection import InjectedArg, StoredVariable
 from notebook_tools.core.trials import Trials
 from notebook_tools.publishing.entries import code_of, definition_of
 from notebook_tools.store.entry import Entry, Injection
@@ -195,7 +195,7 @@ class PublishedTool(Tool):
 def stored_variable(injection: Injection) -> InjectedArg:
     """A hidden argument, as far as its secrets are known without its code."""
     with suppress(DefinitionError):  # which is reported when the tool is used
-        return InjectedArg(injection.name, env=injection.env, secret=injection.secret)
+        return InjectedArg(injection.name, env=injection.env and StoredVariable(injection.env), secret=injection.secret)
     return InjectedArg(injection.name)
 
 

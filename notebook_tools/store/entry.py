@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.definition import name_problems
 from notebook_tools.core.errors import ToolError, did_you_mean
+from notebook_tools.core.masking import MASK
 
 STYLES = ("function", "subclass", "executor", "method")
 BOOKKEEPING = ("version", "notebook", "described")
@@ -47,7 +49,9 @@ class Injection:
         if self.variable:
             return f"variable {self.variable}"
         if self.env:
-            return f"environment variable {self.env}" + (f" (as {self.env_type})" if self.env_type else "")
+            return f"environment variable {MASK if credentials_by_shape(self.env) else self.env}" + (
+                f" (as {self.env_type})" if self.env_type else ""
+            )
         if self.factory:
             return f"factory {self.factory}()"
         if self.value is not None:

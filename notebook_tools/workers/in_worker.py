@@ -19,7 +19,7 @@ from notebook_tools.core.call import CallPath
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import CallError, Refusal
-from notebook_tools.core.injection import InjectedArg
+from notebook_tools.core.injection import InjectedArg, StoredVariable
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import collect, finish, run_sync
 from notebook_tools.core.masking import mask_exception
@@ -131,7 +131,7 @@ class HostedTool:
         return InjectedArg(
             hidden.name,
             noDefaults=hidden.supplied,
-            env=hidden.env,
+            env=hidden.env and StoredVariable(hidden.env),
             secret=hidden.secret,
             env_type=hidden.env_type,
             factory=self._factories[hidden.name].__call__ if hidden.made else None,

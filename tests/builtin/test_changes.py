@@ -2,9 +2,11 @@
 
 import os
 import random
+import sqlite3
 import subprocess
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
@@ -180,3 +182,13 @@ def test_a_copy_of_a_protected_file_is_protected(root):
     assert readable == []
     assert "planted in notes-Copy1.txt" in (found := bash("grep -rh planted .")[0].value["stdout"])
     assert [name for name in copies if f"in {name}\n" in found] == []
+
+
+def test_a_connection_that_is_open_sees_an_approved_change_and_can_go_on(root):
+    with closing(sqlite3.connect(root / "open.db", isolation_level=None)) as db:
+        db.execute("create table t (a)")
+        code = "import sqlite3\nsqlite3.connect('open.db', isolation_level=None).execute('insert into t values (1)')"
+        with calling_as(Caller(gate=lambda *_: True)):
+            assert RunPyTool().call(code=code).exit_code == 0
+        db.execute("insert into t values (2)")
+        assert db.execute("select * from t").fetchall() == [(1,), (2,)]

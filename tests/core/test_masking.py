@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from notebook_tools import Agent, InjectedArg, NativePy, Registry, ScriptedModel, Tool, ToolError, Toolset, tool
+from notebook_tools.cli import main
 from notebook_tools.core.approval import require_approval
 from notebook_tools.jupyter.view.sheets import sheet_of
 
@@ -240,3 +241,15 @@ def test_the_question_repeats_no_redacted_value(monkeypatch):
     run = Agent("shop", ScriptedModel([calls, "Done."]), [Pay(), later]).run_sync("Go.")
     assert len(questions) == 2
     assert "4111" not in "".join(questions) + json.dumps(list(run.trace))
+
+
+def test_a_registry_that_has_a_token_as_a_variable_s_name_opens_and_does_not_show_it(tmp_path, capfd):
+    pasted = "ghp_" + "a1B2" * 9
+    (tmp_path / "tools.toml").write_text(
+        f'format = 1\n[[tools]]\nname = "old"\ninject = [{{ name = "key", env = "{pasted}" }}]\n'
+        'parameters = \'{"type": "object", "properties": {}, "required": [], "additionalProperties": false}\'\n'
+        'source = "def old(key): return 1"\n'
+    )
+    assert [main(command) for command in (["export", "--to", "openai"], ["show", "old"], ["call", "old"])] == [0, 0, 1]
+    said = "".join(capfd.readouterr())
+    assert "variable *** is not set" in said and pasted not in said
