@@ -14,7 +14,8 @@ from pydantic_core import PydanticSerializationError, to_json
 from notebook_tools.core.annotations import declines_aliases
 from notebook_tools.core.content_blocks import block_text, is_block
 from notebook_tools.core.errors import Refusal
-from notebook_tools.core.images import Image, as_image, figure_of, is_instance
+from notebook_tools.core.extras import is_instance
+from notebook_tools.core.images import Image, as_image, figure_of
 from notebook_tools.core.records import as_record
 from notebook_tools.core.tables import as_table, series_data
 

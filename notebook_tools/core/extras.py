@@ -1,6 +1,7 @@
 """Importing the optional parts, with the install command for one that is missing."""
 
 import json
+import sys
 from importlib import import_module
 from types import ModuleType
 
@@ -33,3 +34,8 @@ def _with_extra(extra: str) -> str:
         return f"{DISTRIBUTION}[{extra}]"
     origin = json.loads(record)
     return f"{DISTRIBUTION}[{extra}] @ {'git+' if 'vcs_info' in origin else ''}{origin['url']}"
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the tool does not use."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from notebook_tools.core.extras import is_instance
+
 
 @dataclass(frozen=True, repr=False)
 class Image:
@@ -46,8 +48,3 @@ def as_image(value: Any) -> Image | None:
     else:
         return None
     return Image(buffer.getvalue())
-
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    """`isinstance`, without importing a library that the tool does not use."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from notebook_tools.core.extras import is_instance
+
 TABLE_ROWS = 50
 TABLE_COLUMNS = 60
 MOST_LAZY_ROWS = 1_000_000
@@ -58,8 +60,7 @@ class Table:
 
 def as_table(value: Any) -> Table | None:
     """A frame of pandas, or of any library that narwhals knows; None for anything else. A lazy one is computed."""
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(value, pandas.DataFrame):
+    if is_instance(value, "pandas", "DataFrame"):
         return Table(value.copy(deep=False), is_pandas=True)
     library = type(value).__module__.partition(".")[0]
     if library in _NOT_FOR_NARWHALS or not any(hasattr(type(value), name) for name in ("columns", "schema")):

@@ -18,7 +18,6 @@ from notebook_tools.tools.tool import Tool, collector_of
 
 # Any other object, such as a client or a connection, may hold a credential where no search finds it.
 _DATA = {"builtins", "collections", "datetime", "decimal", "numpy", "pandas", "pathlib", "polars", "pyarrow", "scipy"}
-_DISTINCTIVE = 8
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.extras import is_instance
 from notebook_tools.core.results import ToolResult, failure
 from notebook_tools.core.threads import in_thread
 from notebook_tools.core.turns import Claim, Turns
@@ -192,5 +192,4 @@ class Calls:
 
 def _is_stock(tool: Tool) -> bool:
     """Stock tools are written to be stopped at any point. If they were never imported, this is none."""
-    stock = sys.modules.get("notebook_tools.builtin.base")
-    return stock is not None and isinstance(tool.origin.target, stock.StockTool)
+    return is_instance(tool.origin.target, "notebook_tools.builtin.base", "StockTool")
