@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from notebook_tools.runtime.interpreters import find_interpreter
+from notebook_tools.workers.interpreters import find_interpreter
 
 ROOT = Path(__file__).resolve().parents[1]
 

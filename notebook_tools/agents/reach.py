@@ -9,11 +9,11 @@ from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.policy import Governor
 from notebook_tools.core.schema import map_written
-from notebook_tools.publishing.installed import distinct
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.project import environment_of, project_root
 from notebook_tools.tools.tool import Tool, collector_of
 from notebook_tools.tools.toolset import Toolset, no_such_tool
+from notebook_tools.workers.installed import distinct
 
 Overrides = Mapping[str, Mapping[str, Any]]
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from notebook_tools.agents.plugins import Plugin, entry_point_plugins, project_plugins
 from notebook_tools.core.errors import ToolError, UnknownToolError
-from notebook_tools.publishing.installed import find_installed
 from notebook_tools.publishing.registry import PublishedTool, Registry
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
+from notebook_tools.workers.installed import find_installed
 
 _registries: dict[Path, Registry] = {}
 _published: dict[tuple[Path, str], PublishedTool] = {}

@@ -25,9 +25,8 @@ from notebook_tools.core.errors import DomainError
 from notebook_tools.core.limits import off_the_clock
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.threads import in_thread
-from notebook_tools.runtime import sandbox
-from notebook_tools.runtime.supervisor import MAX_PROCESSES, Limits, Outcome, supervise
-from notebook_tools.safety import Report, Rules, scan
+from notebook_tools.safety import Report, Rules, sandbox, scan
+from notebook_tools.safety.supervisor import MAX_PROCESSES, Limits, Outcome, supervise
 from notebook_tools.store.project import environment_of, project_root
 
 MAX_CODE = 100_000  # bytes; the system takes little more as one argument

@@ -11,8 +11,8 @@ from notebook_tools.builtin.protection import Kind, Protection
 from notebook_tools.builtin.survey import Survey
 from notebook_tools.builtin.workspace import workspace_for
 from notebook_tools.core.errors import DomainError
-from notebook_tools.runtime import sandbox
-from notebook_tools.runtime.supervisor import Limits, Outcome, supervise
+from notebook_tools.safety import sandbox
+from notebook_tools.safety.supervisor import Limits, Outcome, supervise
 
 _keeping = threading.Lock()
 

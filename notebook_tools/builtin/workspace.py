@@ -12,7 +12,7 @@ from pathlib import Path
 
 from notebook_tools.builtin.changes import Change
 from notebook_tools.core.errors import DomainError
-from notebook_tools.runtime import sandbox
+from notebook_tools.safety import sandbox
 
 MOST_COPIED = 200_000_000  # bytes; the larger files of a root are shown read-only instead
 MOST_MOUNTS = 1_500

@@ -29,7 +29,7 @@ def find_tool(name: str, registry: str | None) -> "PublishedTool":
     if name in file.entries:
         return PublishedTool(file.entries[name], file.root)
     if registry is None and (name.startswith("pkg:") or installed_names()):
-        from notebook_tools.publishing.installed import find_installed
+        from notebook_tools.workers.installed import find_installed
 
         if tool := find_installed(name):
             return tool
@@ -45,7 +45,7 @@ def chosen_tools(names: Sequence[str], registry: str | None) -> list["PublishedT
     file = registry_file(registry)
     tools = [PublishedTool(entry, file.root) for entry in file.entries.values()]
     if registry is None and installed_names():
-        from notebook_tools.publishing.installed import distinct, installed_tools
+        from notebook_tools.workers.installed import distinct, installed_tools
 
         return distinct([*tools, *installed_tools()])
     return tools

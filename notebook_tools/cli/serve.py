@@ -12,9 +12,9 @@ from typing import Any
 from notebook_tools.cli.common import add_registry_option, note, print_json
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
-from notebook_tools.interop.mcp.endpoint import TOKEN_VARIABLE, Endpoint
-from notebook_tools.interop.mcp.published import Published, Selection
 from notebook_tools.publishing.saved import warnings_about
+from notebook_tools.server.endpoint import TOKEN_VARIABLE, Endpoint
+from notebook_tools.server.published import Published, Selection
 from notebook_tools.store.project import environment, user_dir
 from notebook_tools.store.registry_file import registry_path
 
@@ -102,16 +102,16 @@ def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> 
     with _starting_up():
         import asyncio
 
-        from notebook_tools.interop.mcp.roster import Roster
+        from notebook_tools.server.served_tools import ServedTools
 
-        roster = Roster(source)
+        served = ServedTools(source)
         require("mcp", "mcp")
-        from notebook_tools.interop.mcp.calls import Calls
-        from notebook_tools.interop.mcp.server import ToolServer
-        from notebook_tools.interop.mcp.stdio import serve_stdio, shut_stdin
+        from notebook_tools.server.calls import Calls
+        from notebook_tools.server.protocol import ToolServer
+        from notebook_tools.server.stdio import serve_stdio, shut_stdin
 
-        server = ToolServer(roster, Calls())
-    count = len(roster.offer.listed)
+        server = ToolServer(served, Calls())
+    count = len(served.offer.listed)
     serving = f"Serving {count} tool{'s' * (count != 1)} from {source.path}"
     for tool in source.served:
         for warning in warnings_about(tool.entry, tool.root, snapshots_only=True):
@@ -120,7 +120,7 @@ def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> 
         note(f"{serving} over stdio.")
         asyncio.run(serve_stdio(server))
         return
-    from notebook_tools.interop.mcp.http import HttpServer
+    from notebook_tools.server.http import HttpServer
 
     http = HttpServer(server, endpoint, origins)
     shut_stdin()

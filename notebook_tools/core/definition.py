@@ -1,6 +1,7 @@
 """The inert definition of a tool: all that can be known of it without running its code."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -14,6 +15,9 @@ JsonSchema = dict[str, Any]
 
 ACTIONS = ("read", "read_personal", "write_or_delete", "send_external", "execute_code")
 """The action families. All but the first are sensitive."""
+
+CURRENT_RUNTIME = "NOTEBOOK_TOOLS_RUNTIME"
+"""The environment variable in which a worker has the name of its runtime."""
 
 _is_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 
@@ -141,3 +145,8 @@ class Definition:
 
     def __repr__(self) -> str:
         return f"Definition({self.name}({', '.join(self.parameters.get('properties', ()))}))"
+
+
+def is_elsewhere(runtime: str | None) -> bool:
+    """Whether a tool that names this runtime needs another process: not if this one is a worker of it."""
+    return runtime is not None and runtime != os.environ.get(CURRENT_RUNTIME)

@@ -10,19 +10,18 @@ from keyword import iskeyword
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from notebook_tools.core.definition import Spec
+from notebook_tools.core.definition import Spec, is_elsewhere
 from notebook_tools.core.errors import DefinitionError, ToolError, did_you_mean
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.modules import parse_source, syntax_problem
 from notebook_tools.jupyter.options import CellOptions, UsageError, parse_options
 from notebook_tools.publishing.plain import NotPlain, decode
-from notebook_tools.runtime import is_elsewhere
-from notebook_tools.runtime.definitions import define_what_can_be
 from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.native import NativePy, function_named
 from notebook_tools.tools.origin import Origin
+from notebook_tools.workers.definitions import define_what_can_be
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

@@ -11,12 +11,12 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.packages.selection import Selection
 from notebook_tools.publishing.hidden import variables_of
 from notebook_tools.publishing.modules import requirements
-from notebook_tools.runtime.environments import WORKER_NEEDS
-from notebook_tools.runtime.interpreters import OLDEST, THIS_PYTHON, version_numbers
-from notebook_tools.runtime.names import ISOLATED, environment_in
-from notebook_tools.runtime.variables import inherited_variables
 from notebook_tools.store.manifest import Manifest
 from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.workers.environments import WORKER_NEEDS
+from notebook_tools.workers.interpreters import OLDEST, THIS_PYTHON, version_numbers
+from notebook_tools.workers.runtime_names import ISOLATED, environment_in
+from notebook_tools.workers.variables import inherited_variables
 
 _ALWAYS_THERE = (*WORKER_NEEDS, "pydantic-core", "typing-extensions", "annotated-types")
 

@@ -23,7 +23,7 @@ from notebook_tools.store.manifest import Manifest, listed
 from notebook_tools.store.registry_file import RegistryFile, editing, registry_path
 
 if TYPE_CHECKING:
-    from notebook_tools.runtime.environments import Environment
+    from notebook_tools.workers.environments import Environment
 
 TIMEOUT = 300
 """Seconds that importing the modules may take."""
@@ -160,8 +160,8 @@ def _collect(job: Mapping[str, Any], file: RegistryFile, project: Project) -> _F
         if lacks_something and (environment := next(_environments(module, file, project), None)):
             elsewhere.setdefault(environment, {})[module] = job[module]
     for environment, part in elsewhere.items():
-        from notebook_tools.runtime import boot
-        from notebook_tools.runtime.environments import build
+        from notebook_tools.core import boot
+        from notebook_tools.workers.environments import build
 
         findings |= _ask(boot.command(build(environment), _COLLECTOR), part, file.root)
     return findings
@@ -169,8 +169,8 @@ def _collect(job: Mapping[str, Any], file: RegistryFile, project: Project) -> _F
 
 def _environments(module: str, file: RegistryFile, project: Project) -> Iterator["Environment"]:
     """The runtimes that a module names, and then the package's own environment."""
-    from notebook_tools.runtime.environments import Environment
-    from notebook_tools.runtime.names import environment_for
+    from notebook_tools.workers.environments import Environment
+    from notebook_tools.workers.runtime_names import environment_for
 
     options = (node for node in project.module(module).nodes if getattr(node, "arg", "") == "actionRequirement")
     for name in filter(None, (text_of(getattr(node, "value", None)) for node in options)):

@@ -12,15 +12,15 @@ from notebook_tools.packages import archive, checks
 from notebook_tools.packages.archive import ArchiveError
 from notebook_tools.packages.code import Project
 from notebook_tools.packages.probe import load_problems
-from notebook_tools.publishing.installed import environment_of, owner_label
-from notebook_tools.runtime import environments
-from notebook_tools.runtime.environments import Environment
 from notebook_tools.store.atomic import locked, write_atomic, write_failure
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.installed import POINTER, Contents, installed_names, installed_package, packages_dir
 from notebook_tools.store.manifest import listed
 from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.workers import environments
+from notebook_tools.workers.environments import Environment
+from notebook_tools.workers.installed import environment_of, owner_label
 
 
 class UnconfirmedError(ToolError):

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.packages.checks import is_foreign, no_such_server
-from notebook_tools.publishing.installed import InstalledTool, environment_of, prefixed_name
 from notebook_tools.publishing.registry import Registry
 from notebook_tools.store.installed import Contents, installed_package, installed_packages
 from notebook_tools.store.manifest import (
@@ -31,6 +30,7 @@ from notebook_tools.store.project import environment
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
+from notebook_tools.workers.installed import InstalledTool, environment_of, prefixed_name
 
 if TYPE_CHECKING:
     from notebook_tools.agents import Agent
@@ -175,7 +175,7 @@ def _connect(name: str, server: McpServer, home: _Home, variables: Mapping[str, 
 
 def _program(command: str, home: _Home) -> str:
     """`python`, and the commands of dependencies, are those of the environment that the tools run in."""
-    from notebook_tools.runtime.environments import build
+    from notebook_tools.workers.environments import build
 
     if os.path.dirname(command):
         return str(home.file.root / command)

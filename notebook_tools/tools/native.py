@@ -9,10 +9,9 @@ from types import CodeType
 from typing import Any
 
 from notebook_tools.core import definition
-from notebook_tools.core.definition import OPTIONS, name_problems
+from notebook_tools.core.definition import OPTIONS, is_elsewhere, name_problems
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation
-from notebook_tools.runtime import is_elsewhere
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin, find_init
 from notebook_tools.tools.tool import Tool

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
-from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec
+from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec, is_elsewhere
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
@@ -17,7 +17,6 @@ from notebook_tools.core.moments import running_shell
 from notebook_tools.core.once import shared_once
 from notebook_tools.core.schema import copy_json
 from notebook_tools.core.trials import Trials
-from notebook_tools.runtime import is_elsewhere
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from notebook_tools.core.policy import PolicyHooks
     from notebook_tools.core.results import ToolResult
     from notebook_tools.interop.mcp.client import McpToolset
-    from notebook_tools.interop.mcp.notebook import LiveServer
+    from notebook_tools.server.live import LiveServer
 
 _MOST_LISTED = 30
 
@@ -151,7 +151,7 @@ class Toolset:
 
         The options are `host`, `port`, `token`, `origins` and `injected`.
         """
-        from notebook_tools.interop.mcp.notebook import serve
+        from notebook_tools.server.live import serve
 
         return serve(self, **options)
 

@@ -20,11 +20,11 @@ from notebook_tools.core.loops import at_once
 from notebook_tools.core.masking import mask
 from notebook_tools.core.results import ToolResult, failure, masked
 from notebook_tools.core.supply import UNAVAILABLE
-from notebook_tools.runtime.changes import Snapshot
-from notebook_tools.runtime.crossing import Raised, stays_in_runtime
-from notebook_tools.runtime.pool import Pool, Turn
-from notebook_tools.runtime.worker import Worker, cancellation, stop_if_cancelled
+from notebook_tools.workers.crossing import Raised, stays_in_runtime
 from notebook_tools.workers.messages import SMALL, Hidden, Variables, is_coroutine
+from notebook_tools.workers.pool import Pool, Turn
+from notebook_tools.workers.snapshots import Snapshot
+from notebook_tools.workers.worker import Worker, cancellation, stop_if_cancelled
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request

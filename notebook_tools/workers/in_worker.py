@@ -17,7 +17,7 @@ from pydantic_core import ValidationError
 from notebook_tools.core.arguments import Invalid, problems_of
 from notebook_tools.core.call import CallPath
 from notebook_tools.core.context import Caller, calling_as
-from notebook_tools.core.definition import JsonSchema, Spec
+from notebook_tools.core.definition import CURRENT_RUNTIME, JsonSchema, Spec
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.injection import InjectedArg, StoredVariable
 from notebook_tools.core.inputs import Kwargs
@@ -28,16 +28,15 @@ from notebook_tools.core.repair import Problems
 from notebook_tools.core.results import MAX_ITEMS, within_limit
 from notebook_tools.publishing.loading import Loader
 from notebook_tools.publishing.making import MissingName
-from notebook_tools.runtime import CURRENT_RUNTIME
-from notebook_tools.runtime.crossing import Crossing, Raised, stays_in_runtime
 from notebook_tools.tools.native import function_named
 from notebook_tools.tools.origin import find_init
 from notebook_tools.tools.tool import Tool
+from notebook_tools.workers.crossing import Crossing, Raised, stays_in_runtime
 from notebook_tools.workers.messages import SMALL, Hidden, Loading, Outline, Variables, home_of
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request
-    from notebook_tools.runtime.service import Host
+    from notebook_tools.workers.service import Host
 
 
 class Hosted:

@@ -1,6 +1,7 @@
 """Making tools that run in a runtime."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +10,14 @@ from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.publishing.entries import definition_of
-from notebook_tools.runtime.environments import Environment
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.tool import Tool
+from notebook_tools.workers.environments import Environment, build
 from notebook_tools.workers.messages import home_of
 from notebook_tools.workers.runner import Runner
+from notebook_tools.workers.runtime_names import environment_for
 
 
 class RemoteTool(Tool):
@@ -55,6 +57,12 @@ def implementation_in_runtime(name: str, spec: Spec, origin: Origin, root: Path 
 def runner_for(name: str, spec: Spec, origin: Origin, root: Path | None) -> Runner:
     """What runs a tool whose code is live in this process. Nothing is built or started before the first call."""
     return Runner(name, spec, origin, root or _project_of(origin))
+
+
+def interpreter_for(entry: Entry, root: Path) -> Path | str:
+    """The interpreter of a stored tool's runtime, whose environment this builds."""
+    found = environment_for(entry.runtime, root, entry.requirements) if entry.runtime else None
+    return sys.executable if found is None else build(found)
 
 
 def _project_of(origin: Origin) -> Path:

@@ -13,16 +13,16 @@ from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.ordinary import is_ordinary
 from notebook_tools.core.repair import Problems
 from notebook_tools.core.typed_secrets import credentials_in_source
-from notebook_tools.runtime.environments import Environment
-from notebook_tools.runtime.names import IN_PIP, ISOLATED, environment_for, where_to_add
-from notebook_tools.runtime.worker import Listener, Worker
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import environment as variables_of
 from notebook_tools.tools.origin import Origin
+from notebook_tools.workers.environments import Environment
 from notebook_tools.workers.messages import home_of
+from notebook_tools.workers.runtime_names import IN_PIP, ISOLATED, environment_for, where_to_add
 from notebook_tools.workers.staleness import Watch
 from notebook_tools.workers.state import is_constant
 from notebook_tools.workers.version import Version
+from notebook_tools.workers.worker import Listener, Worker
 
 if TYPE_CHECKING:
     from notebook_tools.core.call import CallPath

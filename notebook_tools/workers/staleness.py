@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.publishing.slicing.objects import is_code
-from notebook_tools.runtime.changes import Snapshot
 from notebook_tools.store.project import REGISTRY_NAME
+from notebook_tools.workers.snapshots import Snapshot
 
 _FIXED = (str, bytes, int, float, bool, type(None))
 

@@ -17,17 +17,17 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.modules import parse_source
 from notebook_tools.publishing.modules import file_text, project_imports
-from notebook_tools.runtime.changes import Snapshot
-from notebook_tools.runtime.crossing import Crossing, Raised
-from notebook_tools.runtime.definitions import define_what_can_be
-from notebook_tools.runtime.environments import Environment, build
-from notebook_tools.runtime.interpreters import THIS_PYTHON
-from notebook_tools.runtime.pool import Pool
-from notebook_tools.runtime.worker import Listener, Worker
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
+from notebook_tools.workers.crossing import Crossing, Raised
+from notebook_tools.workers.definitions import define_what_can_be
+from notebook_tools.workers.environments import Environment, build
+from notebook_tools.workers.interpreters import THIS_PYTHON
 from notebook_tools.workers.messages import Loading, Outline, Variables
+from notebook_tools.workers.pool import Pool
+from notebook_tools.workers.snapshots import Snapshot
 from notebook_tools.workers.state import holds_state
+from notebook_tools.workers.worker import Listener, Worker
 
 if TYPE_CHECKING:
     from notebook_tools.workers.runner import Runner

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from notebook_tools import NativePy
 from tests.benchmarks.harness import race
-from tests.interop.servers import SERVE, RawClient, store
+from tests.server.servers import SERVE, RawClient, store
 
 TOOLS = 1000
 FUNCTION = 'def add_{n}(a: int, b: int = {n}) -> int:\n    """Add two numbers."""\n    return a + b\n'

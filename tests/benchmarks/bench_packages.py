@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from notebook_tools.packages import describe, new, uninstall
-from notebook_tools.runtime.environments import WORKER_NEEDS
 from notebook_tools.store.installed import installed_names
+from notebook_tools.workers.environments import WORKER_NEEDS
 from tests.benchmarks.harness import race
 
 TOOL = '''

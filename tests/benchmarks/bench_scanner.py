@@ -3,8 +3,8 @@
 import tempfile
 
 from notebook_tools.builtin import BashTool
-from notebook_tools.runtime.sandbox import why_unavailable
 from notebook_tools.safety import scan
+from notebook_tools.safety.sandbox import why_unavailable
 from tests.benchmarks.harness import race
 from tests.safety.test_scan import CASES
 

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from notebook_tools.runtime import sandbox
-from notebook_tools.runtime.sandbox import why_unavailable
+from notebook_tools.safety import sandbox
+from notebook_tools.safety.sandbox import why_unavailable
 
 
 @pytest.fixture

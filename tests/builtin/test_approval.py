@@ -9,7 +9,7 @@ import pytest
 from notebook_tools import Agent, ApprovalGate, DomainError, PolicyHooks, ScriptedModel, Toolset
 from notebook_tools.builtin import BashTool, EchoTool, RunPyTool, stock_tools
 from notebook_tools.core.context import Caller, calling_as
-from notebook_tools.runtime.sandbox import why_unavailable
+from notebook_tools.safety.sandbox import why_unavailable
 from notebook_tools.tools import catalogue
 
 PLAIN, RISKY, DANGEROUS = "echo > ran", "touch ran", "true\nmkdir ran"
@@ -98,7 +98,7 @@ def test_with_no_sandbox_every_call_needs_approval(root, tmp_path, monkeypatch, 
 
 @pytest.mark.usefixtures("sandboxed")
 def test_the_guards_hold_for_published_tools_over_mcp(root):
-    from tests.interop.servers import RawClient, store
+    from tests.server.servers import RawClient, store
 
     store(root, Toolset(stock_tools()))
     with RawClient([sys.executable, "-m", "notebook_tools", "serve"], cwd=root) as client:

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from notebook_tools import InjectedArg, ToolError, Toolset, tool
 from tests.interop.samples import KEY, shop
-from tests.interop.servers import eventually
+from tests.server.servers import eventually
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("other_server.py"))]
 

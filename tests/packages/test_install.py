@@ -9,8 +9,8 @@ import pytest
 from notebook_tools import Agent, Gallery, ScriptedModel, ToolError, Toolset
 from notebook_tools.packages import archive, build, describe, install, uninstall
 from notebook_tools.packages.installing import Release
-from notebook_tools.publishing.installed import find_installed, prefixed_name
 from notebook_tools.store.installed import installed_names, installed_package, installed_stamp
+from notebook_tools.workers.installed import find_installed, prefixed_name
 from tests.kernels import kernel_in
 from tests.packages.support import COMMAND, edit, header, wheel, write
 

@@ -7,7 +7,7 @@ import pytest
 
 from notebook_tools import NativePy, ScriptedModel, ToolError
 from notebook_tools.packages import build, declared_agent, install
-from notebook_tools.publishing.installed import InstalledTool
+from notebook_tools.workers.installed import InstalledTool
 from tests.packages.support import edit, header, pdf, terminal, write
 
 PAGE_COUNTER = """

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from notebook_tools.runtime import sandbox
+from notebook_tools.safety import sandbox
 from tests.kernels import kernel_in, shown
 
 TOKEN = "PLANTED-token-51be07c3d9"

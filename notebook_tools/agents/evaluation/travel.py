@@ -9,12 +9,12 @@ from typing import Any
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.publishing.hidden import unmistakable
-from notebook_tools.publishing.installed import InstalledTool, find_installed
 from notebook_tools.publishing.publish import checked_entry
 from notebook_tools.publishing.registry import PublishedTool, SharedCode
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools.tool import Tool, collector_of
+from notebook_tools.workers.installed import InstalledTool, find_installed
 
 # Any other object, such as a client or a connection, may hold a credential where no search finds it.
 _DATA = {"builtins", "collections", "datetime", "decimal", "numpy", "pandas", "pathlib", "polars", "pyarrow", "scipy"}

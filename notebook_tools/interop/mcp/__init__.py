@@ -1,1 +1,1 @@
-"""The Model Context Protocol: serving tools, and bringing in those of another server."""
+"""The Model Context Protocol: listing tools as it does, and bringing in those of another server."""

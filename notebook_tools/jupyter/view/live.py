@@ -14,12 +14,12 @@ from notebook_tools.jupyter.view.requests import Data, Requests
 from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
 from notebook_tools.jupyter.view.shelf import Item, Shelf, stock
 from notebook_tools.jupyter.view.trying import try_tool
-from notebook_tools.publishing.installed import InstalledTool, find_installed
 from notebook_tools.publishing.publish import publish
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
+from notebook_tools.workers.installed import InstalledTool, find_installed
 
 
 class LiveRequests(Requests):

@@ -13,9 +13,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
+from notebook_tools.core import boot
+from notebook_tools.core.definition import CURRENT_RUNTIME
 from notebook_tools.core.errors import ToolError
 from notebook_tools.publishing.check.messages import Finding, Job, Stopped
-from notebook_tools.runtime import CURRENT_RUNTIME, boot, sandbox
+from notebook_tools.safety import sandbox
 from notebook_tools.store import staging
 from notebook_tools.store.entry import Entry
 
@@ -76,11 +78,9 @@ def _python_of(entry: Entry, root: Path) -> Path | str:
     """The interpreter of a tool's runtime, whose environment this builds."""
     if entry.runtime is None:
         return sys.executable
-    from notebook_tools.runtime.environments import build
-    from notebook_tools.runtime.names import environment_for
+    from notebook_tools.workers.making import interpreter_for
 
-    found = environment_for(entry.runtime, root, entry.requirements)
-    return sys.executable if found is None else build(found)
+    return interpreter_for(entry, root)
 
 
 def _converse(

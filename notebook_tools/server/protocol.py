@@ -1,0 +1,89 @@
+"""The SDK's low-level server over the served tools, for any transport and both protocol generations."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import InitializationOptions, NotificationOptions, Server, ServerRequestContext
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+
+from notebook_tools.core.extras import DISTRIBUTION
+from notebook_tools.server.calls import Calls
+from notebook_tools.server.served_tools import ServedTools
+from notebook_tools.tools.toolset import no_such_tool
+
+NAME = "notebook-tools"
+
+Context = ServerRequestContext[Any]
+
+
+class ToolServer(Server[Any]):
+    """Lists the served tools, runs their calls, and tells clients when the list changes."""
+
+    def __init__(self, served: ServedTools, calls: Calls) -> None:
+        self.served, self.calls = served, calls
+        self._changes = InMemorySubscriptionBus()
+        self.listening = ListenHandler(self._changes)
+        super().__init__(
+            NAME,
+            version=version(DISTRIBUTION),
+            lifespan=lambda _: self._watching(),
+            get_tool_input_schema=self._input_schema,
+            on_subscriptions_listen=self.listening,
+        )
+        # As dicts: the SDK checks each result against its revision's types, so a model would be built twice.
+        self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
+        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._keep_informed)
+        if "opentelemetry.sdk" not in sys.modules:
+            self.middleware.clear()  # it only makes spans, and nothing would record them
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """Tell handshake clients that the list can change. The HTTP transport gives no way to pass that in."""
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+    @asynccontextmanager
+    async def _watching(self) -> AsyncIterator[None]:
+        async with asyncio.TaskGroup() as tasks:
+            self.served.listeners.append(lambda: tasks.create_task(self._changes.publish(ToolsListChanged())))
+            watch = tasks.create_task(self.served.watch())
+            try:
+                yield
+            finally:
+                self.served.listeners.pop()
+                watch.cancel()
+                with anyio.CancelScope(shield=True):
+                    await self.calls.close()
+
+    def _input_schema(self, name: str) -> dict[str, Any] | None:
+        tool = self.served.offer.tools.get(name)
+        return None if tool is None else tool.definition.parameters
+
+    async def _list(self, context: Context, params: types.PaginatedRequestParams) -> dict[str, Any]:
+        """One page, since many clients never ask for a second."""
+        if params.cursor:
+            raise MCPError(types.INVALID_PARAMS, "This server gives no cursors. List again without one.")
+        offer = await self.served.current()
+        return {"tools": offer.listed, "ttlMs": 0, "cacheScope": "private", "resultType": "complete"}
+
+    async def _call(self, context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
+        tools = (await self.served.current()).tools
+        if params.name not in tools:
+            raise MCPError(types.INVALID_PARAMS, no_such_tool(params.name, tools))
+        return await self.calls.answer(tools[params.name], params.arguments)
+
+    async def _keep_informed(self, context: Context, params: types.NotificationParams) -> None:
+        """A handshake client does not subscribe. This runs until its connection ends and cancels it."""
+        changed = asyncio.Event()
+        unsubscribe = self._changes.subscribe(lambda _: changed.set())
+        try:
+            while await changed.wait():
+                changed.clear()
+                await context.session.send_tool_list_changed()
+        finally:
+            unsubscribe()

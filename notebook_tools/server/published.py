@@ -1,0 +1,91 @@
+"""A registry, and the installed packages beside it, as the source of a server's tools."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from notebook_tools.core.errors import UnknownToolError
+from notebook_tools.core.policy import is_named
+from notebook_tools.publishing.registry import PublishedTool, Registry
+from notebook_tools.store.installed import installed_stamp
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import no_such_tool
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which tools are served. `only` and `exclude` hold names, or patterns such as `sales_*`."""
+
+    only: Sequence[str] | None = None
+    exclude: Sequence[str] = ()
+    read_only: bool = False
+
+    def takes(self, tool: Tool) -> bool:
+        wanted = self.only is None or is_named(tool, self.only)
+        return wanted and not is_named(tool, self.exclude) and (not self.read_only or tool.action == "read")
+
+    def check(self, tools: Sequence[Tool]) -> None:
+        """Refuse a name that fits no tool: with a slip in `exclude`, the tool that was meant would be served."""
+        for pattern in (*(self.only or ()), *self.exclude):
+            if not any(is_named(tool, [pattern]) for tool in tools):
+                raise UnknownToolError(no_such_tool(pattern, {tool.name: tool for tool in tools}))
+
+
+class Published:
+    """The selected tools of the registry at `path`. One whose entry is unchanged keeps its loaded code and state."""
+
+    def __init__(self, path: Path, selection: Selection, installed: bool = False) -> None:
+        self.path, self._selection, self._installed = path, selection, installed
+        self._known: dict[str, Tool] | None = None
+        self._settings: object = None
+        self._packages: object = None
+        self._next_look = 0.0
+
+    @property
+    def served(self) -> list[PublishedTool]:
+        """The selected tools, as they were last read."""
+        known = (self._known or {}).values()
+        return [tool for tool in known if isinstance(tool, PublishedTool) and self._selection.takes(tool)]
+
+    def stamp(self) -> object:
+        """It is taken for every call, so the packages, which cost more to look at, are not looked at each time."""
+        if self._installed and time.monotonic() > self._next_look:
+            self._packages, self._next_look = installed_stamp(), time.monotonic() + 0.1
+        packages = self._packages
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return packages
+        return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, packages
+
+    def tools(self) -> list[Tool]:
+        registry = Registry.open(self.path)
+        found = list(registry)
+        if self._installed:
+            from notebook_tools.workers.installed import with_installed
+
+            found = list(with_installed(registry))
+        if self._known is None:
+            self._selection.check(found)
+        settings = [registry.file.tables.get(table) for table in ("runtimes", "pip")]
+        known = self._known if self._known and settings == self._settings else {}
+        # Tools with the same code share an object, so they are renewed together or not at all.
+        renewed = {code_key(tool) for tool in found if not _is_unchanged(known.get(tool.name), tool)}
+        found = [tool if code_key(tool) in renewed else known[tool.name] for tool in found]
+        self._known, self._settings = {tool.name: tool for tool in found}, settings
+        return [tool for tool in found if self._selection.takes(tool)]
+
+
+def code_key(tool: Tool) -> object:
+    """What tools have in common if their code is loaded once for all of them."""
+    if not isinstance(tool, PublishedTool):
+        return tool.name
+    return tool.root, tool.entry.module or tuple(entry.source for entry in tool.group)
+
+
+def _is_unchanged(old: Tool | None, new: Tool) -> bool:
+    if isinstance(old, PublishedTool) and isinstance(new, PublishedTool):
+        return (old.entry, old.root) == (new.entry, new.root)
+    return False

@@ -1,0 +1,102 @@
+"""The tools that a server offers, kept up to date with where they come from."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.threads import in_thread
+from notebook_tools.interop.mcp.listing import listing
+from notebook_tools.tools.tool import Tool
+
+logger = logging.getLogger("notebook_tools.mcp")
+
+POLL = 0.5
+"""Seconds between looks at the source, while no request prompts one."""
+
+
+class Source(Protocol):
+    """Where the tools come from."""
+
+    def stamp(self) -> object:
+        """A value that is cheap to get, and changes whenever the tools may have."""
+
+    def tools(self) -> Iterable[Tool]:
+        """The tools now. One that has not changed is the same object as before."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The tools at one moment. One that is broken is not `listed`, and a call to it says why."""
+
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    listed: list[dict[str, Any]] = field(default_factory=list)
+
+
+class ServedTools:
+    """Holds the current offer. If the source cannot be read, the last good offer stays."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._stamp = source.stamp()
+        self._reading = asyncio.Lock()
+        self.offer = self._read()
+        self.listeners: list[Callable[[], object]] = []
+        """Each is called when the list has changed."""
+
+    async def current(self) -> Offer:
+        """The offer, read again first if the source has changed."""
+        if self._source.stamp() != self._stamp:
+            await asyncio.shield(self._reload())
+        return self.offer
+
+    async def watch(self) -> None:
+        """Notice changes while no request comes."""
+        while True:
+            await asyncio.sleep(POLL)
+            await self.current()
+
+    async def _reload(self) -> None:
+        async with self._reading:
+            stamp, earlier = self._source.stamp(), self.offer
+            if stamp == self._stamp:
+                return
+            try:
+                self.offer = await in_thread(self._read)
+            except (ToolError, OSError) as error:
+                logger.warning("Still serving the tools as they were. %s", error)
+            self._stamp = stamp
+            if self.offer.listed != earlier.listed:
+                for listener in self.listeners:
+                    listener()
+
+    def _read(self) -> Offer:
+        tools = {tool.name: tool for tool in self._source.tools()}
+        return Offer(tools, [entry for tool in tools.values() if (entry := _entry(tool))])
+
+
+def _entry(tool: Tool) -> dict[str, Any] | None:
+    """A client drops the whole list for one malformed entry, as a schema edited by hand can be."""
+    try:
+        entry = listing(tool.definition.offered())
+        if all(_is_object_schema(entry[key]) for key in ("inputSchema", "outputSchema") if key in entry):
+            return entry
+    except ToolError as error:
+        logger.warning("Not listed: %s", error)
+        return None
+    except (AttributeError, LookupError, TypeError):
+        pass
+    logger.warning("Not listed: the schemas of %r are malformed. Publish it again.", tool.name)
+    return None
+
+
+def _is_object_schema(schema: dict[str, Any]) -> bool:
+    required = schema.get("required", [])
+    return (
+        schema.get("type") == "object"
+        and all(isinstance(part, dict) for part in schema.get("properties", {}).values())
+        and isinstance(required, list)
+        and all(isinstance(name, str) for name in required)
+    )

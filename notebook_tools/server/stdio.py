@@ -1,0 +1,172 @@
+"""Serving over standard input and output, which nothing but the protocol may touch."""
+
+import asyncio
+import io
+import json
+import os
+import signal
+import stat
+import sys
+from contextlib import suppress
+from typing import Any, Self
+
+from mcp import stdio_server, types
+from mcp.shared.message import SessionMessage
+
+from notebook_tools.core.arguments import MAX_SIZE
+from notebook_tools.server.protocol import ToolServer
+
+_LAST_CALLS = 2.0
+"""Seconds for which calls may still finish after the client has closed its side."""
+
+
+def shut_stdin() -> None:
+    """From now on, a tool or a child process that asks for input gets none."""
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+async def serve_stdio(server: ToolServer) -> None:
+    """Serve one client, until it closes our standard input."""
+    sys.stdout.flush()
+    with suppress(NotImplementedError):  # on Windows. A client sends this soon after it has closed our input
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, server.calls.exit_when_done)
+    options = server.create_initialization_options()
+    if _on_pipes():
+        wire = await _Wire.claim(server)
+        _print_to_log()
+        await server.run(wire, wire, options)
+        await wire.close()
+        return
+    # The SDK's own streams work anywhere, at the price of three thread hops for each request.
+    async with stdio_server() as (reading, writing):
+        _print_to_log()
+        await server.run(reading, writing, options)
+
+
+class _Log(io.FileIO):
+    """It stays open: a script that wraps `sys.stdout.buffer` anew closes it when the wrapper is dropped."""
+
+    def close(self) -> None:
+        pass
+
+
+def _print_to_log() -> None:
+    """Send both of Python's streams to standard error, in a way that no tool can close for the others."""
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(_Log(2, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True)
+        for _ in range(2)
+    )
+
+
+def _on_pipes() -> bool:
+    """Whether standard input and output are two things that the event loop can wait on."""
+    ends = os.fstat(0), os.fstat(1)
+    waitable = all(stat.S_ISFIFO(end.st_mode) or stat.S_ISSOCK(end.st_mode) for end in ends)
+    return os.name == "posix" and waitable and not os.path.samestat(*ends)
+
+
+class _Wire(asyncio.Protocol):
+    """The SDK's read stream and write stream in one, on private copies of the two descriptors."""
+
+    def __init__(self, server: ToolServer) -> None:
+        self._server = server
+        self._lines = asyncio.StreamReader(limit=2 * MAX_SIZE)
+        self._writable, self._closed = asyncio.Event(), asyncio.Event()
+        self._writable.set()
+        self._out: asyncio.WriteTransport
+
+    @classmethod
+    async def claim(cls, server: ToolServer) -> "_Wire":
+        """Take over the descriptors, and point 1 at stderr: C libraries and child processes write there too."""
+        wire, loop = cls(server), asyncio.get_running_loop()
+        reading, writing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+        shut_stdin()
+        os.dup2(2, 1)
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(wire._lines), reading)
+        wire._out, _ = await loop.connect_write_pipe(lambda: wire, writing)
+        return wire
+
+    async def receive(self) -> SessionMessage:
+        """The next message. A line that is none gets its error here."""
+        while not self._lines.at_eof():
+            line = b""
+            try:
+                line = (await self._lines.readline()).removeprefix(b"\xef\xbb\xbf")
+                if line.strip():
+                    return SessionMessage(_parse(line))
+            except ValueError:
+                if error := _error_for(line):
+                    await self.send(SessionMessage(error))
+        await self._let_calls_finish()
+        raise StopAsyncIteration
+
+    __anext__ = receive
+
+    async def _let_calls_finish(self) -> None:
+        """A script may write its requests and close at once. It still wants the answers."""
+        quiet = 0
+        for _ in range(int(_LAST_CALLS / 0.01)):
+            await asyncio.sleep(0.01)
+            quiet = 0 if self._server.calls.running else quiet + 1
+            if quiet == 3:
+                return
+
+    async def send(self, item: SessionMessage, /) -> None:
+        await self._writable.wait()
+        if not self._out.is_closing():
+            self._out.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    async def close(self) -> None:
+        """Wait until all that was sent is written."""
+        self._out.close()
+        await self._closed.wait()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._writable.set()
+        self._closed.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """The SDK closes each direction when it is done with it. Both stay open until `close`."""
+
+    aclose = __aexit__
+
+
+def _parse(line: bytes) -> types.JSONRPCMessage:
+    message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+    if isinstance(message, types.JSONRPCNotification) and not message.method.startswith("notifications/"):
+        return types.JSONRPCRequest.model_validate_json(line)  # its id is of no valid type, or it has none
+    return message
+
+
+def _error_for(line: bytes) -> types.JSONRPCError | None:
+    """The answer to a faulty request, so that its client does not wait for ever. Other faulty lines get none."""
+    if not line:
+        return _error(None, f"A message is larger than the limit of {2 * MAX_SIZE // 2**20} MB.")
+    try:
+        data = json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return _error(None, "This is not valid JSON.", types.PARSE_ERROR) if line.lstrip().startswith(b"{") else None
+    if isinstance(data, list):
+        return _error(None, "Batches are not supported. Send one message a line.")
+    if not isinstance(data, dict) or not {"id", "method"} <= data.keys():
+        return None
+    usable = type(data["id"]) is int or (type(data["id"]) is str and data["id"].isprintable())
+    return _error(data["id"] if usable else None, "This is not a valid JSON-RPC request.")
+
+
+def _error(request_id: Any, message: str, code: int = types.INVALID_REQUEST) -> types.JSONRPCError:
+    error = types.ErrorData(code=code, message=message)
+    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)

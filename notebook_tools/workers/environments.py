@@ -1,0 +1,199 @@
+"""Building the environments that tools run in: once each, with uv, and named by their content."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.extras import DISTRIBUTION, require
+from notebook_tools.core.masking import mask
+from notebook_tools.core.secrets import secrets_in
+from notebook_tools.store.atomic import write_failure
+from notebook_tools.store.project import user_dir
+from notebook_tools.workers.interpreters import OLDEST, THIS_PYTHON, find_interpreter, version_numbers
+
+WORKER_NEEDS = ("cloudpickle>=3", "jsonschema-rs>=0.68", "packaging>=24", "pydantic>=2.12", "python-dotenv>=1.0")
+"""What our own code imports in a worker. The package itself is not installed there: see `boot.py`."""
+
+_FINISHED = "environment.json"
+
+
+class BuildError(ToolError):
+    """An environment could not be built."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A Python version and requirements.
+
+    Attributes:
+        python: Such as "3.12"; None for the version that is running.
+        owner: Keeps it apart from an equal environment of someone else.
+        inferred: What the tool was seen to import. Each is added only if `requirements` do not bring it.
+    """
+
+    python: str | None = None
+    requirements: tuple[str, ...] = ()
+    owner: str = ""
+    inferred: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        listed = ", ".join([*self.requirements, *self.additions(self.wanted())])
+        return _masked(f"Python {self.version}" + (f" with {listed}" if listed else ""))
+
+    @property
+    def version(self) -> str:
+        return self.python or THIS_PYTHON
+
+    @property
+    def folder(self) -> Path:
+        """Where it is, or will be once it is built."""
+        return _folder_of(self.owner) / _digest(self.content())
+
+    def content(self) -> str:
+        """All that decides what gets installed."""
+        return json.dumps([self.version, self.wanted(), self.additions(self.wanted())])
+
+    def wanted(self) -> list[str]:
+        """What is installed in any case."""
+        return sorted({*WORKER_NEEDS, *(text for text in self.requirements if _name(text) != DISTRIBUTION)})
+
+    def additions(self, present: Iterable[str]) -> list[str]:
+        """The inferred requirements that are not among `present`.
+
+        A bare name is only a guess from an `import` line. On an index it may be a stranger's, so it is left out.
+        """
+        names = {DISTRIBUTION, *map(_name, present)}
+        return sorted({text for text in self.inferred if _name(text) not in names and not _is_bare(text)})
+
+
+def build(environment: Environment) -> Path:
+    """The environment's interpreter. If it is not built yet, that happens now, with progress on stderr."""
+    folder = environment.folder
+    if not _is_built(folder):
+        with _alone(folder):
+            if not _is_built(folder):
+                try:
+                    _make(environment, folder)
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise
+    return _interpreter(folder)
+
+
+def remove(owner: str) -> None:
+    """Delete the environments of an owner."""
+    shutil.rmtree(_folder_of(owner), ignore_errors=True)
+
+
+def _folder_of(owner: str) -> Path:
+    return user_dir().absolute() / "environments" / (_digest(owner) if owner else "shared")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _interpreter(folder: Path) -> Path:
+    return folder / "bin" / "python"
+
+
+def _is_built(folder: Path) -> bool:
+    """The mark is written last. The interpreter is a link, which breaks if that Python is uninstalled."""
+    return (folder / _FINISHED).exists() and _interpreter(folder).exists()
+
+
+@contextmanager
+def _alone(folder: Path) -> Iterator[None]:
+    """Wait for whoever else is building it, however long that takes. The system frees the lock of one who dies."""
+    import filelock
+
+    lock = filelock.FileLock(folder.with_suffix(".lock"))
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            _progress("Waiting for an environment that is being built elsewhere...")
+            lock.acquire()
+    except OSError as error:
+        raise write_failure(folder, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _make(environment: Environment, folder: Path) -> None:
+    version = environment.version
+    if version_numbers(version) < OLDEST:
+        raise BuildError("A runtime needs Python {}.{} or later, not {}. Name a later one.".format(*OLDEST, version))
+    _progress(f"Building an environment: {environment}. This happens once.")
+    shutil.rmtree(folder, ignore_errors=True)  # what a build that was killed has left
+    if found := find_interpreter(version):
+        _uv(environment, "Check that interpreter.", "venv", "--quiet", "--no-project", "--python", found, folder)
+    else:
+        advice = f"Python {version} is not installed, and uv could not fetch it. Install it, with uv or pyenv."
+        _uv(environment, advice, "venv", "--no-project", "--managed-python", "--python", version, folder)
+    install = ("pip", "install", "--python", str(_interpreter(folder)), "--", *environment.wanted())
+    _uv(environment, "Correct its requirements in tools.toml, or check the network.", *install)
+    if additions := environment.additions(_installed(folder)):
+        advice = f"The tool itself needs {', '.join(additions)}. To choose other versions, name them under [pip]."
+        _uv(environment, advice, *install, *additions)
+    (folder / _FINISHED).write_text(_masked(environment.content()))
+    _progress("The environment is ready.")
+
+
+def _installed(folder: Path) -> set[str]:
+    from importlib.metadata import distributions
+
+    return {found.name for found in distributions(path=[str(path) for path in folder.glob("lib/*/site-packages")])}
+
+
+def _uv(environment: Environment, advice: str, *arguments: str | Path) -> None:
+    command = [require("uv", "runtimes").find_uv_bin(), "--color", "never", *arguments]
+    said = []
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                said.append(line)
+                if line.startswith(("Resolved", "Downloading", "Prepared", "Installed", "   Building")):
+                    _progress(f"  {line.strip()}")
+        except BaseException:
+            process.kill()
+            process.wait()
+            raise
+    if process.returncode:
+        reason = "".join(line for line in said[-40:] if not line.startswith("Using "))
+        raise BuildError(_masked(f"Could not build the environment ({environment}). {advice}\n{reason.rstrip()}"))
+
+
+def _progress(line: str) -> None:
+    print(_masked(line), file=sys.stderr, flush=True)
+
+
+def _masked(text: str) -> str:
+    """A requirement may be an address that holds a password."""
+    return mask(text, secrets_in("", text))
+
+
+def _name(requirement: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement:
+        raise BuildError(_masked(f'{requirement!r} is not a requirement. Write it like "pypdf==4.3.1".')) from None
+
+
+def _is_bare(requirement: str) -> bool:
+    return not any(sign in requirement for sign in "=<>@")

@@ -1,0 +1,150 @@
+"""`Toolset.serve`, in this process and in a real kernel."""
+
+import json
+import sqlite3
+import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import nbformat
+import pytest
+
+from notebook_tools import InjectedArg, Tool, ToolError, Toolset, tool
+from tests.interop.samples import KEY, shop
+from tests.kernels import kernel_in
+from tests.server.servers import eventually
+
+
+def test_live_tools_are_served_behind_a_token():
+    tools, done = shop()
+    with tools.serve(injected={"user": "ada"}) as server, Toolset.from_mcp(server.url, token=server.token) as remote:
+        assert remote.invoke("price", {"item": "tea"}).value == "3 EUR"
+        assert remote.invoke("cancel", {"order": 1}).ok
+        assert remote.invoke("whoami").value == "ada"
+        assert KEY not in remote.invoke("price", {"item": "unicorn"}).text
+        assert done == [("price", "tea"), ("cancel", 1), ("price", "unicorn")]
+        with pytest.raises(ToolError, match="HTTP 401"):
+            Toolset.from_mcp(server.url, token="another")
+        assert json.loads(server.config_file.read_text()) == server.config
+        assert stat.S_IMODE(server.config_file.stat().st_mode) == 0o600
+    assert not server.running and not server.config_file.exists() and "stopped" in repr(server)
+    with pytest.raises(ToolError, match="Cannot connect"):
+        Toolset.from_mcp(server.url, token=server.token)
+
+
+def test_stopping_ends_the_calls_in_flight(caplog):
+    started, ended = threading.Event(), threading.Event()
+
+    @tool(action="read")
+    def spin():
+        started.set()
+        try:
+            while not ended.wait(0.01):
+                pass
+        finally:
+            ended.set()
+
+    server = Toolset([spin]).serve()
+    with Toolset.from_mcp(server.url, token=server.token) as remote, ThreadPoolExecutor() as pool:
+        call = pool.submit(remote.invoke, "spin")
+        assert started.wait(60)
+        server.stop()
+        assert ended.wait(60) and not call.result(60).ok and not server.running
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+def test_serving_on_the_same_port_takes_over():
+    tools, _ = shop()
+    with tools.serve() as first:
+        port = int(first.url.split(":")[2].removesuffix("/mcp"))
+        with (
+            Toolset([tools["photo"]]).serve(port=port) as second,
+            Toolset.from_mcp(first.url, token=first.token) as remote,
+        ):
+            assert (first.running, second.running, [t.name for t in remote]) == (False, True, ["photo"])
+
+
+def test_a_tool_that_asks_for_approval_never_prompts(monkeypatch):
+    class Guarded(Tool):
+        name = "guarded"
+
+        def approval_reason(self, input):
+            return "It is risky."
+
+        def run(self, input):
+            return "ran"
+
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    with Toolset([Guarded()]).serve() as server, Toolset.from_mcp(server.url, token=server.token) as remote:
+        assert remote.invoke("guarded").error.code == "DENIED"
+
+
+def test_a_tool_that_is_not_ready_is_refused():
+    @tool
+    def rows(db: sqlite3.Connection): ...
+
+    with pytest.raises(ToolError, match="Hide it"):
+        Toolset([rows]).serve()
+
+
+def test_a_connection_from_a_factory_stays_on_one_thread():
+    def connect():
+        return sqlite3.connect(":memory:")
+
+    @tool(nonLlmKwargs=[InjectedArg("db", factory=connect)])
+    def seven(db: sqlite3.Connection) -> int:
+        return db.execute("select 7").fetchone()[0]
+
+    pool = ThreadPoolExecutor(8)
+    with Toolset([seven]).serve() as server, Toolset.from_mcp(server.url, token=server.token) as remote, pool:
+        assert [result.value for result in pool.map(remote.invoke, ["seven"] * 16)] == [7] * 16
+
+
+def test_in_a_notebook(tmp_path):
+    def run_as_cell(source):
+        """As JupyterLab sends it, with the cell's id."""
+        client = kernel.client.kc
+        content = {"code": source, "silent": False, "user_expressions": {}, "allow_stdin": False}
+        client.shell_channel.send(client.session.msg("execute_request", content, metadata={"cellId": "one"}))
+        kernel.run("pass")
+
+    with kernel_in(tmp_path) as kernel:
+        kernel.run(
+            "%load_ext notebook_tools\nimport pathlib, sqlite3, time\nfrom notebook_tools import Toolset\n"
+            "seen, db = [], sqlite3.connect(':memory:')"
+        )
+        kernel.run("%%tool --inject seen\ndef note(text: str, seen: list) -> int:\n    seen.append(text)\n    return 1")
+        kernel.run(
+            "%%tool --inject db\ndef query(db: sqlite3.Connection):\n    return db.execute('select 7').fetchone()"
+        )
+        run_as_cell("server = Toolset([note, query]).serve()")
+        shown = kernel.run("display(server, server.token, server.config, vars(server))")
+        (settings,) = (tmp_path / ".notebook-tools").glob("mcp-*.json")
+        entry = json.loads(settings.read_text())["mcpServers"]["notebook"]
+        assert entry["url"] in shown and settings.name in shown
+        connect = lambda: Toolset.from_mcp(entry["url"], headers=entry["headers"])  # noqa: E731
+
+        with connect() as remote, ThreadPoolExecutor() as pool:
+            assert remote.invoke("query").value == "[7]"
+
+            def call_when_busy():
+                eventually((tmp_path / "busy").exists)
+                return remote.invoke("note", {"text": "while busy"})
+
+            call = pool.submit(call_when_busy)
+            assert "while busy" in kernel.run("pathlib.Path('busy').touch()\nwhile not seen: pass\nseen")
+            assert call.result().value == 1
+
+        kernel.run("%%tool\ndef note(text: str, times: int) -> str:\n    return text * times")
+        with connect() as remote:
+            assert remote.invoke("note", {"text": "a", "times": 2}).value == "aa"
+        own = "Toolset.from_mcp(server.url, token=server.token)['note'].call(text='b', times=2)"
+        assert kernel.run(own) == "'bb'"
+
+        run_as_cell("server = Toolset([note]).serve()")
+        with connect() as remote:
+            assert [tool.name for tool in remote] == ["note"]
+        assert "stopped" in kernel.run("server.stop()\nserver")
+        token = entry["headers"]["Authorization"].removeprefix("Bearer ")
+        assert len(token) > 40 and token not in nbformat.writes(kernel.client.nb)
