@@ -66,6 +66,7 @@ class Loop:
             secrets=self._known,
             consent=partial(_consent, agent),
             witness=self._record_approval,
+            beside=reach.tools.values(),
         )
         pii = pii_masker(agent.hooks.pii_redaction) if agent.hooks else None
         self._redactor = Redactor(self._secrets, reach.fields, pii)
@@ -88,8 +89,11 @@ class Loop:
     async def run(self, prompt: str | None) -> Run:
         self._begin(prompt)
         try:
-            return self._end("done", await (self._take_turns_connected() if self._model.waits else self._take_turns()))
+            output = await (self._take_turns_connected() if self._model.waits else self._take_turns())
+            await self._governor.finish_writes(blocking=self._blocking)
+            return self._end("done", output)
         except _Stop as stop:
+            await self._governor.finish_writes(blocking=self._blocking)
             run = self._end(stop.outcome, stop.output, stop.problem)
         except BaseException as error:
             self._end("interrupted", "", f"The run was ended by {type(error).__name__}.")

@@ -39,6 +39,7 @@ class StockTool(Tool):
     """
 
     is_draft = False
+    _stops_safely = True
     _checks: ClassVar[Checks] = {}
 
     def __init__(self, **options: Any) -> None:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -98,19 +99,18 @@ def _starting_up() -> Iterator[None]:
 
 
 def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> None:
-    os.environ.setdefault("MPLBACKEND", "agg")  # tools run on threads, where a window cannot open
+    os.environ.setdefault("MPLBACKEND", "agg")  # or a tool that plots would open a window, and wait for it
     with _starting_up():
-        import asyncio
-
         from notebook_tools.server.served_tools import ServedTools
 
         served = ServedTools(source)
         require("mcp", "mcp")
+        from notebook_tools.server import process
         from notebook_tools.server.calls import Calls
         from notebook_tools.server.protocol import ToolServer
         from notebook_tools.server.stdio import serve_stdio, shut_stdin
 
-        server = ToolServer(served, Calls())
+        server = ToolServer(served, Calls(process.executor_for))
     count = len(served.offer.listed)
     serving = f"Serving {count} tool{'s' * (count != 1)} from {source.path}"
     for tool in source.served:
@@ -118,11 +118,11 @@ def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> 
             note(f"warning: tool {tool.name!r}: {warning}")
     if endpoint is None:
         note(f"{serving} over stdio.")
-        asyncio.run(serve_stdio(server))
+        process.run(partial(serve_stdio, server), server.calls)
         return
     from notebook_tools.server.http import HttpServer
 
     http = HttpServer(server, endpoint, origins)
     shut_stdin()
     note(f"{serving} at {http.endpoint.url}{' (token required)' if endpoint.token else ''}")
-    asyncio.run(http.run_bound())
+    process.run(http.run_bound, server.calls)

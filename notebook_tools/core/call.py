@@ -4,7 +4,7 @@ The sync and async ways in differ only in how they wait. A stage that a tool doe
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
@@ -16,8 +16,9 @@ from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.inputs import Kwargs
-from notebook_tools.core.loops import at_once, collect, outside_loop, run_sync
+from notebook_tools.core.loops import at_once, collect, on_a_loop, outside_loop, run_sync
 from notebook_tools.core.masking import mask, mask_exception
+from notebook_tools.core.reach import needs_running_loop
 from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, success, within_limit
 from notebook_tools.core.supply import Supplier
 
@@ -46,10 +47,11 @@ class CallPath:
             from notebook_tools.core.limits import RateLimiter
 
             self._limiter = implementation.limiters.setdefault(spec.rate_limit, RateLimiter(spec.rate_limit))
-        self._run_here = partial(outside_loop, self._execute)
+        self._enter = on_a_loop if not self.is_async and needs_running_loop(implementation.function) else outside_loop
+        self._run_here = self._run_async_here if self.is_async else partial(self._enter, self._execute)
         self._run_cleared = self._run_limited if self._timeout or self._limiter else self._run_here
         self._guard = implementation.guard and inputs.adapt(implementation.guard, schema)
-        self.asks_for_itself = implementation.asks_for_itself
+        self.asks_for_itself, self.stops_safely = implementation.asks_for_itself, implementation.stops_safely
         self._run = self._run_guarded if self._guard else self._run_cleared
 
     def invoke(self, arguments: Arguments, injected: Given) -> ToolResult:
@@ -96,7 +98,19 @@ class CallPath:
                 concern = code.inputs.call_plainly(code.guard, args, dict(kwargs), self.definition, fill)
                 named = dict(zip(self.definition.parameters["properties"], args, strict=False), **kwargs)
                 at_once(self._clear(concern, named, secrets, blocking=True))
-            return outside_loop(code.inputs.call_plainly, code.function, args, kwargs, self.definition, fill)
+            call = partial(self._enter, code.inputs.call_plainly, code.function, args, kwargs, self.definition, fill)
+            return self._set_up_and_await(call, kwargs) if self.supplier.has_set_up and code.is_coroutine else call()
+
+    async def _set_up_and_await(self, call: Callable[[], Any], given: Given) -> Any:
+        __tracebackhide__ = True
+        with ForAuthor(self.collector):
+            await self._set_up_on_this_loop(given)
+            return await call()
+
+    async def _set_up_on_this_loop(self, given: Collection[str] | None) -> None:
+        __tracebackhide__ = True
+        for once in self.supplier.set_up(given):
+            await once.on_this_loop()
 
     def concern(self, arguments: Arguments, injected: Given, secrets: list[str]) -> str | None:
         """Why the tool's guard wants this call approved, if it has one and it does."""
@@ -154,10 +168,16 @@ class CallPath:
         finally:
             call_secrets.reset(token)
 
+    def _run_async_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
+        __tracebackhide__ = True
+        return run_sync(self._await_here(kwargs, given, secrets, finish))
+
     async def _await_here(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
         __tracebackhide__ = True
         token = call_secrets.set(secrets)
         try:
+            if self.supplier.has_set_up:
+                await self._set_up_on_this_loop(given)
             if given or self.supplier.needed:
                 self.supplier.fill(kwargs, given, secrets)
             return await self._settle(self._function(**kwargs), secrets, finish)

@@ -27,6 +27,7 @@ _SHARE_OF_TIME = 0.005  # that goes to searching a large value again, for a chan
 _SCALARS = (str, bytes, int, float, bool, type(None))
 
 _collectors: "WeakValueDictionary[Hashable, Collector]" = WeakValueDictionary()
+_held_elsewhere: dict[Hashable, Collection[str]] = {}
 _changes = [0]
 
 
@@ -48,7 +49,8 @@ class Environment:
         variables = getattr(os.environ, "_data", os.environ)  # which compares without decoding each one
         state = (self._in_file(), _changes[0], sharing, shell and shell.execution_count)
         if self._known[0] != (variables, state):
-            self._known = ((dict(variables), state), [*self._in_variables(), *self._of_tools()])
+            elsewhere = dict.fromkeys(secret for secrets in list(_held_elsewhere.values()) for secret in secrets)
+            self._known = ((dict(variables), state), [*self._in_variables(), *self.of_tools(), *elsewhere])
         return self._known[1]
 
     def _in_variables(self) -> Iterable[str]:
@@ -58,7 +60,8 @@ class Environment:
                 if found := secrets_in_variable(name, text, f"the variable {name} in {place}", is_injected=is_key):
                     yield from () if os.path.exists(text) else found  # as PWD does
 
-    def _of_tools(self) -> Iterable[str]:
+    def of_tools(self) -> Iterable[str]:
+        """Those in the hidden arguments of this process's tools."""
         collectors = list(_collectors.values())
         public = {text for collector in collectors for text in collector.declared_public()}
         for collector in collectors:
@@ -224,6 +227,12 @@ class Collector:
         until = float("inf") if type(value) in _SCALARS else started + rest
         self._searched[key] = _Searched(value, _outline(value), until, found)
         return found
+
+
+def share_from_elsewhere(key: Hashable, secrets: Collection[str]) -> None:
+    """Have all tools mask the secrets that another process knows, in place of those that it told of before."""
+    _held_elsewhere[key] = secrets
+    _changes[0] += 1
 
 
 def stop_sharing(key: Hashable) -> None:

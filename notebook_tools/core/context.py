@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import logging
 
     from notebook_tools.core.approval import Decision, Request
+    from notebook_tools.core.unfinished import TimedCall
 
 
 @dataclass(slots=True)
@@ -26,6 +27,7 @@ class Caller:
         approved: The call path, and the concern of its guard, that have just been approved.
         relay: In a worker, passes each request to the process that can ask, and raises its refusal.
         untimed: A call path whose timeout the caller keeps itself, so that the work runs to its end.
+        timed_call: Is told of work that runs on past its timeout.
     """
 
     name: str = ""
@@ -37,6 +39,7 @@ class Caller:
     approved: tuple[object, str | None] | None = None
     relay: "Callable[[Request], None] | None" = None
     untimed: object = None
+    timed_call: "TimedCall | None" = None
 
 
 _DIRECT = Caller()

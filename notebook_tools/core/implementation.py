@@ -38,6 +38,7 @@ class Implementation:
         guard: A sync function that takes what `function` takes, and runs before it, outside its timeout. It gives the
             reason why the call needs approval, or None, or raises to refuse it.
         asks_for_itself: The guard alone says which calls need approval, whatever the action family.
+        stops_safely: It is written to be stopped at any point, even if it changes something, as stock tools are.
         runner: What runs it, if it has a runtime.
     """
 
@@ -52,6 +53,7 @@ class Implementation:
     limiters: "dict[float, RateLimiter]" = field(default_factory=dict)
     guard: Callable[..., str | None] | None = None
     asks_for_itself: bool = False
+    stops_safely: bool = False
     runner: Runner | None = None
 
     @classmethod
@@ -65,6 +67,11 @@ class Implementation:
         function = self.function
         forms = (function, inspect.unwrap(function), type(function).__call__)
         return any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)
+
+    @property
+    def is_coroutine(self) -> bool:
+        """Whether calling the function gives something to await."""
+        return self.is_async and not inspect.isasyncgenfunction(inspect.unwrap(self.function))
 
 
 def define(name: str, implementation: Implementation, spec: Spec, *, check_examples: bool = True) -> Definition:

@@ -4,11 +4,12 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from notebook_tools.core.context import current_caller
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.threads import Job
@@ -74,14 +75,16 @@ def timed_out(seconds: float, *, stopped: bool) -> Refusal:
 
 
 def wait_for_job(job: Job[T], seconds: float) -> T:
-    """The job's value, or a timeout. An interrupt is passed on to the job."""
+    """The job's value, or a timeout. Python cannot stop a thread, so after that or an interrupt the job runs on."""
     __tracebackhide__ = True
-    return _wait(job, Deadline(seconds), 0.0, job.interrupt)
+    return _wait(job, Deadline(seconds), 0.0)
 
 
 def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:
     """Run a coroutine under a deadline, from sync code. It gets a thread, since it may block its own loop."""
     __tracebackhide__ = True
+    if _is_write():
+        return wait_for_job(Job[T](run_sync, start()), seconds)
     running: list[asyncio.Task[Any]] = []
     deadline = Deadline(seconds)
 
@@ -90,27 +93,38 @@ def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
         running.extend(filter(None, [asyncio.current_task()]))
         return await _cancel_at(start, deadline)
 
-    def cancel() -> None:
+    job: Job[T] = Job(run_sync, timed())
+    try:
+        return _wait(job, deadline, 2 * GRACE)
+    except KeyboardInterrupt:
         for task in running:
             task.get_loop().call_soon_threadsafe(task.cancel)
-        if not wait([job.future], GRACE).done:
-            job.interrupt()
-
-    job: Job[T] = Job(run_sync, timed())
-    return _wait(job, deadline, 2 * GRACE, cancel)
+        wait([job.future], GRACE)
+        raise
 
 
-def _wait(job: Job[T], deadline: Deadline, grace: float, interrupt: Callable[[], None]) -> T:
+def _wait(job: Job[T], deadline: Deadline, grace: float) -> T:
     __tracebackhide__ = True
     try:
         while not job.future.done() and (left := deadline.left(grace)):
             wait([job.future], left)
-    except KeyboardInterrupt:
-        interrupt()
-        raise
-    if not job.future.done():
+    finally:
+        is_done = _is_done(job.future)
+    if not is_done:
         raise timed_out(deadline.seconds, stopped=False)
     return job.future.result()
+
+
+def _is_write() -> bool:
+    call = current_caller().timed_call
+    return call is not None and call.is_write
+
+
+def _is_done(work: "Future[Any] | asyncio.Future[Any]") -> bool:
+    """Work that is not done is left running, and a model's next call is to wait for it."""
+    if not (is_done := work.done()) and (call := current_caller().timed_call):
+        call.leave_running(work)
+    return is_done
 
 
 async def await_job(job: Job[T], seconds: float) -> T:
@@ -118,15 +132,17 @@ async def await_job(job: Job[T], seconds: float) -> T:
     __tracebackhide__ = True
     future = asyncio.wrap_future(job.future)
     try:
-        if not (await asyncio.wait([future], timeout=seconds))[0]:
-            raise timed_out(seconds, stopped=False)
-        return future.result()
+        await asyncio.wait([future], timeout=seconds)
     finally:
         future.cancel()
+        is_done = _is_done(job.future)
+    if not is_done:
+        raise timed_out(seconds, stopped=False)
+    return job.future.result()
 
 
 async def cancel_after(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:
-    """Await a coroutine, cancelling it at the deadline. One that ignores that is left behind."""
+    """Await a coroutine, cancelling it at the deadline. One that ignores that is left behind, as a write is."""
     __tracebackhide__ = True
     return await _cancel_at(start, Deadline(seconds))
 
@@ -152,10 +168,12 @@ async def _cancel_at(start: Callable[[], Coroutine[Any, Any, T]], deadline: Dead
         while not task.done() and (left := deadline.left()):
             await asyncio.wait([task], timeout=left)
     finally:
-        overdue = task.cancel()
+        overdue = not _is_done(task)
+        if not _is_write():
+            task.cancel()
     if overdue:
         await asyncio.wait([task], timeout=GRACE)
-        raise timed_out(seconds, stopped=task.done())
+        raise timed_out(seconds, stopped=task.done() and not _is_write())
     value = task.result()
     if isinstance(value, SystemExit):
         raise value

@@ -2,7 +2,7 @@
 
 A notebook's cells run inside the kernel's loop. That loop cannot advance while a cell is in synchronous code, so it
 is safe to set it aside for that long. The code then sees what it would see in a script, and objects that are bound
-to their thread, such as `sqlite3` connections, keep working.
+to their thread, such as `sqlite3` connections, keep working. That takes asyncio's private calls, which are all here.
 """
 
 import contextvars
@@ -74,8 +74,30 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     runner = idle.pop() if idle else asyncio.Runner(loop_factory=asyncio.new_event_loop)
     try:
         return outside_loop(partial(runner.run, coroutine, context=contextvars.copy_context()))
+    except KeyboardInterrupt:  # the runner has cancelled it already, unless SIGINT has a handler of its own
+        for task in (task for task in asyncio.all_tasks(runner.get_loop()) if task.get_coro() is coroutine):
+            task.cancel()
+            outside_loop(runner.run, asyncio.wait([task]))
+        raise
     finally:
         idle.append(runner)
+
+
+def idle_loop() -> "asyncio.AbstractEventLoop | None":
+    """The loop on which `run_sync` has run this thread's coroutines, if it has run any."""
+    idle = _local.runners.idle if hasattr(_local, "runners") else ()
+    return idle[-1].get_loop() if idle else None
+
+
+def on_a_loop(function: Callable[..., T], *args: Any) -> T:
+    """Call a sync function that uses the running event loop, as it could in a cell."""
+    __tracebackhide__ = True
+
+    async def call() -> T:
+        __tracebackhide__ = True
+        return function(*args)
+
+    return run_sync(call()) if running_loop() is None else function(*args)
 
 
 def at_once(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -1,12 +1,19 @@
 """Running set-up code once."""
 
+import gc
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from types import CoroutineType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from notebook_tools.core.loops import finish
+from notebook_tools.core.loops import outside_loop, run_sync
 from notebook_tools.core.moments import Moment, now
+
+if TYPE_CHECKING:
+    import asyncio
+
+_MOST_PARTS = 20_000
 
 
 class Once:
@@ -19,17 +26,67 @@ class Once:
         """When it ran."""
         self.value: Any = None
         self._lock = threading.RLock()
+        self._is_awaited = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        """The event loop that an async function ran on."""
 
     def __call__(self) -> Any:
         if not self.done:
             with self._lock:
                 if not self.done:
-                    self.value = finish(self.function)
-                    self.moment, self.done = now(), True
+                    value = outside_loop(self.function)
+                    run_sync(self._finish(value)) if type(value) is CoroutineType else self._keep(value)
         return self.value
+
+    async def on_this_loop(self) -> None:
+        """Have the value ready for the running loop. An async function runs again if what it made needs another."""
+        import asyncio
+
+        if self._suits(loop := asyncio.get_running_loop()):
+            return
+        while self._is_awaited or not self._lock.acquire(blocking=False):
+            await asyncio.sleep(0.005)
+        self._is_awaited = True
+        try:
+            if not self._suits(loop):
+                value = outside_loop(self.function)
+                await self._finish(value) if type(value) is CoroutineType else self._keep(value)
+        finally:
+            self._is_awaited = False
+            self._lock.release()
+
+    async def _finish(self, coroutine: Any) -> None:
+        import asyncio
+
+        self._keep(await coroutine)
+        self._loop = asyncio.get_running_loop()
+
+    def _keep(self, value: Any) -> None:
+        self.value, self.moment, self.done = value, now(), True
+
+    def _suits(self, loop: "asyncio.AbstractEventLoop") -> bool:
+        if self.done and self._loop is not None and self._loop is not loop:
+            from notebook_tools.core.reach import variables_set_by
+
+            made = [self.value, getattr(self.function, "__self__", None), *variables_set_by(self.function)]
+            if _holds(made, self._loop):
+                return False
+            self._loop = loop
+        return self.done
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Once, (self.function,)  # another process does its own set-up
+
+
+def _holds(values: list[Any], wanted: object) -> bool:
+    """Whether an object is among the nearest parts of these values."""
+    seen = set(map(id, values))
+    for value in values:  # grows
+        if len(seen) < _MOST_PARTS and not issubclass(type(value), type | ModuleType | FunctionType | Once):
+            parts = [part for part in gc.get_referents(value) if gc.is_tracked(part) and id(part) not in seen]
+            seen.update(map(id, parts))
+            values += parts
+    return id(wanted) in seen
 
 
 _shared: WeakValueDictionary[Callable[[], Any], Once] = WeakValueDictionary()

@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from notebook_tools.core.approval import Consent, Decision, Request, seek_approval
 from notebook_tools.core.context import Caller, calling_as, current_caller, reset_caller, set_caller
-from notebook_tools.core.definition import Definition, ToolPermission
+from notebook_tools.core.definition import READING, Definition, ToolPermission
 from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.loops import at_once
 from notebook_tools.core.pii import Patterns, pii_masker
 from notebook_tools.core.results import ToolResult, failure
+from notebook_tools.core.unfinished import TimedCall, still_running, wait_for_unfinished
 
 if TYPE_CHECKING:
     from notebook_tools.core.arguments import Arguments
@@ -183,6 +185,7 @@ class Governor:
         secrets: What to mask in a question, beside the secrets of the tool that it is about. It may grow.
         consent: Gives the standing approval of a tool. Without it, "always" is not offered.
         witness: Is told of each request and its decision.
+        beside: The tools that are offered together. A call waits for theirs that have timed out and still run.
     """
 
     def __init__(
@@ -196,7 +199,9 @@ class Governor:
         secrets: Collection[str] = (),
         consent: Callable[[Any], Consent] | None = None,
         witness: Callable[[Request, Decision], None] | None = None,
+        beside: Iterable[Governed] = (),
     ) -> None:
+        self._beside = beside
         self._filters: list[ToolFilter] = []
         if hooks is not None or tool_filter is not None:
             expect("hooks", hooks, PolicyHooks)
@@ -243,13 +248,32 @@ class Governor:
         definition = tool.definition
         if self._filters and not self.permits(tool):
             return ToolResult.failed("DENIED", f"The tool {definition.name!r} may not be used here.")
-        if not self.needs_approval(tool):
-            return Admitted(tool, arguments, injected, self._caller)
+        call, action = Admitted(tool, arguments, injected, self._caller), definition.spec.action
+        takes_care = action not in READING and (definition.spec.timeout is not None or still_running)
+        if not (needs_approval := self.needs_approval(tool)) and not takes_care:
+            return call
         secrets = list(self._caller.secrets)
         try:
-            return await self._cleared(Admitted(tool, arguments, injected, self._caller), secrets, blocking)
+            call = await self._after_unfinished(call, blocking) if takes_care else call
+            return await self._cleared(call, secrets, blocking) if needs_approval else call
         except Exception as error:  # a refusal, or a fault in the tool's own check: either way it does not run
             return failure(error, secrets)
+
+    async def _after_unfinished(self, call: Admitted, blocking: bool) -> Admitted:
+        """A write that timed out must not land after the next one."""
+        if still_running:
+            await wait_for_unfinished([call.tool, *self._beside], blocking=blocking)
+        if (spec := call.tool.definition.spec).timeout is None:
+            return call
+        path = call.tool.call_path
+        timed = TimedCall(call.tool, path, is_write=spec.action is not None and not path.stops_safely)
+        return replace(call, caller=replace(call.caller, timed_call=timed))
+
+    async def finish_writes(self, *, blocking: bool) -> None:
+        """Wait for declared writes that timed out, which the end of a script or of its loop would cut short."""
+        if still_running:
+            with suppress(Refusal):
+                await wait_for_unfinished(list(self._beside), blocking=blocking, writes_only=True)
 
     def _gated(self, definition: Definition) -> list[str]:
         return [permission for permission in definition.spec.permissions if permission in self._permissions]

@@ -193,6 +193,19 @@ def _of_blocks(blocks: Sequence[Any], value: Any = None, is_error: bool = False)
     return ToolResult(text or success(value, ()).text, text if value is None else success(value, ()).value, images)
 
 
+def with_value_up_to(result: ToolResult, most: int) -> ToolResult:
+    """A result to send on: without its value if `most` is 0, and a failure if the value's JSON has more bytes."""
+    if result.error is not None or (most and type(result._value) in _PLAIN_CELLS and len(result.text) < MAX_TEXT // 2):
+        return result
+    if not most:
+        return ToolResult(result.text, None, result.images, masked=result.masked)
+    is_written = result._make_value is _read_back or type(result.value) is str
+    if (size := len(result._value if is_written else to_json(result.value))) <= most:
+        return result
+    message = f"The tool ran to its end, but its result is {size / 2**20:.0f} MB, and the limit is {most // 2**20} MB."
+    return ToolResult.failed("INVALID_RESULT", f"{message} Ask for less. It starts:\n{result.text[: MAX_TEXT // 2]}")
+
+
 def _read_back(text: str) -> Any:
     try:
         return from_json(text)

@@ -1,7 +1,7 @@
 """Supplying a call with what the model does not: injected values, fresh defaults, the context, and set-up."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import import_module
 from typing import Any, get_origin
 
@@ -16,6 +16,7 @@ from notebook_tools.core.errors import Refusal, did_you_mean
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
+from notebook_tools.core.once import Once
 from notebook_tools.core.secrets import Search
 
 UNAVAILABLE = "A value that the tool needs from its host is not available. Other arguments will not help."
@@ -39,7 +40,13 @@ class Supplier:
         self.withheld = {
             name: hidden.get(name) or InjectedArg(name) for name in self._parameters if name not in offered
         }
+        self.has_set_up = bool(self.set_up(None))
         self.needed = bool(self.withheld or self._init or self._context or self._fields or collector.has_any_in_code())
+
+    def set_up(self, given: Collection[str] | None) -> list[Once]:
+        """The factories and the `initFunction` that a call needs, if it is given values under these names."""
+        made = [each.made for name, each in self.withheld.items() if not (given and name in given)]
+        return [once for once in (*made, self._init) if once is not None]
 
     def fill(self, kwargs: Kwargs, given: Mapping[str, Any] | None, secrets: list[str]) -> None:
         """Add the withheld arguments to `kwargs` and run the set-up. `secrets` gets those that the call begins with."""

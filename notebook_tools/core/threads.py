@@ -26,7 +26,6 @@ class Job(Generic[T]):
         self.future: Future[T] = Future()
         self.future.set_running_or_notify_cancel()
         self._work = (contextvars.copy_context(), function, args)
-        self._thread: int | None = None
         try:
             inbox = _idle.pop()
         except IndexError:
@@ -34,26 +33,16 @@ class Job(Generic[T]):
             threading.Thread(target=_serve, args=(inbox,), name="notebook-tools", daemon=True).start()
         inbox.put(self)
 
-    def interrupt(self) -> None:
-        """Raise KeyboardInterrupt in the function, as soon as it is next running Python code."""
-        import ctypes
-
-        thread, self._thread = self._thread, None
-        if thread is not None:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))
-
     def _run(self, inbox: "SimpleQueue[Job[Any]]") -> bool:
         """Do the work, and say whether the thread may take more."""
         context, function, args = self._work
-        self._thread = threading.get_ident()
         settle: Callable[[Any], None]
         outcome: Any
         try:
             settle, outcome = self.future.set_result, context.run(function, *args)
         except BaseException as error:
             settle, outcome = self.future.set_exception, error
-        interrupted, self._thread = self._thread is None, None
-        reusable = not interrupted and len(_idle) < _MOST_IDLE
+        reusable = len(_idle) < _MOST_IDLE
         if reusable:
             _idle.append(inbox)  # before the caller wakes, so that its next call finds this thread
         settle(outcome)

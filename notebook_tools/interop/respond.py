@@ -14,7 +14,7 @@ Injected = Mapping[str, Any] | None
 
 def respond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Injected) -> list[Json]:
     """The calls run one after another."""
-    turn, governor = read_reply(reply), Governor(hooks)
+    turn, governor = read_reply(reply), Governor(hooks, beside=tools)
     tools.check_injected(injected)
 
     def run(call: Call) -> ToolResult:
@@ -30,7 +30,7 @@ async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, inject
     """Approvals are sought one at a time. Async tools run side by side, but for those that keep their place."""
     import asyncio
 
-    turn, governor = read_reply(reply), Governor(hooks)
+    turn, governor = read_reply(reply), Governor(hooks, beside=tools)
     tools.check_injected(injected)
 
     async def admit(call: Call) -> Admitted | ToolResult:

@@ -28,9 +28,9 @@ from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.loops import finish
 from notebook_tools.core.modules import parse_source, run_problem
 from notebook_tools.publishing import project_modules
-from notebook_tools.publishing.entries import check_schema, spec_of
+from notebook_tools.publishing.entries import check_schema, code_of, spec_of
 from notebook_tools.publishing.making import make_tool
-from notebook_tools.publishing.modules import PUBLISHED
+from notebook_tools.publishing.modules import PUBLISHED, file_text, project_imports
 from notebook_tools.publishing.saved import SavedValueError, SavedValues
 from notebook_tools.publishing.support import ROOT, SAVED
 from notebook_tools.store.entry import Entry
@@ -223,6 +223,15 @@ class _Module:
             owners = self._merged.owners[key]
             owner = entry if entry.name in owners else self._group[min(owners)]
             yield key, owner, keyed(owner.source or "")[key].node
+
+
+def project_code(entries: Iterable[Entry], root: Path) -> dict[Path, str]:
+    """The text of the project's files that these tools are in, or import."""
+    files: set[Path] = set()
+    for entry in entries:
+        own = root / entry.module if entry.module and entry.module.endswith(".py") else None
+        files |= project_imports(code_of(entry, root) or "", root, own and own.parent) | ({own} if own else set())
+    return {file: file_text(file) for file in sorted(files)}
 
 
 def module_name(tool: str, root: Path, copy: int = 0) -> str:

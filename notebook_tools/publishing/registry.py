@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from notebook_tools.core.results import ToolResult
     from notebook_tools.publishing.loading import Loader
     from notebook_tools.tools.origin import Origin
+    from notebook_tools.workers.runner import Runner
 
 
 class SharedCode:
@@ -83,8 +84,19 @@ class PublishedTool(Tool):
         if self.entry.runtime:
             from notebook_tools.workers.making import remote_tool
 
-            return remote_tool(self.entry, self.root, group=self.group)
+            return remote_tool(self._runner())
         return self._code.loader.load(self.entry)
+
+    def _runner(self) -> "Runner":
+        """Make what runs it in workers."""
+        from notebook_tools.workers.making import stored_runner
+
+        return stored_runner(self)
+
+    @property
+    def others(self) -> list[Entry]:
+        """The entries of its registry that have its runtime."""
+        return [entry for entry in self._code.loader.entries if entry.runtime == self.entry.runtime]
 
     @property
     def group(self) -> tuple[Entry, ...]:

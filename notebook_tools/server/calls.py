@@ -1,195 +1,231 @@
-"""Answering `tools/call`: choose where the tool runs, invoke it there, and present its result."""
+"""Answering `tools/call`: wait for a turn, have an executor run the tool, and see the call through."""
 
 import asyncio
-import signal
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import READING
-from notebook_tools.core.errors import Refusal, ToolError
-from notebook_tools.core.extras import is_instance
+from notebook_tools.core.errors import Refusal
 from notebook_tools.core.results import ToolResult, failure
-from notebook_tools.core.threads import in_thread
-from notebook_tools.publishing.registry import PublishedTool, not_loaded
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.server.content import Presenter
-from notebook_tools.server.lanes import Loops, Stalled, holds_sqlite, on_loop, on_thread, sqlite_home
 from notebook_tools.server.served_tools import logger
 from notebook_tools.server.turns import Claim, Turns
 from notebook_tools.tools.tool import Tool
-from notebook_tools.tools.toolset import hidden_by
-
-Answer = dict[str, Any]
 
 CALLER = Caller("mcp", attended=False)
 LAST_LIMIT = 3600
-"""The seconds past its timeout after which even a call that may be changing something is interrupted."""
-_BLOCKED_LOOP = 0.5
-_BUSY_NOTEBOOK = 5.0
-_INTERRUPTED = ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
+"""The seconds past its timeout after which even a call that is left to run on is stopped."""
+MOST_VALUE = 16 * 2**20
+"""The most bytes of structured content in one answer."""
+
+_SLOW_LINE = 5.0  # seconds of waiting for turns, after which a tool is named in the log
+_FORCE_AFTER = 1.0
+
+
+class Executor(Protocol):
+    """Runs one tool: in workers, or in the kernel."""
+
+    @property
+    def holds_state(self) -> bool: ...
+
+    async def invoke(self, arguments: Any, progress: "_Call") -> ToolResult:
+        """Cancelling this stops the call."""
+
+    def has_new_data(self) -> bool: ...
+
+    async def reload(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class _Served:
     """What is kept for one tool between its calls."""
 
-    def __init__(self, tool: Tool, injected: Mapping[str, Any]) -> None:
+    def __init__(self, tool: Tool, executor_for: Callable[[Any, int], Executor], *, is_live: bool) -> None:
         self.tool, self.presenter = tool, Presenter(tool.definition)
-        self.injected = hidden_by(tool, injected)
-        self.home = sqlite_home(tool)
+        self.executor = executor_for(tool, MOST_VALUE if self.presenter.is_structured else 0)
         spec, home = tool.definition.spec, (tool.root, tool.entry.notebook) if isinstance(tool, PublishedTool) else None
-        self.claim = Claim(tool.name, home, spec.action in READING, spec.concurrency)
-        self.is_async: bool | None = None
+        self.claim = Claim(tool.name, home, spec.action in READING and not is_live, spec.concurrency)
+        self.is_reading, self.timeout = spec.action in READING, spec.timeout
+        self.calls, self.waited, self.is_retired = 0, 0.0, False
 
-    def load(self) -> ToolResult | None:
-        """Load the tool's code. If that fails, the result says why, and the next call tries again."""
-        try:
-            self.presenter.definition.offered()
-            self.is_async = self.tool.call_path.is_async
-        except ToolError as error:
-            return not_loaded(error)
-        except BaseException as error:  # the tool's own, since this is not the server's thread
-            return not_loaded(ToolError(f"Its code raised {type(error).__name__}."))
-        return None
 
-    def answer(self, arguments: Any) -> Answer:
-        try:
-            return self.present(self.tool.invoke(arguments, self.injected))
-        except KeyboardInterrupt:  # out of a task, it would end the server
-            return self.present(_INTERRUPTED)
+class _Call:
+    """One call, which may outlast its caller's wait for the `answer`."""
 
-    async def answer_async(self, arguments: Any) -> Answer:
-        try:
-            return self.present(await self.tool.ainvoke(arguments, self.injected))
-        except KeyboardInterrupt:
-            return self.present(_INTERRUPTED)
+    task: asyncio.Task[None]
 
-    def present(self, result: ToolResult) -> Answer:
-        if result.error is not None and result.error.advice:
-            logger.warning("%s: %s", self.tool.name, result.error.advice)
-        return self.presenter.present(result)
+    def __init__(self, served: _Served) -> None:
+        self.served, self._loop = served, asyncio.get_running_loop()
+        self.answer: asyncio.Future[ToolResult] = self._loop.create_future()
+        self.can_stop, self.has_begun, self.limit = True, False, float("inf")
+        self._timer: asyncio.TimerHandle | None = None
+
+    def loads(self) -> None:
+        """Loading goes on without its caller, or one that is slower than its clients' patience would never end."""
+        self.can_stop, self.limit = False, time.monotonic() + LAST_LIMIT
+
+    def begins(self, *, can_stop: bool, is_timed: bool) -> None:
+        if self.answer.done():
+            raise asyncio.CancelledError
+        timeout, self.can_stop, self.has_begun = self.served.timeout, can_stop, True
+        self.limit = float("inf") if can_stop else time.monotonic() + LAST_LIMIT + (timeout or 0)
+        if timeout is not None and not is_timed and self._timer is None:
+            self._timer = self._loop.call_later(timeout, self._time_out)
+
+    def _time_out(self) -> None:
+        outcome = "It was stopped." if self.can_stop else "It is still running, and may yet finish."
+        advice = "" if self.served.is_reading else " Check its effect before you call it again."
+        self.finish(
+            ToolResult.failed("TIMEOUT", f"The tool did not finish within {self.served.timeout:g} s. {outcome}{advice}")
+        )
+        self.leave()
+
+    def leave(self) -> None:
+        """Nobody waits for it any more."""
+        if self.can_stop and not self.task.cancelling():
+            self.limit = time.monotonic() + LAST_LIMIT
+            self.task.cancel()
+
+    def force(self) -> None:
+        """Stop it, whatever that costs."""
+        self.limit = float("inf")
+        self.task.cancel()
+        self._loop.call_later(_FORCE_AFTER, self.task.cancel)
+
+    def finish(self, result: ToolResult) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if not self.answer.done():
+            self.answer.set_result(result)
 
 
 class Calls:
     """Runs the calls of one server.
 
     Args:
-        injected: Values for hidden arguments.
-        notebook: The loop of the thread that made the live tools, if it has one.
+        executor_for: Is given a tool, and the most bytes of a result's value that are wanted.
+        is_live: The tools are in one process, so even reading calls take turns.
     """
 
-    def __init__(
-        self, injected: Mapping[str, Any] | None = None, notebook: asyncio.AbstractEventLoop | None = None
-    ) -> None:
-        self._injected, self._notebook = injected or {}, notebook
+    def __init__(self, executor_for: Callable[[Any, int], Executor], *, is_live: bool = False) -> None:
+        self._executor_for, self._is_live = executor_for, is_live
         self._served: dict[str, _Served] = {}
-        self._loops, self._turns = Loops(), Turns()
-        self._changing: set[asyncio.Task[Answer]] = set()
-        self.running, self._is_closing = 0, False
+        self._turns = Turns()
+        self._under_way: set[_Call] = set()
+        self._reloading: dict[_Served, asyncio.Task[None]] = {}
+        self.running = 0
+        """The calls whose callers are waiting."""
+        self._is_closing = False
 
-    async def answer(self, tool: Tool, arguments: Any) -> Answer:
+    async def answer(self, tool: Tool, arguments: Any) -> dict[str, Any]:
         """The body of the response. Whatever the tool does, this raises only if the call is cancelled."""
         served = self._served.get(tool.name)
         if served is None or served.tool is not tool or served.presenter.definition is not tool.definition:
-            served = self._served[tool.name] = _Served(tool, self._injected)
+            self._retire(tool.name)
+            served = self._served[tool.name] = _Served(tool, self._executor_for, is_live=self._is_live)
+        call = _Call(served)
+        served.calls += 1
+        self._under_way.add(call)
+        with calling_as(CALLER):
+            call.task = asyncio.create_task(self._run(call, arguments))
+        call.task.add_done_callback(lambda _: self._ended(call))
         self.running += 1
         try:
-            with calling_as(CALLER):
-                return await self._in_its_turn(served, arguments)
-        except Refusal as busy:
-            return served.present(failure(busy, ()))
+            result = await call.answer
+        except asyncio.CancelledError:
+            call.leave()
+            raise
         finally:
             self.running -= 1
+        if result.error is not None and result.error.advice:
+            logger.warning("%s: %s", tool.name, result.error.advice)
+        return served.presenter.present(result)
+
+    async def _run(self, call: _Call, arguments: Any) -> None:
+        served, asked = call.served, time.monotonic()
+        try:
+            if self._is_closing:
+                raise Refusal("BUSY", "The server is stopping. This call did not run.")
+            await self._turns.take(served.claim)
+            try:
+                self._note_wait(served, time.monotonic() - asked)
+                call.finish(await served.executor.invoke(arguments, call))
+            finally:
+                self._turns.give_back(served.claim)
+        except Exception as error:
+            call.finish(failure(error, ()))
+
+    def _ended(self, call: _Call) -> None:
+        if not call.answer.done():
+            call.finish(ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted."))
+        self._under_way.discard(call)
+        call.served.calls -= 1
+        if call.served.is_retired and not call.served.calls:
+            call.served.executor.close()
+
+    def _note_wait(self, served: _Served, seconds: float) -> None:
+        earlier, served.waited = served.waited, served.waited + seconds * (seconds > 0.01)
+        if earlier < _SLOW_LINE <= served.waited and served.claim.most == 1 and served.claim.concurrency is None:
+            declare = "" if served.is_reading else 'action="read" if it changes nothing, or '
+            advice = f"give it {declare}concurrency=N if N of its calls may overlap"
+            logger.warning("Calls of %s are waiting for their turns. To speed it up, %s.", served.tool.name, advice)
+
+    def _retire(self, name: str) -> None:
+        """The calls that it has been given still run."""
+        if (served := self._served.pop(name, None)) is not None:
+            served.is_retired = True
+            if served.executor.holds_state:
+                logger.warning("%s has been published again or removed. What it had kept in memory is gone.", name)
+            if not served.calls:
+                served.executor.close()
+
+    def keep_only(self, tools: Mapping[str, Tool]) -> None:
+        """Let go of the tools that have been replaced or removed."""
+        for name in [name for name, served in self._served.items() if tools.get(name) is not served.tool]:
+            self._retire(name)
+
+    def look_around(self) -> None:
+        """Stop what has passed the last limit, and read changed data files again. Call this now and then."""
+        self._stop_overdue()
+        for served in self._served.values():
+            if served not in self._reloading and served.executor.has_new_data():
+                self._reloading[served] = asyncio.create_task(self._reload(served))
+
+    def _stop_overdue(self) -> None:
+        for call in [call for call in self._under_way if call.limit < time.monotonic()]:
+            logger.error("%s has not finished after %d s, and is stopped.", call.served.tool.name, LAST_LIMIT)
+            call.force()
+
+    async def _reload(self, served: _Served) -> None:
+        """It takes a turn as a reading call does, so that no write of its notebook is half done."""
+        claim = replace(served.claim, is_reading=True)
+        try:
+            await self._turns.take(claim)
+            try:
+                await served.executor.reload()
+            finally:
+                self._turns.give_back(claim)
+        except Refusal:
+            pass  # the server is busy, and the next look finds the same change
+        finally:
+            del self._reloading[served]
+            if served.is_retired and not served.calls:
+                served.executor.close()
 
     async def close(self) -> None:
         """Let the calls that may be changing something run to their end, and stop all others."""
         self._is_closing = True
-        if self._changing:
-            await asyncio.wait(self._changing)
-        self._loops.close()
-
-    def exit_when_done(self) -> None:
-        """End the process, as SIGTERM does, once no call may be changing something."""
-
-        async def end() -> None:
-            await self.close()
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
-
-        self._ending = asyncio.create_task(end())
-
-    async def _in_its_turn(self, served: _Served, arguments: Any) -> Answer:
-        await self._turns.take(served.claim)
-        work = None
-        try:
-            if served.is_async is None and (unloaded := await self._load(served)):
-                return served.present(unloaded)
-            if self._is_closing:
-                raise Refusal("BUSY", "The server is stopping. This call did not run.")
-            if served.claim.is_reading or _is_stock(served.tool):
-                return await self._run(served, arguments)
-            is_in_runtime = served.tool.implementation.runner is not None  # whose timeout ends its worker
-            with calling_as(CALLER if is_in_runtime else replace(CALLER, untimed=served.tool.call_path)):
-                work = asyncio.create_task(self._run(served, arguments))
-            return await self._see_through(served, work, None if is_in_runtime else served.tool.definition.spec.timeout)
-        finally:
-            if work is None:
-                self._turns.give_back(served.claim)
-
-    async def _see_through(self, served: _Served, work: asyncio.Task[Answer], timeout: float | None) -> Answer:
-        """A call that may change something runs to its end, and keeps its turn until then, whoever still waits."""
-
-        def give_up() -> None:
-            logger.error("%s has not finished after %d s, and is interrupted.", served.tool.name, LAST_LIMIT)
-            work.cancel()
-
-        last_limit = asyncio.get_running_loop().call_later(LAST_LIMIT + (timeout or 0), give_up)
-        self._changing.add(work)
-        work.add_done_callback(lambda _: last_limit.cancel())
-        work.add_done_callback(self._changing.discard)
-        work.add_done_callback(lambda _: self._turns.give_back(served.claim))
-        if (await asyncio.wait([work], timeout=timeout))[0]:
-            return served.present(_INTERRUPTED) if work.cancelled() else work.result()
-        message = f"The tool did not finish within {timeout:g} s. It is still running, and may yet finish."
-        return served.present(ToolResult.failed("TIMEOUT", f"{message} Check its effect before you call it again."))
-
-    async def _load(self, served: _Served) -> ToolResult | None:
-        if served.home is None:
-            return await in_thread(served.load)  # not interrupted: other calls may be waiting for it
-
-        async def load() -> ToolResult | None:
-            return served.load()
-
-        return await on_loop(self._loops[served.home], load, None)
-
-    async def _run(self, served: _Served, arguments: Any) -> Answer:
-        start = partial(served.answer_async, arguments)
-        if served.home is not None:
-            return await on_loop(self._loops[served.home], start, None)
-        if holds_sqlite(served.tool, served.injected):
-            return await self._beside_its_connection(served, arguments)
-        if served.is_async:
-            try:
-                return await on_loop(self._loops["async"], start, _BLOCKED_LOOP)
-            except Stalled:
-                pass  # an async tool is blocking the shared loop, so this call takes a thread
-        return await on_thread(partial(served.answer, arguments))
-
-    async def _beside_its_connection(self, served: _Served, arguments: Any) -> Answer:
-        start = partial(served.answer_async, arguments)
-        if self._notebook is None or self._notebook.is_closed():
-            return await on_loop(self._loops["sqlite3"], start, None)
-        try:
-            return await on_loop(self._notebook, start, _BUSY_NOTEBOOK)
-        except Stalled:
-            message = (
-                "This tool's sqlite3 connection works only on the notebook's thread, and a cell is running there. "
-                "Try again later. Opened with check_same_thread=False, it would not have to wait."
-            )
-            return served.present(ToolResult.failed("EXECUTION_FAILED", message))
-
-
-def _is_stock(tool: Tool) -> bool:
-    """Stock tools are written to be stopped at any point. If they were never imported, this is none."""
-    return is_instance(tool.origin.target, "notebook_tools.builtin.base", "StockTool")
+        for task in self._reloading.values():
+            task.cancel()
+        for call in self._under_way:
+            if not call.has_begun:
+                call.finish(ToolResult.failed("BUSY", "The server is stopping. This call did not run."))
+            call.force() if call.served.is_reading else call.leave()
+        while self._under_way:
+            await asyncio.wait([call.task for call in self._under_way], timeout=1)
+            self._stop_overdue()

@@ -22,6 +22,7 @@ class Presenter:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self._schema, self._wrapped = output_schema(definition)
+        self.is_structured = self._schema is not None
         self._plain = _plain_types(definition.output_schema or {})
         self._find_problems: Callable[[Any], Problems] | None = None
 

@@ -12,6 +12,7 @@ import secrets
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,6 +23,7 @@ from notebook_tools.core.masking import MASK
 from notebook_tools.core.moments import running_shell
 from notebook_tools.server.calls import Calls
 from notebook_tools.server.endpoint import Endpoint
+from notebook_tools.server.in_kernel import InKernel, ToolThread
 from notebook_tools.server.served_tools import ServedTools
 from notebook_tools.store.project import project_root, state_dir
 from notebook_tools.tools import catalogue
@@ -66,8 +68,8 @@ class LiveServer:
         config_file: Holds `config` while it runs, readable by this user alone.
     """
 
-    def __init__(self, http: "HttpServer", source: _Live) -> None:
-        self._http, self._source, self._cell = http, source, _current_cell()
+    def __init__(self, http: "HttpServer", source: _Live, tool_thread: ToolThread) -> None:
+        self._http, self._source, self._cell, self._tool_thread = http, source, _current_cell(), tool_thread
         self.url, self.token = http.endpoint.url, _Secret(http.endpoint.token)
         self.config_file: Path | None = None
         self._thread = threading.Thread(target=self._run, name="notebook-tools-mcp", daemon=True)
@@ -91,7 +93,7 @@ class LiveServer:
         return self._thread.is_alive()
 
     def stop(self) -> None:
-        """Cancel the reading calls, and free the port. Any other call that has begun runs to its end."""
+        """Free the port. A call that has begun runs to its end, unless it is async and reading."""
         if self not in _running:
             return
         _running.remove(self)
@@ -104,6 +106,7 @@ class LiveServer:
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             runner.run(self._http.run_bound())
+        self._tool_thread.close()
 
     def __enter__(self) -> Self:
         return self
@@ -165,9 +168,10 @@ def serve(
         endpoint = Endpoint(host, port or earlier._http.endpoint.port, token or earlier.token)
         earlier.stop()
     source = _Live(tools)
-    calls = Calls(injected, running_loop())
+    thread = ToolThread()
+    calls = Calls(partial(InKernel, injected=injected, thread=thread, notebook=running_loop()), is_live=True)
     allowed = [origins] if isinstance(origins, str) else origins
-    return LiveServer(HttpServer(ToolServer(ServedTools(source), calls), endpoint, allowed), source)
+    return LiveServer(HttpServer(ToolServer(ServedTools(source), calls), endpoint, allowed), source, thread)
 
 
 def _to_replace(port: int) -> LiveServer | None:

@@ -14,10 +14,12 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 
 from notebook_tools.core.extras import DISTRIBUTION
 from notebook_tools.server.calls import Calls
-from notebook_tools.server.served_tools import ServedTools
+from notebook_tools.server.served_tools import Offer, ServedTools
 from notebook_tools.tools.toolset import no_such_tool
 
 NAME = "notebook-tools"
+POLL = 0.5
+"""Seconds between looks at the tools and their files, while no request prompts one."""
 
 Context = ServerRequestContext[Any]
 
@@ -50,8 +52,14 @@ class ToolServer(Server[Any]):
     @asynccontextmanager
     async def _watching(self) -> AsyncIterator[None]:
         async with asyncio.TaskGroup() as tasks:
-            self.served.listeners.append(lambda: tasks.create_task(self._changes.publish(ToolsListChanged())))
-            watch = tasks.create_task(self.served.watch())
+
+            def follow(earlier: Offer) -> None:
+                self.calls.keep_only(self.served.offer.tools)
+                if self.served.offer.listed != earlier.listed:
+                    tasks.create_task(self._changes.publish(ToolsListChanged()))
+
+            self.served.listeners.append(follow)
+            watch = tasks.create_task(self._watch())
             try:
                 yield
             finally:
@@ -59,6 +67,13 @@ class ToolServer(Server[Any]):
                 watch.cancel()
                 with anyio.CancelScope(shield=True):
                     await self.calls.close()
+
+    async def _watch(self) -> None:
+        """Notice changes while no request comes."""
+        while True:
+            await asyncio.sleep(POLL)
+            await self.served.current()
+            self.calls.look_around()
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
         tool = self.served.offer.tools.get(name)

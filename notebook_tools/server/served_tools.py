@@ -13,9 +13,6 @@ from notebook_tools.tools.tool import Tool
 
 logger = logging.getLogger("notebook_tools.mcp")
 
-POLL = 0.5
-"""Seconds between looks at the source, while no request prompts one."""
-
 
 class Source(Protocol):
     """Where the tools come from."""
@@ -43,20 +40,14 @@ class ServedTools:
         self._stamp = source.stamp()
         self._reading = asyncio.Lock()
         self.offer = self._read()
-        self.listeners: list[Callable[[], object]] = []
-        """Each is called when the list has changed."""
+        self.listeners: list[Callable[[Offer], object]] = []
+        """Each is given the earlier offer, when the source has been read again."""
 
     async def current(self) -> Offer:
         """The offer, read again first if the source has changed."""
         if self._source.stamp() != self._stamp:
             await asyncio.shield(self._reload())
         return self.offer
-
-    async def watch(self) -> None:
-        """Notice changes while no request comes."""
-        while True:
-            await asyncio.sleep(POLL)
-            await self.current()
 
     async def _reload(self) -> None:
         async with self._reading:
@@ -68,9 +59,8 @@ class ServedTools:
             except (ToolError, OSError) as error:
                 logger.warning("Still serving the tools as they were. %s", error)
             self._stamp = stamp
-            if self.offer.listed != earlier.listed:
-                for listener in self.listeners:
-                    listener()
+            for listener in self.listeners:
+                listener(earlier)
 
     def _read(self) -> Offer:
         tools = {tool.name: tool for tool in self._source.tools()}

@@ -4,10 +4,8 @@ import asyncio
 import io
 import json
 import os
-import signal
 import stat
 import sys
-from contextlib import suppress
 from typing import Any, Self
 
 from mcp import stdio_server, types
@@ -29,8 +27,6 @@ def shut_stdin() -> None:
 async def serve_stdio(server: ToolServer) -> None:
     """Serve one client, until it closes our standard input."""
     sys.stdout.flush()
-    with suppress(NotImplementedError):  # on Windows. A client sends this soon after it has closed our input
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, server.calls.exit_when_done)
     options = server.create_initialization_options()
     if _on_pipes():
         wire = await _Wire.claim(server)

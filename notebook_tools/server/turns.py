@@ -82,5 +82,11 @@ class Turns:
                 ahead.add(claim)
 
     def _is_free(self, claim: Claim, ahead: set[Claim]) -> bool:
-        has_room = claim not in ahead and self._running[claim] < claim.most
-        return has_room and not any(map(claim.excludes, (*self._running, *ahead)))
+        if claim in ahead or self._running[claim] >= claim.most or any(map(claim.excludes, self._running)):
+            return False
+        return not any(claim.excludes(other) and not self._lets_pass(other, claim) for other in ahead)
+
+    def _lets_pass(self, waiting: Claim, claim: Claim) -> bool:
+        """A call that waits for a reading one of its own notebook holds up no other notebook."""
+        is_held_up = any(each.is_reading and each.notebook == waiting.notebook for each in self._running)
+        return is_held_up and waiting.notebook != claim.notebook

@@ -69,6 +69,7 @@ def from_subclass(tool: "Tool") -> Parts:
         implementation.check_output = partial(_check_output, tool.output_model)
     implementation.guard = getattr(tool, "approval_reason", None)
     implementation.asks_for_itself = implementation.guard is not None and getattr(tool, "asks_for_itself", False)
+    implementation.stops_safely = getattr(tool, "_stops_safely", False)
     init = find_init(tool.name, spec, lambda name: getattr(tool, name, None))
     return tool.name, implementation, spec, Origin("subclass", tool, kind.__name__, init=init)
 

@@ -1,6 +1,9 @@
-"""Tools that run in a runtime.
+"""Running tools in other processes: every published tool of a server, and any tool that has a runtime.
 
-In the caller's process, `making` makes such a tool and `call_path` takes its calls. Its `runner` keeps one `version`
-of its code and environment current, as `staleness` advises. In the worker, `in_worker` loads and calls the code, and
-`state` says whether that may run in several. `messages` is what the two sides tell each other.
+In the host, a tool's calls come in through `call_path` or, in a server, `served`. Each is a `call` of the `version`
+that the tool's `runner` keeps current. The tools of a group (`groups`) share a `pool`, and each `worker` in it is one
+process. Pools and workers belong to one event `loop`. `environments` builds what a runtime needs.
+
+In a worker, `service` takes the host's requests, `in_worker` loads and calls the tools, and `state` says what they
+keep between calls. `messages` is what the two sides tell each other, over a `channel`.
 """

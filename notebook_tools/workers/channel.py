@@ -1,17 +1,22 @@
-"""Messages between a process and its worker, over a pair of pipes."""
+"""Messages between a host and its worker, over a socket."""
 
 import io
-import os
 import pickle
-import select
+import socket
+import sys
 import threading
+from collections import deque
 from typing import Any
 
 PROTOCOL = 5
 """The pickle protocol that every supported Python reads."""
 
+Message = tuple[int, str, Any]
+"""The number of a request, the kind of message, and its content."""
+
 _HEAD = 8
 _CHUNK = 1 << 16
+_MOST_DESCRIPTORS = 4
 _MOVED = {"pathlib._local": "pathlib"}  # where Python 3.13 says that its paths are
 
 
@@ -22,40 +27,59 @@ class Reader(pickle.Unpickler):
         return super().find_class(_MOVED.get(module, module), name)
 
 
-class Channel:
-    """A message is a kind and its content. Any thread may send. One thread at a time receives."""
+def encode(message: Message) -> bytes:
+    """The bytes to send."""
+    data = pickle.dumps(message, PROTOCOL)
+    return len(data).to_bytes(_HEAD) + data
 
-    def __init__(self, incoming: int, outgoing: int) -> None:
-        self.descriptors = (incoming, outgoing)
-        self._incoming, self._outgoing = incoming, outgoing
+
+class Decoder:
+    """Turns bytes, however they are split, back into `messages`."""
+
+    def __init__(self) -> None:
+        self.messages: deque[Message] = deque()
         self._buffer = bytearray()
-        self._sending = threading.RLock()
-        self._poll = select.poll()
-        self._poll.register(incoming, select.POLLIN)
+
+    def feed(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= _HEAD and len(buffer) >= (end := _HEAD + int.from_bytes(buffer[:_HEAD])):
+            self.messages.append(Reader(io.BytesIO(buffer[_HEAD:end])).load())
+            del buffer[:end]
+
+
+class Channel:
+    """The worker's end. Any thread may send, and one at a time receives.
+
+    Attributes:
+        descriptors: The open files that came with the messages.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.socket = socket.socket(fileno=descriptor)
+        self.socket.set_inheritable(False)
+        self.socket.setblocking(True)
+        self.descriptors: list[int] = []
+        self._decoder, self._sending = Decoder(), threading.RLock()
 
     @property
-    def is_open(self) -> bool:
-        """Whether the other process still has its end."""
-        return not any(events & select.POLLHUP for _, events in self._poll.poll(0))
+    def has_message(self) -> bool:
+        return bool(self._decoder.messages)
 
-    def send(self, message: tuple[Any, Any]) -> None:
-        data = pickle.dumps(message, PROTOCOL)
-        data = len(data).to_bytes(_HEAD) + data
+    def send(self, message: Message) -> None:
+        data = encode(message)
         with self._sending:
-            done = os.write(self._outgoing, data)
-            while done < len(data):
-                done += os.write(self._outgoing, memoryview(data)[done:])
+            self.socket.sendall(data)
 
-    def receive(self, patience: float | None = None) -> tuple[Any, Any]:
-        """The next message, or `("", None)` if nothing comes for `patience` seconds. EOFError if none ever will."""
-        buffer = self._buffer
-        while len(buffer) < _HEAD or len(buffer) < (end := _HEAD + int.from_bytes(buffer[:_HEAD])):
-            if patience is not None and not self._poll.poll(patience * 1000):
-                return "", None
-            chunk = os.read(self._incoming, _CHUNK)
-            if not chunk:
+    def receive(self) -> Message:
+        """The next message. Raises EOFError if none will come."""
+        while not self._decoder.messages:
+            if sys.platform == "linux":
+                data, descriptors, *_ = socket.recv_fds(self.socket, _CHUNK, _MOST_DESCRIPTORS)
+                self.descriptors += descriptors
+            else:
+                data = self.socket.recv(_CHUNK)
+            if not data:
                 raise EOFError
-            buffer += chunk
-        data = buffer[_HEAD:end]
-        del buffer[:end]
-        return Reader(io.BytesIO(data)).load()  # type: ignore[no-any-return]
+            self._decoder.feed(data)
+        return self._decoder.messages.popleft()

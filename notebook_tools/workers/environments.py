@@ -19,9 +19,10 @@ from notebook_tools.store.project import user_dir
 from notebook_tools.workers.interpreters import OLDEST, THIS_PYTHON, find_interpreter, version_numbers
 
 WORKER_NEEDS = ("cloudpickle>=3", "jsonschema-rs>=0.68", "packaging>=24", "pydantic>=2.12", "python-dotenv>=1.0")
-"""What our own code imports in a worker. The package itself is not installed there: see `boot.py`."""
+"""What our own code imports in a worker. The package itself is not installed there: see `core/boot.py`."""
 
 _FINISHED = "environment.json"
+_SITE_PACKAGES = "Lib/site-packages" if sys.platform == "win32" else "lib/*/site-packages"
 
 
 class BuildError(ToolError):
@@ -101,7 +102,7 @@ def _digest(text: str) -> str:
 
 
 def _interpreter(folder: Path) -> Path:
-    return folder / "bin" / "python"
+    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
 def _is_built(folder: Path) -> bool:
@@ -153,7 +154,7 @@ def _make(environment: Environment, folder: Path) -> None:
 def _installed(folder: Path) -> set[str]:
     from importlib.metadata import distributions
 
-    return {found.name for found in distributions(path=[str(path) for path in folder.glob("lib/*/site-packages")])}
+    return {found.name for found in distributions(path=[str(path) for path in folder.glob(_SITE_PACKAGES)])}
 
 
 def _uv(environment: Environment, advice: str, *arguments: str | Path) -> None:

@@ -5,7 +5,7 @@ Calls take the same `CallPath` here as in any process. Only the limits are left 
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,42 +16,52 @@ from pydantic_core import ValidationError
 
 from notebook_tools.core.arguments import Invalid, problems_of
 from notebook_tools.core.call import CallPath
+from notebook_tools.core.collector import share_from_elsewhere
 from notebook_tools.core.context import Caller, calling_as
-from notebook_tools.core.definition import CURRENT_RUNTIME, JsonSchema, Spec
+from notebook_tools.core.definition import CURRENT_RUNTIME, READING, JsonSchema, Spec
 from notebook_tools.core.errors import CallError, Refusal
 from notebook_tools.core.injection import InjectedArg, StoredVariable
 from notebook_tools.core.inputs import Kwargs
-from notebook_tools.core.loops import collect, finish, run_sync
+from notebook_tools.core.loops import collect, run_sync
 from notebook_tools.core.masking import mask_exception
-from notebook_tools.core.once import Once
 from notebook_tools.core.repair import Problems
-from notebook_tools.core.results import MAX_ITEMS, within_limit
-from notebook_tools.publishing.loading import Loader
+from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, with_value_up_to, within_limit
+from notebook_tools.publishing.entries import code_of
+from notebook_tools.publishing.loading import Loader, project_code
 from notebook_tools.publishing.making import MissingName
+from notebook_tools.store.project import environment_of
 from notebook_tools.tools.native import function_named
 from notebook_tools.tools.origin import find_init
 from notebook_tools.tools.tool import Tool
+from notebook_tools.workers import forking
 from notebook_tools.workers.crossing import Crossing, Raised, stays_in_runtime
-from notebook_tools.workers.messages import SMALL, Hidden, Loading, Outline, Variables, home_of
+from notebook_tools.workers.messages import SMALL, Hidden, Job, Loading, Outline, Prepared, State, Variables, home_of
+from notebook_tools.workers.state import Code, state_of
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request
-    from notebook_tools.workers.service import Host
+    from notebook_tools.workers.service import Service
 
 
 class Hosted:
     """The tools of one worker: one, or several that share a module or an object."""
 
-    def __init__(self, host: "Host") -> None:
-        self._host = host
+    def __init__(self, service: "Service") -> None:
+        self._service = service
         self._tools: dict[int, HostedTool] = {}
         self._loaders: dict[Path, Loader] = {}
         self._variables: Variables = {}
-        self._caller: tuple[str, bool] | None = None
+        self._is_isolated = self._has_run = False
 
-    def enter(self, runtime: str, folders: Sequence[str]) -> None:
-        """Take on the runtime's name, and the project's folders to import from."""
-        os.environ[CURRENT_RUNTIME] = runtime
+    def start(self) -> None:
+        """The process has just begun, or been forked."""
+        self._open_at_start = forking.open_files()
+
+    def enter(self, runtime: str | None, folders: Sequence[str]) -> None:
+        """Take on the runtime's name, if there is one, and the project's folders to import from."""
+        if runtime is not None:
+            os.environ[CURRENT_RUNTIME], self._is_isolated = runtime, True
+            self._service.forward_logs()
         sys.path[:0] = [folder for folder in folders if folder not in sys.path]
 
     def load(self, number: int, loading: Loading, variables: Variables, cwd: str) -> Outline | Raised:
@@ -61,24 +71,57 @@ class Hosted:
             tool = _loaded(loading, self._loaders.setdefault(loading.root, Loader(loading.root)))
         except Exception as error:
             crossing = Crossing(None, (), _unknown, loading.same_python)
-            return Raised.of(error, crossing, [text for text in variables.values() if text])
-        self._tools[number] = HostedTool(self._host, tool, loading)
+            secrets = [*environment_of(loading.root).secrets(), *filter(None, variables.values())]
+            return Raised.of(error, crossing, secrets)
+        self._tools[number] = HostedTool(tool, loading)
         return Outline.of(tool.implementation, home_of(tool.origin))
 
     def tell(self, number: int, request: str, *arguments: Any) -> Any:
         """Pass a request on to one of the tools."""
         return getattr(self._tools[number], request)(*arguments)
 
-    def run(self, number: int, variables: Variables, cwd: str, agent: str, is_super: bool, *arguments: Any) -> Any:
-        """Call one of the tools, with its own variables in the environment and no other's."""
-        self._follow(variables, cwd)
-        if (agent, is_super) != self._caller:  # it stays the caller until there is another
-            calling_as(Caller(agent, is_super, attended=False, relay=self._ask_host)).__enter__()
-            self._caller = agent, is_super
-        return self._tools[number].run(*arguments)
+    def prepare(self, number: int, *fields: Any) -> Any:
+        """Run the set-up that a call needs, and say what the tool keeps. If that fails, gives the call's reply."""
+        tool, job = self._tools[number], Job(*fields)
+        with self._calling(job):
+            if (reply := tool.set_up(job)) is not None:
+                return reply if job.most_value is None else (reply, None)
+        state, has_objects = tool.state(job, self._is_isolated)
+        can_fork = not (state or self._has_run) and forking.can_fork(self._open_at_start)
+        return Prepared(state, has_objects, can_fork, tool.path.is_async, tool.path.stops_safely)
+
+    def run(self, number: int, *fields: Any) -> Any:
+        """Call one of the tools for a program, whose gate or person answers its questions."""
+        self._has_run = True
+        with self._calling(job := Job(*fields)):
+            return self._tools[number].run(job)
+
+    def serve(self, number: int, secrets: list[str] | None, *fields: Any) -> Any:
+        """Call one for a server. Each side tells the other of its secrets, when those have changed."""
+        tool, job = self._serving(number, secrets), Job(*fields)
+        with self._calling(job):
+            return tool.for_server(tool.path.invoke(job.arguments, None), job)
+
+    async def serve_async(self, number: int, secrets: list[str] | None, *fields: Any) -> Any:
+        """As `serve`, beside other calls."""
+        tool, job = self._serving(number, secrets), Job(*fields)
+        with self._calling(job):
+            return tool.for_server(await tool.path.ainvoke(job.arguments, None), job)
+
+    def _serving(self, number: int, secrets: list[str] | None) -> "HostedTool":
+        self._has_run = True
+        if secrets is not None:
+            share_from_elsewhere(number, secrets)
+        return self._tools[number]
+
+    def _calling(self, job: Job) -> calling_as:
+        """The call has its own tool's variables in the environment, and no other's."""
+        self._follow(job.variables, job.cwd)
+        relay = self._ask_host if job.most_value is None else None
+        return calling_as(Caller(job.agent, job.is_super, attended=False, relay=relay))
 
     def _ask_host(self, request: "Request") -> None:
-        if refusal := self._host.ask(replace(request, consent=None)):
+        if refusal := self._service.ask(replace(request, consent=None)):
             raise Refusal(*refusal)
 
     def _follow(self, variables: Variables, cwd: str) -> None:
@@ -93,49 +136,90 @@ class Hosted:
 class HostedTool:
     """Holds one tool, its injected values, and what its set-up has made."""
 
-    _path: CallPath
-
-    def __init__(self, host: "Host", tool: Tool, loading: Loading) -> None:
-        self._host, self._tool = host, tool
+    def __init__(self, tool: Tool, loading: Loading) -> None:
+        self._tool, self._loading = tool, loading
         self._held: dict[str, Any] = {}
         self._values: dict[str, Any] = {}
+        self._known: object = None
+        self._reported: list[str] = []
         home = home_of(tool.origin)
         installed = not (loading.code.module or ".py").endswith(".py")  # such a module has one name everywhere
         self._crossing = Crossing(
             home.get("__name__"), () if installed else home, home.__getitem__, loading.same_python
         )
-        if (init := tool.implementation.init) is not None:
-            tool.implementation.init = self._set_up(init)
-        arguments = tool.definition.spec.nonLlmKwargs
-        self._factories = {each.name: self._set_up(each.made) for each in arguments if each.made}
-        self._variables = {each.name: each for each in arguments if each.has_source and not each.made}
+        self._stored = {each.name: each for each in tool.definition.spec.nonLlmKwargs}
         tool.examples, tool.timeout, tool.rate_limit = (), None, None
 
-    def _set_up(self, function: Callable[[], Any]) -> Once:
-        def off_the_clock() -> Any:
-            with self._host.off_the_clock():
-                return finish(function)
+    @property
+    def path(self) -> CallPath:
+        return self._tool.call_path
 
-        return Once(off_the_clock)
+    def set_up(self, job: Job) -> Any:
+        """Gives None, or the reply to a call whose set-up has failed."""
+        try:
+            for once in self.path.supplier.set_up(job.given):
+                run_sync(once.on_this_loop()) if self.path.is_async else once()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            injected = self._injected(job)
+            return (
+                failure(error, self.path.collector.all(injected))
+                if job.way == "invoke"
+                else self._raised(error, injected)
+            )
+        return None
+
+    def state(self, job: Job, is_isolated: bool) -> tuple[State, bool]:
+        """What it keeps between calls, and whether it keeps any object."""
+        tool, entry, root = self._tool, self._loading.code, self._loading.root
+        is_reading, has_set_up = tool.definition.spec.action in READING, self.path.supplier.has_set_up
+        if self.path.stops_safely:
+            return State.NONE if is_reading else State.DOUBT, False
+        if (text := code_of(entry, root)) is None:
+            return State.DOUBT, True
+        files, home = project_code([entry], root), home_of(tool.origin)
+        loaded = {vars(module).get("__file__"): vars(module) for module in list(sys.modules.values()) if module}
+        modules = [Code(text, home), *(Code(t, loaded.get(str(file), {})) for file, t in files.items() if t != text)]
+        forking.seeded.update(name for module in modules for name in module.seeded)
+        self._injected(job)
+        set_up = [name.rpartition(".")[2] for name in (entry.init, *(each.factory for each in entry.inject)) if name]
+        held = [tool, tool.origin.target, *self._values.values()]
+        state, has_objects = state_of(modules, entry.attribute, set_up, held, is_reading=is_reading)
+        # In a runtime, set-up is how an author says that a library holds state.
+        return max(state, State.DOUBT if is_isolated and has_set_up else State.NONE), has_objects or has_set_up
+
+    def for_server(self, result: ToolResult, job: Job) -> tuple[Any, list[str] | None]:
+        """A result as it is sent, and the secrets that all tools are to mask, if they have changed."""
+        news, environment = None, self.path.collector.environment()
+        if self._stored and (known := environment.secrets()) is not self._known:
+            own, self._known = list(environment.of_tools()), known
+            news, self._reported = (None if own == self._reported else own), own
+        try:
+            return _compact(with_value_up_to(result, job.most_value or 0)), news
+        except Exception as error:  # a table's rows are first read here
+            return failure(error, self.path.collector.all()), news
 
     def configure(self, hidden: Sequence[Hidden], redact_fields: Sequence[str]) -> None:
         """Follow the host's options. What set-up has made is kept."""
         tool = self._tool
         tool.nonLlmKwargs, tool.redact_fields = [self._argument(each) for each in hidden], redact_fields
-        self._path = tool.call_path
 
     def _argument(self, hidden: Hidden) -> InjectedArg:
-        if hidden.made and hidden.name not in self._factories:  # it is a global of the tool's code
-            return self._variables[hidden.name]
-        return InjectedArg(
+        stored = self._stored.get(hidden.name)
+        if hidden.made and stored and not stored.made:  # it is a global of the tool's code
+            return stored
+        argument = InjectedArg(
             hidden.name,
             noDefaults=hidden.supplied,
             env=hidden.env and StoredVariable(hidden.env),
             secret=hidden.secret,
             env_type=hidden.env_type,
-            factory=self._factories[hidden.name].__call__ if hidden.made else None,
+            factory=stored.factory if hidden.made and stored else None,
             namespace=self._values if hidden.sent else None,
         )
+        object.__setattr__(argument, "made", argument.made and stored and stored.made)
+        return argument
 
     def problems(self, schema: JsonSchema, data: Kwargs) -> Problems:
         """What the tool's own types find wrong with arguments."""
@@ -156,39 +240,43 @@ class HostedTool:
             return Raised.of(error, self._crossing, ())
         return None
 
-    def run(self, way: str, arguments: Any, small: Kwargs, held: list[str], given: list[str]) -> Any:
-        """Call the tool. `small` and `held` are the injected values, of which the caller gave those named `given`."""
-        values = self._values
-        if values or small or held:
-            values.clear()
-            values.update(small)
-            values.update({name: self._held[name] for name in held})
-        injected = {name: values[name] for name in given} if given else None
-        if way == "invoke":
-            result = self._path.invoke(arguments, injected)
-            return result if result.error or result.images or result.masked else (result.text, result.value)
-        args, kwargs = arguments or self._held.pop("")
-        return self._for_author(way, args, kwargs, injected)
-
-    def _for_author(self, way: str, args: tuple[Any, ...], kwargs: Kwargs, injected: Any) -> Any:
-        """The kind of value and its pickle, or else the exception."""
-        path, kwargs = self._path, kwargs | (injected or {})
+    def run(self, job: Job) -> Any:
+        """For `invoke`, the result. Else the kind of value and its pickle, or the exception."""
+        path, injected = self.path, self._injected(job)
+        if job.way == "invoke":
+            return _compact(path.invoke(job.arguments, injected))
+        args, kwargs = job.arguments or self._held.pop("")
+        kwargs |= injected or {}
         try:
-            kind, value = _unrolled(path.call(kwargs) if way == "call" else path.plain(args, kwargs))
+            kind, value = _unrolled(path.call(kwargs) if job.way == "call" else path.plain(args, kwargs))
             return ("small", value) if type(value) in SMALL else (kind, self._pickled(value))
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            secrets = path.collector.all(injected)
-            raised = CallError(error.code, error.message) if isinstance(error, Refusal) else error
-            mask_exception(raised, secrets)
-            return Raised.of(raised, self._crossing, secrets)
+            return self._raised(error, injected)
+
+    def _injected(self, job: Job) -> Kwargs | None:
+        """Put the call's injected values in place, and give those that its caller gave."""
+        values = self._values
+        values.clear()
+        values.update(job.small, **{name: self._held[name] for name in job.held})
+        return {name: values[name] for name in job.given} or None
+
+    def _raised(self, error: BaseException, injected: Kwargs | None) -> Raised:
+        secrets = self.path.collector.all(injected)
+        raised = CallError(error.code, error.message) if isinstance(error, Refusal) else error
+        mask_exception(raised, secrets)
+        return Raised.of(raised, self._crossing, secrets)
 
     def _pickled(self, value: Any) -> bytes:
         try:
             return self._crossing.dumps(value)
         except Exception as error:
             raise stays_in_runtime(f"{type(error).__name__}: {error}") from None
+
+
+def _compact(result: ToolResult) -> Any:
+    return result if result.error or result.images or result.masked else (result.text, result.value)
 
 
 def _unknown(name: str) -> Any:

@@ -16,6 +16,7 @@ from notebook_tools.tools.toolset import Toolset, no_such_tool
 
 if TYPE_CHECKING:
     from notebook_tools.workers.environments import Environment
+    from notebook_tools.workers.runner import Runner
 
 AnyTool = TypeVar("AnyTool", bound=Tool)
 
@@ -53,10 +54,14 @@ class InstalledTool(PublishedTool):
     def _make(self) -> Tool:
         from notebook_tools.workers.making import remote_tool
 
+        return remote_tool(self._runner())
+
+    def _runner(self) -> "Runner":
+        from notebook_tools.workers.making import stored_runner
+
         if not self.package.file.path.exists():
             raise ToolError(f"The package {self.package.name!r} was upgraded or removed. Look the tool up again.")
-        environment = environment_of(self.package, self.entry)
-        return remote_tool(self.entry, self.root, environment, folder=self._project, group=self.group)
+        return stored_runner(self, environment_of(self.package, self.entry), self._project)
 
 
 def environment_of(package: Contents, entry: Entry | None = None) -> "Environment":

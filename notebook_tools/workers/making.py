@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import DefinitionError
@@ -19,6 +19,9 @@ from notebook_tools.workers.messages import home_of
 from notebook_tools.workers.runner import Runner
 from notebook_tools.workers.runtime_names import environment_for
 
+if TYPE_CHECKING:
+    from notebook_tools.publishing.registry import PublishedTool
+
 
 class RemoteTool(Tool):
     """A stored tool whose code is loaded in its runtime alone."""
@@ -26,25 +29,23 @@ class RemoteTool(Tool):
     is_draft = False
 
 
-def remote_tool(
-    entry: Entry,
-    root: Path,
-    environment: Environment | None = None,
-    folder: Path | None = None,
-    *,
-    group: Sequence[Entry] = (),
-) -> Tool:
-    """The tool of an entry, with a worker started. None of its code runs in this process.
+def stored_runner(tool: "PublishedTool", environment: Environment | None = None, folder: Path | None = None) -> Runner:
+    """What runs a published tool in workers. Nothing is built or started before the first call.
 
     Args:
         environment: Where it runs, in place of the runtime that the entry names.
-        folder: The project whose `.env` holds its variables, if that is not `root`.
-        group: The entries that share objects with it.
+        folder: The project whose `.env` holds its variables, if that is not the tool's own.
     """
+    entry, root = tool.entry, tool.root
     spec = replace(definition_of(entry, root).spec, actionRequirement=entry.runtime)
     origin = Origin("source", None, entry.attribute, entry.source, entry=entry)
-    runner = Runner(entry.name, spec, origin, root, entry=entry, environment=environment, folder=folder, group=group)
-    return RemoteTool.create(entry.name, runner.implementation(), spec, origin, folder or root)
+    shared = {"group": tool.group, "others": tool.others}
+    return Runner(entry.name, spec, origin, root, entry=entry, environment=environment, folder=folder, **shared)
+
+
+def remote_tool(runner: Runner) -> Tool:
+    """The tool of a stored runner, with a worker started. None of its code runs in this process."""
+    return RemoteTool.create(runner.name, runner.implementation(), runner.spec, runner.origin, runner.folder)
 
 
 def implementation_in_runtime(name: str, spec: Spec, origin: Origin, root: Path | None) -> Implementation:

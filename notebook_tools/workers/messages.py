@@ -5,9 +5,10 @@ import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from pathlib import Path
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from notebook_tools.core.annotations import resolve_annotation
 from notebook_tools.core.arguments import Invalid
@@ -26,6 +27,57 @@ SMALL = frozenset({type(None), bool, int, float, str})
 
 Check = Callable[[JsonSchema, Kwargs], Problems]
 Variables = Mapping[str, str | None]
+Place = Literal["main", "loop", "thread"]
+"""Where a request runs in its worker: alone on the main thread, or beside others on its loop or on a thread."""
+
+
+class State(IntEnum):
+    """Whether a worker holds something that another would lack."""
+
+    NONE = 0
+    DOUBT = 1
+    """It has objects whose methods may change them."""
+    CHANGED = 2
+    """Its code plainly changes what it keeps."""
+
+
+class Prepared(NamedTuple):
+    """What a worker says of a tool once its set-up has run.
+
+    Attributes:
+        has_objects: It keeps more than constants and flat tables of them.
+        can_fork: Nothing is open or running that a copy of the process would share or lack.
+    """
+
+    state: State
+    has_objects: bool
+    can_fork: bool
+    is_async: bool
+    stops_safely: bool
+
+
+class Job(NamedTuple):
+    """One call, as its worker gets it.
+
+    Attributes:
+        way: `invoke`, `call` or `plain`.
+        arguments: None if the worker holds them already.
+        small: The injected values that go with the call. `held` names those that the worker has.
+        given: The injected values that the caller gave.
+        variables: The tool's own environment variables.
+        most_value: For a server's call, the most bytes of the result's value to send back.
+    """
+
+    way: str
+    arguments: Any
+    agent: str
+    is_super: bool
+    small: Kwargs
+    held: list[str]
+    given: list[str]
+    variables: Variables
+    cwd: str
+    most_value: int | None
 
 
 class Loading(NamedTuple):
@@ -92,7 +144,7 @@ class Outline:
             for parameter in code.inputs.parameters.values()
         ]
         names = frozenset(name for name, value in home.items() if isinstance(value, type | FunctionType))
-        described = (code.description, code.output_schema, list(code.context), is_coroutine(code), code.asks_for_itself)
+        described = (code.description, code.output_schema, list(code.context), code.is_coroutine, code.asks_for_itself)
         return cls(parameters, code.inputs.root, *described, names)
 
     def implementation(self, check: Check, source: str | None) -> Implementation:
@@ -106,11 +158,6 @@ class Outline:
             source=source,
             asks_for_itself=self.asks_for_itself,
         )
-
-
-def is_coroutine(code: Implementation) -> bool:
-    """Whether calling the function gives something to await."""
-    return code.is_async and not inspect.isasyncgenfunction(inspect.unwrap(code.function))
 
 
 def _called_elsewhere(**_: Any) -> Any:

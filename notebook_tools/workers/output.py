@@ -2,10 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import IO, Any
 
 from notebook_tools.core.masking import mask
+
+MOST_SPILLED = 8 * 2**20
+"""The most bytes that are shown of what one call wrote below Python."""
 
 
 class Output:
@@ -18,7 +21,8 @@ class Output:
     def __init__(self) -> None:
         self.held: dict[int, str] = {}
 
-    def show(self, number: int, data: bytes, secrets: Collection[str]) -> None:
+    def show(self, number: int, data: bytes, find_secrets: Callable[[], Collection[str]]) -> None:
+        secrets = find_secrets()
         text = mask(self.held.pop(number, "") + data.decode(errors="replace"), secrets)
         if doubtful := max((_overlap(text, secret) for secret in secrets), default=0):
             text, self.held[number] = text[:-doubtful], text[-doubtful:]
@@ -30,11 +34,20 @@ class Output:
             _write(*self.held.popitem())
 
 
-def log(fields: dict[str, Any], secrets: Collection[str]) -> None:
+def spilled(file: IO[bytes]) -> bytes:
+    """Take what has been written to a file whose position the worker shares."""
+    skipped = file.seek(max(file.tell() - MOST_SPILLED, 0))
+    data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
+    file.seek(0)
+    file.truncate()
+    return data
+
+
+def log(fields: dict[str, Any], secrets: Callable[[], Collection[str]]) -> None:
     """Hand the fields of a record to the logger of its name."""
     logger = logging.getLogger(fields["name"])
     if logger.isEnabledFor(fields["levelno"]):
-        masked = {name: mask(value, secrets) for name, value in fields.items() if isinstance(value, str)}
+        masked = {name: mask(value, secrets()) for name, value in fields.items() if isinstance(value, str)}
         logger.handle(logging.makeLogRecord(fields | masked))
 
 

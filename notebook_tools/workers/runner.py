@@ -1,28 +1,27 @@
 """Keeping a tool's workers in step with its code and with its runtime."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.definition import Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, Refusal
 from notebook_tools.core.implementation import Implementation
-from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.ordinary import is_ordinary
 from notebook_tools.core.repair import Problems
 from notebook_tools.core.typed_secrets import credentials_in_source
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.project import environment as variables_of
+from notebook_tools.store.project import environment_of
 from notebook_tools.tools.origin import Origin
+from notebook_tools.workers.call import Call
 from notebook_tools.workers.environments import Environment
-from notebook_tools.workers.messages import home_of
+from notebook_tools.workers.loop import Listener
+from notebook_tools.workers.messages import Variables, home_of
 from notebook_tools.workers.runtime_names import IN_PIP, ISOLATED, environment_for, where_to_add
 from notebook_tools.workers.staleness import Watch
-from notebook_tools.workers.state import is_constant
 from notebook_tools.workers.version import Version
-from notebook_tools.workers.worker import Listener, Worker
 
 if TYPE_CHECKING:
     from notebook_tools.core.call import CallPath
@@ -30,13 +29,17 @@ if TYPE_CHECKING:
 
 
 class Runner:
-    """Runs one tool in its runtime.
+    """Runs one tool in workers.
 
     Args:
         entry: The stored code. Without one, the code is gathered from `origin`, and again when it may have changed.
         group: The entries that share objects with it.
+        others: The entries of its registry, with which it may share a module or a database.
         environment: Overrules the runtime.
         folder: The project whose `.env` holds the tool's variables, if that is not `root`.
+
+    Attributes:
+        is_isolated: It has a runtime, and so only its own variables. Otherwise its workers are like this process.
     """
 
     def __init__(
@@ -50,10 +53,12 @@ class Runner:
         environment: Environment | None = None,
         folder: Path | None = None,
         group: Sequence[Entry] = (),
+        others: Sequence[Entry] = (),
     ) -> None:
         self.name, self.runtime, self.root = name, spec.actionRequirement or "", root
         self.spec, self.origin, self.entry, self.group = spec, origin, entry, group
-        self._environment, self._folder = environment, folder or root
+        self._environment, self.folder, self.others = environment, folder or root, others
+        self.is_isolated = spec.actionRequirement is not None or environment is not None
         self._stored_factories = _factories(spec)
         self._learned: tuple[str, ...] = ()
         self._current: tuple[Version, Watch] | None = None
@@ -74,9 +79,8 @@ class Runner:
 
     def implementation(self) -> Implementation:
         """Load the code in a worker, and give what that says of it."""
-        version = self.version(self.spec)
         try:
-            version.pool.give_back(self._any_worker(version)[0])
+            version = self._ask(None)[0]
         except Refusal as refusal:
             raise DefinitionError.of(self.name, [f"its code did not load. {refusal.message}"]) from None
         assert version.outline is not None
@@ -85,43 +89,48 @@ class Runner:
         return code
 
     def _problems(self, schema: JsonSchema, data: Kwargs) -> Problems:
+        return self._ask(("problems", schema, data))[1]  # type: ignore[no-any-return]
+
+    def _ask(self, request: tuple[Any, ...] | None) -> tuple[Version, Any]:
         version = self.version(self.spec)
-        worker, listener = self._any_worker(version)
-        try:
-            return worker.ask("tell", (version.number, "problems", schema, data), listener)  # type: ignore[no-any-return]
-        finally:
-            version.pool.give_back(worker)
+        variables = self.variables(version)
+        secrets = [credential.text for credential in credentials_in_source(version.code.source or "")]
+        secrets += [text for name, text in variables.items() if text and not is_ordinary(text, name)]
+        call = Call(self, version, Listener(lambda: secrets), variables)
+        return version, call.listener.wait_for(call.ask(request))
 
-    def _any_worker(self, version: Version) -> tuple[Worker, Listener]:
-        hidden = self.spec.nonLlmKwargs
-        variables = {each.env: variables_of(self._folder).get(each.env) for each in hidden if each.env}
-        variables |= {name: variables_of(self._folder).get(name) for name in self.variables_read(version)}
-        typed = [credential.text for credential in credentials_in_source(version.code.source or "")]
-        listener = _Onlooker(
-            [*typed, *(text for name, text in variables.items() if text and not is_ordinary(text, name))]
-        )
-        return version.take(variables, listener), listener
-
-    def variables_read(self, version: Version) -> Sequence[str]:
-        """The environment variables that the tool's own code reads. An installed package's code is given none."""
-        return version.code.variables if self._environment is None else ()
+    def variables(self, version: Version) -> Variables:
+        """The tool's own environment variables, as they are now. An installed package's code is given none."""
+        names = [each.env for each in self.spec.nonLlmKwargs if each.env]
+        names += version.code.variables if self._environment is None else ()
+        return {name: environment_of(self.folder)(name) for name in names} if self.is_isolated else {}
 
     def version(self, spec: Spec) -> Version:
         """The code and the environment as they are now. If they have not changed, neither have the workers."""
         current, more = self._current, (self._learned, spec)
-        if current is not None and current[1].holds(more):
+        if current is not None and current[1].holds(more) and not current[0].pool.is_closed:
             return current[0]
         with self._lock:
             (code, saved, names), origin = self._code(spec), self.origin
             environment = self._environment_with((*code.requirements, *self._learned))
-            version, basis = self._current[0] if self._current else None, (code, environment, _gives_state(spec, code))
-            if version is None or (version.code, version.environment, version.given_state) != basis:
+            version = self._current[0] if self._current else None
+            if version is None or (version.code, version.environment) != (code, environment) or version.pool.is_closed:
                 self.close()
-                version = Version(self, *basis, saved)
+                version = Version(self, code, environment, saved)
             owner = origin.target if origin.style == "subclass" else origin.owner
             declared = environment is not None and self._environment is None
             self._current = version, Watch(self.root if declared else None, self.home, names, owner, more)
             return version
+
+    def successor(self, version: Version) -> Version:
+        """The same stored code, in workers that read the project's files afresh. See `go_on_with`."""
+        return Version(self, version.code, version.environment, {}, instead_of=version.pool)
+
+    def go_on_with(self, version: Version) -> None:
+        """Give up the current version for its successor."""
+        assert self._current is not None
+        self.close()
+        self._current = version, self._current[1]
 
     def _code(self, spec: Spec) -> tuple[Entry, dict[str, Any], list[str]]:
         """The code, the values that go with it, and the notebook's names that it rests on."""
@@ -140,7 +149,7 @@ class Runner:
         return Entry(self.name, target=origin.attribute, source=origin.source, init=init, requirements=needs), {}, []
 
     def _environment_with(self, own: tuple[str, ...]) -> Environment | None:
-        return self._environment or environment_for(self.runtime, self.root, own)
+        return self._environment or (environment_for(self.runtime, self.root, own) if self.is_isolated else None)
 
     def add_package_of(self, module: str, version: Version) -> bool:
         """Count the package of an injected value among the tool's requirements. Says whether that can help."""
@@ -162,22 +171,3 @@ class Runner:
 
 def _factories(spec: Spec) -> dict[str, Any]:
     return {argument.name: argument.factory for argument in spec.nonLlmKwargs if argument.factory is not None}
-
-
-def _gives_state(spec: Spec, code: Entry) -> bool:
-    """Whether a worker keeps, between calls, what set-up has made or a value that the tool could change."""
-    values = (argument.current() for argument in spec.nonLlmKwargs)
-    return bool(code.init or _factories(spec)) or not all(each is UNSET or is_constant(each) for each in values)
-
-
-class _Onlooker:
-    """Listens to a worker outside a call."""
-
-    def __init__(self, secrets: Collection[str]) -> None:
-        self._secrets = secrets
-
-    def secrets(self) -> Collection[str]:
-        return self._secrets
-
-    def answer(self, question: Any) -> None:
-        raise AssertionError("only a call asks questions")

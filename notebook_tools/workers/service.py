@@ -1,116 +1,246 @@
-"""The worker's side: answer the host's requests one at a time, pass on output and logs, and end with the host."""
+"""The worker's side: answer the host's requests, pass on output and logs, and end with the host."""
 
 import faulthandler
-import fcntl
+import gc
+import importlib
 import io
 import logging
 import os
-import pkgutil
 import signal
+import socket
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from notebook_tools.workers.channel import Channel
+from notebook_tools.workers.channel import Channel, Message
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from notebook_tools.workers.in_worker import Hosted
 
 _PLAIN = (str, int, float, bool, type(None))
 
 
-class Host:
-    """What a request's handler can say to the process that it works for."""
+class Service:
+    """Takes requests on the main thread. All but a few are methods of `Hosted`."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    _hosted: "Hosted"
 
-    @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        """The block is set-up, which does not count against the call's timeout."""
-        self._channel.send(("set-up", True))
-        try:
-            yield
-        finally:
-            self._channel.send(("set-up", False))
+    def __init__(self, channel: int, lifeline: int) -> None:
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._interruptible = 0
+        """The request that an interrupt would stop."""
+        self._is_sending = self._is_interrupted = False
+        self._connect(channel, lifeline)
+        signal.signal(signal.SIGINT, self._interrupt)
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(_Stream(self, number), "utf-8", "backslashreplace", line_buffering=True)
+            for number in (1, 2)
+        )
+        self._streams = sys.stdout, sys.stderr
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._disconnect)
 
-    def ask(self, question: Any) -> Any:
-        """Wait for the host's answer."""
-        self._channel.send(("question", question))
-        return self._channel.receive()[1]
+    def _connect(self, channel: int, lifeline: int) -> None:
+        self._channel, self._lifeline, self.is_connected = Channel(channel), lifeline, True
+        if sys.platform != "linux":
+            threading.Thread(target=self._watch_lifeline, name="lifeline", daemon=True).start()
+            return
+        import fcntl
 
-
-def main(incoming: int, outgoing: int, lifeline: int) -> None:
-    """Serve until the host closes the channel. Its first message names the class whose methods are the requests."""
-    del sys.argv[1:]
-    for descriptor in (incoming, outgoing, lifeline):
-        os.set_inheritable(descriptor, False)
-    _end_with_host(lifeline)
-    faulthandler.enable(2)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a host that runs in the background hands down "ignore"
-    channel = Channel(incoming, outgoing)
-    handler, import_path = channel.receive()
-    sys.path[:] = import_path or sys.path
-    with _reporting_to(channel), suppress(EOFError, BrokenPipeError):
-        _serve(channel, pkgutil.resolve_name(handler)(Host(channel)))
-
-
-def _serve(channel: Channel, handler: object) -> None:
-    streams, pid = (sys.stdout, sys.stderr), os.getpid()
-    while True:
-        try:
-            request, arguments = channel.receive()
-            reply = ("settled", None) if request is None else ("done", getattr(handler, request)(*arguments))
-            if os.getpid() != pid:  # the tool forked, and this copy has come back from it
-                os._exit(0)
-            for stream in streams:
-                stream.flush()
-            channel.send(reply)
-        except KeyboardInterrupt:
-            channel.send(("interrupted", None))
-
-
-def _end_with_host(lifeline: int) -> None:
-    """The host holds the other end of this pipe and never writes to it. The system closes it when the host ends."""
-    if hasattr(fcntl, "F_SETSIG"):  # Linux then sends the signal itself, even while C code keeps our threads waiting
+        # Linux sends the signal itself when the host's end closes, even while C code keeps our threads waiting.
+        os.set_inheritable(lifeline, False)
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        with suppress(OSError):  # if memory runs out, it is to kill the largest worker, and not their host
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
+    def _watch_lifeline(self) -> None:
+        lifeline = socket.socket(fileno=self._lifeline)
+        lifeline.set_inheritable(False)
+        with suppress(OSError):
+            while request := lifeline.recv(8):
+                if int.from_bytes(request) == self._interruptible:
+                    signal.raise_signal(signal.SIGINT)
+        os._exit(1) if sys.platform == "win32" else os.killpg(0, signal.SIGKILL)
 
-    threading.Thread(target=watch, name="lifeline", daemon=True).start()
+    def _disconnect(self) -> None:
+        """In a forked copy."""
+        if self.is_connected:
+            self.is_connected = False
+            self._channel.socket.close()
+            os.close(self._lifeline)
 
+    def _interrupt(self, *_: object) -> None:
+        """Once for each request, and never half-way through a message."""
+        if self._is_sending:
+            self._is_interrupted = True
+        elif self._interruptible or not self.is_connected:
+            self._interruptible = 0
+            raise KeyboardInterrupt
 
-@contextmanager
-def _reporting_to(channel: Channel) -> Iterator[None]:
-    """Send what Python code prints and logs as it happens. What is written below Python, the host reads from files."""
-    connected = threading.Event()
-    connected.set()
+    def send(self, kind: str, content: Any, number: int = 0) -> None:
+        """From any thread."""
+        if threading.current_thread() is not threading.main_thread():
+            self._channel.send((number, kind, content))
+            return
+        self._is_sending, self._is_interrupted = True, False
+        try:
+            self._channel.send((number, kind, content))
+        finally:
+            self._is_sending = False
+        if self._is_interrupted:
+            self._interrupt()
 
-    def leave() -> None:
-        if connected.is_set():
-            connected.clear()
-            logging.root.removeHandler(handler)
-            for descriptor in channel.descriptors:
+    def ask(self, question: Any) -> Any:
+        """Wait for the host's answer."""
+        self.send("question", question, number := self._interruptible)
+        while (message := self._channel.receive())[0] != number:
+            pass  # the answer to a request that was interrupted
+        return message[2]
+
+    def forward_logs(self) -> None:
+        """Hand all records to the host's loggers, whose levels decide."""
+        logging.basicConfig(level=logging.NOTSET, handlers=[_LogSender(self)])
+
+    def serve(self) -> None:
+        """Until the host closes the channel."""
+        with suppress(EOFError, ConnectionError):
+            while True:
+                number, name, content = self._next()
+                if name == "cancel" and number in self._tasks:
+                    self._tasks[number].cancel()
+                elif name == "fork":
+                    self._fork(number)
+                elif name not in ("cancel", "answer"):
+                    self._begin(number, name, *content)
+        self.is_connected = False
+        _flush_open_files()
+
+    def _next(self) -> Message:
+        """Once the tools have an event loop, it runs meanwhile, as the kernel's does between cells."""
+        loops = sys.modules.get("notebook_tools.core.loops")
+        if self._channel.has_message or (loop := loops and loops.idle_loop()) is None:
+            return self._channel.receive()
+        from notebook_tools.core.threads import in_thread
+
+        receiving = loop.create_task(in_thread(self._channel.receive))
+        while not receiving.done():
+            with suppress(SystemExit, KeyboardInterrupt, RuntimeError):  # from a task that a tool started
+                loop.run_until_complete(receiving)
+        return receiving.result()  # type: ignore[no-any-return]
+
+    def _begin(self, number: int, name: str, place: str, arguments: tuple[Any, ...]) -> None:
+        handle = getattr(self if name in ("start", "reap") else self._hosted, name)
+        if place == "loop":
+            from notebook_tools.core.loops import run_sync
+
+            run_sync(self._start_task(number, handle, arguments))
+        elif place == "thread":
+            from notebook_tools.core.threads import Job
+
+            Job(self._run_beside, number, handle, arguments)
+        else:
+            self._run_alone(number, handle, arguments)
+
+    def _run_alone(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        started = time.process_time()
+        try:
+            self._interruptible = number
+            reply = handle(*arguments)
+            self._interruptible = 0
+        except KeyboardInterrupt:
+            self._interruptible = 0
+            self._reply(number, "interrupted", None)
+        else:
+            self._reply(number, "done", (reply, time.process_time() - started))
+
+    def _run_beside(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        try:
+            self._reply(number, "done", (handle(*arguments), 0.0))
+        except KeyboardInterrupt:
+            self._reply(number, "interrupted", None)
+
+    async def _start_task(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        import asyncio
+
+        async def run() -> None:
+            try:
+                self._reply(number, "done", (await handle(*arguments), 0.0))
+            except (asyncio.CancelledError, KeyboardInterrupt):
+                self._reply(number, "interrupted", None)
+            finally:
+                del self._tasks[number]
+
+        self._tasks[number] = asyncio.create_task(run())
+        await asyncio.sleep(0)  # so that it has begun before it can be cancelled
+
+    def _reply(self, number: int, kind: str, content: Any) -> None:
+        if not self.is_connected:  # the tool forked, and this copy has come back from it
+            os._exit(0)
+        for stream in self._streams:
+            with suppress(ValueError):  # the tool has detached it
+                stream.flush()
+        self.send(kind, content, number)
+
+    def start(self, import_path: list[str] | None) -> int:
+        """The first request, of a forked worker too."""
+        if not hasattr(self, "_hosted"):
+            sys.path[:] = import_path or sys.path
+            from notebook_tools.workers.in_worker import Hosted
+
+            self._hosted = Hosted(self)
+        self._hosted.start()
+        return os.getpid()
+
+    def _fork(self, number: int) -> None:
+        """The copy goes on serving, over the descriptors that came with the request."""
+        from notebook_tools.workers.forking import fork
+
+        descriptors, self._channel.descriptors = self._channel.descriptors, []
+        channel, lifeline, *spills = descriptors
+        if fork():
+            for descriptor in descriptors:
                 os.close(descriptor)
+            self._reply(number, "done", (None, 0.0))
+            return
+        os.setsid()
+        for standard, spill in enumerate(spills, 1):
+            os.dup2(spill, standard)
+            os.close(spill)
+        self._connect(channel, lifeline)
+        importlib.invalidate_caches()
 
-    sys.stdout, sys.stderr = (
-        io.TextIOWrapper(_Stream(channel, number, connected), "utf-8", "backslashreplace", line_buffering=True)
-        for number in (1, 2)
-    )
-    logging.basicConfig(level=logging.NOTSET, handlers=[handler := _LogSender(channel)])  # the host's levels decide
-    os.register_at_fork(after_in_child=leave)
-    try:
-        yield
-    finally:
-        leave()
+    def reap(self, pid: int) -> int | None:
+        """The status of a copy that has ended."""
+        for _ in range(100):
+            found, status = os.waitpid(pid, os.WNOHANG)
+            if found:
+                return os.waitstatus_to_exitcode(status)
+            time.sleep(0.001)
+        return None
+
+
+def _flush_open_files() -> None:
+    """Python's own shutdown may close a file before the buffer that is in front of it, or never reach either."""
+    gc.unfreeze()
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                each.flush()
 
 
 class _Stream(io.RawIOBase):
-    def __init__(self, channel: Channel, number: int, connected: threading.Event) -> None:
-        self._channel, self._number, self._connected = channel, number, connected
+    """Sends what Python code prints as it happens. What is written below Python, the host reads from files."""
+
+    def __init__(self, service: Service, number: int) -> None:
+        self._service, self._number = service, number
         self.name = "<stdout>" if number == 1 else "<stderr>"
 
     def writable(self) -> bool:
@@ -123,25 +253,29 @@ class _Stream(io.RawIOBase):
         """Stay open, for the calls that follow."""
 
     def write(self, data: Any) -> int:
-        if not self._connected.is_set():
+        if not self._service.is_connected:
             return os.write(self._number, data)
-        self._channel.send(("output", (self._number, bytes(data))))
+        self._service.send("output", (self._number, bytes(data)))
         return len(data)
 
 
 class _LogSender(logging.Handler):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, service: Service) -> None:
         super().__init__()
-        self._channel = channel
+        self._service = service
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             self.format(record)  # which leaves the message and the traceback on it, as text
             fields = {name: value for name, value in vars(record).items() if type(value) in _PLAIN}
-            self._channel.send(("log", fields | {"msg": fields.pop("message"), "args": None}))
+            if self._service.is_connected:
+                self._service.send("log", fields | {"msg": fields.pop("message"), "args": None})
         except Exception:
             self.handleError(record)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    _descriptors = [int(word) for word in sys.argv[1:]]
+    del sys.argv[1:]
+    faulthandler.enable(2)
+    Service(*_descriptors).serve()

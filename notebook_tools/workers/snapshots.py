@@ -14,7 +14,7 @@ class Snapshot:
     """One object, in the state that it is in now. Two are equal if neither the object nor its state differs."""
 
     def __init__(self, value: Any) -> None:
-        self._value = value
+        self.value = value
         self._kept: list[Any] = []
         """What must stay alive, for its address to mean the same later."""
         self._digest: object = None
@@ -25,7 +25,7 @@ class Snapshot:
                 self._digest = object()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self._value is other._value and self._digest == other._digest
+        return isinstance(other, Snapshot) and self.value is other.value and self._digest == other._digest
 
 
 class _Digester(pickle.Pickler):

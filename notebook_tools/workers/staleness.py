@@ -1,7 +1,8 @@
-"""Telling whether slicing for a tool again might give other code or another environment."""
+"""Telling whether a tool's files have changed, or slicing for it again might give other code."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,18 @@ from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.workers.snapshots import Snapshot
 
 _FIXED = (str, bytes, int, float, bool, type(None))
+
+Stamps = dict[Path, tuple[int, int, int] | None]
+
+
+def stamps_of(files: Iterable[Path]) -> Stamps:
+    """For each file, something that changes when it does; None if it is missing."""
+    stamps: Stamps = dict.fromkeys(files)
+    for file in stamps:
+        with suppress(OSError):
+            status = os.stat(file)
+            stamps[file] = status.st_mtime_ns, status.st_size, status.st_ino
+    return stamps
 
 
 class Watch:

@@ -1,4 +1,4 @@
-"""The environment variables that a worker starts with.
+"""The environment variables that a runtime's worker starts with.
 
 A credential can have any name, so only known kinds of setting are passed on.
 """
@@ -12,6 +12,7 @@ _is_setting = re.compile(
     r"""PATH | HOME | USER | LOGNAME | SHELL | TERM | TZ | LANG | LANGUAGE | LC_\w+ | TMPDIR | TEMP | TMP | NO_COLOR
     | DISPLAY | MPLBACKEND | MPLCONFIGDIR | CONDA_PREFIX | SSL_CERT_FILE | \w+_CA_BUNDLE | \w+_PROXY
     | \w+_(HOME|DIR|CACHE|LIBRARY_PATH|THREADS|VISIBLE_DEVICES|OFFLINE|REGION|ENDPOINT|BASE_URL)
+    | SYSTEMROOT | SYSTEMDRIVE | WINDIR | COMSPEC | PATHEXT | USERNAME | USERPROFILE | (LOCAL)?APPDATA | PROGRAMDATA
     | PYTHON(HASHSEED|UTF8|WARNINGS|PYCACHEPREFIX)""",
     re.VERBOSE | re.IGNORECASE,
 ).fullmatch

@@ -1,13 +1,11 @@
-"""One state of a tool's code and environment, with the workers that run it."""
+"""One state of a tool's code and environment, with the pool that runs it."""
 
 import inspect
 import os
 import sys
-import threading
-import weakref
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -16,37 +14,56 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.modules import parse_source
-from notebook_tools.publishing.modules import file_text, project_imports
+from notebook_tools.publishing.entries import code_of
+from notebook_tools.publishing.loading import project_code
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
 from notebook_tools.workers.crossing import Crossing, Raised
 from notebook_tools.workers.definitions import define_what_can_be
 from notebook_tools.workers.environments import Environment, build
+from notebook_tools.workers.groups import LOCKS, links_of, shared_pool
 from notebook_tools.workers.interpreters import THIS_PYTHON
-from notebook_tools.workers.messages import Loading, Outline, Variables
+from notebook_tools.workers.loop import Listener, soon
+from notebook_tools.workers.messages import Loading, Outline, Prepared, Variables
 from notebook_tools.workers.pool import Pool
+from notebook_tools.workers.process import Launch
 from notebook_tools.workers.snapshots import Snapshot
-from notebook_tools.workers.state import holds_state
-from notebook_tools.workers.worker import Listener, Worker
+from notebook_tools.workers.staleness import stamps_of
+from notebook_tools.workers.variables import inherited_variables
+from notebook_tools.workers.worker import Worker, start_worker
 
 if TYPE_CHECKING:
     from notebook_tools.workers.runner import Runner
 
 _numbers = count(1)
-_shared: "weakref.WeakValueDictionary[Hashable, Pool]" = weakref.WeakValueDictionary()
-_texts: "weakref.WeakKeyDictionary[Pool, dict[Path, str]]" = weakref.WeakKeyDictionary()
-_sharing = threading.Lock()
-_WHOLE_PROJECT = object()
-"""Stands for all tools that import a module of the project which holds state."""
+
+
+@dataclass
+class Told:
+    """What one worker has been told of a version, beside its code.
+
+    Attributes:
+        secrets: Those of a server's other tools.
+    """
+
+    options: object = None
+    values: dict[str, Snapshot] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    is_prepared: bool = False
+
+    def copy(self) -> "Told":
+        return replace(self, values=dict(self.values))
 
 
 class Version:
-    """Tools of one module, and methods of one object, share their workers, and so their state, as they do at home.
+    """Tools that share objects at home share their pool.
+
+    Args:
+        instead_of: A pool not to join, since its data is out of date.
 
     Attributes:
         number: What a worker knows it by.
-        outline: What a worker has said of the tool, once one has loaded it.
-        given_state: Whether its options give it something to keep between calls, whatever its code does.
+        outline: What a worker has said of the tool, once one has loaded it. `prepared` is known after its set-up.
     """
 
     def __init__(
@@ -54,46 +71,41 @@ class Version:
         runner: "Runner",
         code: Entry,
         environment: Environment | None,
-        given_state: bool,
         saved: Mapping[str, bytes | str],
+        instead_of: Pool | None = None,
     ) -> None:
-        self._runner, self.code, self.environment, self.given_state = runner, code, environment, given_state
-        self._saved = saved
+        self._runner, self.code, self.environment, self._saved = runner, code, environment, saved
         self._group = runner.group if code is runner.entry and len(runner.group) > 1 else ()
         self.number = next(_numbers)
         self.outline: Outline | None = None
-        self._text = code.source if code.module is None else _module_text(runner.root / code.module)
-        self.pool, self._is_shared = self._pool()
+        self.prepared: Prepared | None = None
+        self._python: Path | None = None
+        self._text = code_of(code, runner.root)
+        self.pool = self._pool(instead_of)
+        self.pool.users.add(self)
         self._module = runner.home.get("__name__") or f"notebook_tools_outline_{self.number}"
         same_python = environment is None or f"{environment.version}.".startswith(f"{THIS_PYTHON}.")
         self._local = _local_classes(runner.origin.target)
         self.crossing = Crossing(self._module, (), self._find, same_python, self._local.values())
 
-    def _pool(self) -> tuple[Pool, bool]:
-        """Its workers, and whether other tools may have them too."""
-        runner, code, text = self._runner, self.code, self._text
-        file = runner.root / (code.module or "")
-        folder = file.parent if code.module else None
-        files = {helper: file_text(helper) for helper in project_imports(text or "", runner.root, folder)}
-        in_helper = any(holds_state(helper, is_imported=True) for helper in files.values())
-        in_code = in_helper or holds_state(text, keeps_self=code.style in ("subclass", "method"))
-        pool = Pool(holds_state=in_code or self.given_state)
-        sharers: Hashable
-        if self._group:
-            sharers, pool = tuple(each.source for each in self._group), Pool(holds_state=True)
-        elif code.module is None and code.style == "method":
-            sharers = text, id(runner.origin.owner)
-        else:
-            sharers = _WHOLE_PROJECT if in_helper else code.module
-        if sharers is None:
-            return pool, False
-        key = (sharers, pool.holds_state, self.environment, runner.runtime, runner.root)
-        return _joined(key, pool, files | ({file: text or ""} if code.module else {})), True
+    def _pool(self, instead_of: Pool | None) -> Pool:
+        runner, code, entries = self._runner, self.code, self._group or [self.code]
+        shared: set[Hashable] = links_of(entries, runner.others, runner.root)
+        data = [runner.root / file.name for entry in entries for file in entry.files if not file.snapshot]
+        pool = Pool(project_code(entries, runner.root), stamps_of(data), is_locked=LOCKS in shared)
+        if self._group or code.module:
+            shared.add(code.module or tuple(self._group))
+        elif code.style == "method":
+            shared.add((self._text, id(runner.origin.owner)))
+        place = (self.environment, runner.runtime, runner.root)
+        return shared_pool([(each, place) for each in shared], pool, instead_of)
 
     def close(self) -> None:
         """End its workers, once the calls that are under way have ended. Shared ones end with their last tool."""
-        if not self._is_shared:
-            self.pool.close()
+        self.pool.users.discard(self)
+        if not self.pool.users:
+            self.pool.is_closed = True
+            soon(self.pool.close)
 
     def _find(self, name: str) -> Any:
         return self._local[name] if name in self._local else self._definitions[name]
@@ -109,33 +121,30 @@ class Version:
             define_what_can_be(parse_source(self._text or "", runner.name).body, f"<tool {runner.name}>", vars(module))
         return vars(module)
 
-    def take(self, variables: Variables, listener: Listener) -> Worker:
-        """A worker that has the code loaded. Give it back to the pool."""
-        worker = self.pool.take(lambda: self._start(variables, listener))
-        if self.number not in worker.notes:
-            try:
-                self._load(worker, variables, listener)
-            except BaseException:
-                self.pool.give_back(worker)
-                raise
-        return worker
-
-    def _start(self, variables: Variables, listener: Listener) -> Worker:
-        python = None if self.environment is None else build(self.environment)
-        worker = Worker(python, "notebook_tools.workers.in_worker:Hosted")
+    async def start_worker(self, listener: Listener) -> Worker:
+        """One with nothing loaded. The environment is built if it must be."""
+        runner, python = self._runner, self._python
+        if self.environment is not None and not (python and python.exists()):
+            python = self._python = await listener.run(build, self.environment)
+        variables = inherited_variables() if runner.is_isolated else dict(os.environ)
+        if python is not None:
+            variables["PATH"] = os.pathsep.join([str(python.parent), variables.get("PATH", os.defpath)])
+        import_path = None if python else [os.path.abspath(entry) for entry in sys.path]
+        worker = await start_worker(Launch(python, variables, import_path))
         try:
-            worker.ask("enter", (self._runner.runtime, _project_folders(self._runner.root)), listener)
-            self._load(worker, variables, listener)
+            runtime = runner.runtime if runner.is_isolated else None
+            await worker.ask("enter", (runtime, _project_folders(runner.root)), listener)
         except BaseException:
-            worker.kill()
+            worker.end()
             raise
         return worker
 
-    def _load(self, worker: Worker, variables: Variables, listener: Listener) -> None:
+    async def load(self, worker: Worker, variables: Variables, listener: Listener) -> None:
+        """Run the tool's code in a worker that does not have it."""
         runner = self._runner
         hidden = None if self.code is runner.entry else [argument.name for argument in runner.spec.nonLlmKwargs]
         loading = Loading(self.code, hidden, self._group, self._saved, runner.root, self.crossing.same_python)
-        loaded = worker.ask("load", (self.number, loading, variables, os.getcwd()), listener)
+        loaded = await worker.ask("load", (self.number, loading, variables, os.getcwd()), listener)
         if isinstance(loaded, Raised):
             raise self._not_loaded(loaded)
         worker.notes[self.number] = Told()
@@ -145,26 +154,8 @@ class Version:
         runner = self._runner
         ours = raised.message.startswith(f"Tool {runner.name!r}")
         message = raised.message if ours else f"Tool {runner.name!r}: loading it raised {raised.name}: {raised.message}"
-        return DefinitionError(f"{message}\n{runner.advice(raised.missing)}" if raised.missing else message)
-
-
-class Told:
-    """What one worker has been told of a version, beside its code."""
-
-    def __init__(self) -> None:
-        self.options: object = None
-        self.values: dict[str, Snapshot] = {}
-
-
-def _joined(key: Hashable, new: Pool, files: dict[Path, str]) -> Pool:
-    """The pool that others have under this key, unless one of the files has been edited since they read it."""
-    with _sharing:
-        pool = _shared.get(key, new)
-        if any(_texts.get(pool, {}).get(file, text) != text for file, text in files.items()):
-            pool = new
-        _shared[key] = pool
-        _texts.setdefault(pool, {}).update(files)
-        return pool
+        lacks = raised.missing if runner.is_isolated else None
+        return DefinitionError(f"{message}\n{runner.advice(lacks)}" if lacks else message)
 
 
 def _local_classes(function: Any) -> dict[str, type]:
@@ -175,11 +166,6 @@ def _local_classes(function: Any) -> dict[str, type]:
     with suppress(ValueError):  # a variable of the outer function has no value yet
         named += inspect.getclosurevars(function).nonlocals.values()
     return {each.__name__: each for each in named if isinstance(each, type) and "<locals>" in each.__qualname__}
-
-
-def _module_text(file: Path) -> str | None:
-    """None for an installed module."""
-    return file.read_text("utf-8-sig", "replace") if file.suffix == ".py" and file.is_file() else None
 
 
 def _project_folders(root: Path) -> list[str]:

@@ -1,230 +1,302 @@
-"""One worker process, as its host sees it."""
+"""One worker, as its host sees it: requests go in, and replies, output and questions come out."""
 
-import atexit
-import os
+import asyncio
 import signal
-import subprocess
+import socket
 import sys
-import tempfile
-import threading
 import time
-from collections.abc import Callable, Collection
+import weakref
+from collections import deque
 from contextlib import suppress
-from contextvars import ContextVar
-from math import inf
-from pathlib import Path
-from typing import Any, Protocol
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any, cast
 
-from notebook_tools.core.boot import command
-from notebook_tools.core.errors import Refusal, ToolError
-from notebook_tools.workers.channel import Channel
-from notebook_tools.workers.output import Output, log
-from notebook_tools.workers.variables import inherited_variables
+from notebook_tools.core.errors import Refusal
+from notebook_tools.workers.channel import Decoder, encode
+from notebook_tools.workers.loop import Listener, in_background
+from notebook_tools.workers.messages import Place
+from notebook_tools.workers.output import Output, log, spilled
+from notebook_tools.workers.process import GRACE, Launch, Process
 
-SET_UP_LIMIT = 300.0
-"""The seconds that set-up may take, in a call that has a shorter timeout."""
-GRACE = 1.0
-"""The seconds that a worker gets to stop what it is doing, before it is killed."""
-MOST_SPILLED = 8 * 2**20
-"""The most bytes that are shown of what one call wrote below Python."""
-PAUSE = 0.1
-"""The longest that a wait goes on without looking whether it should end."""
+CAN_FORK = sys.platform == "linux"
+"""Elsewhere, the system's own libraries are not safe in a forked process."""
 
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
-"""Setting this event interrupts the waits of the context that holds it."""
-
-_running: "set[Worker]" = set()
+_NOBODY = Listener(tuple)
+_MOST_UNHEARD = 1000
+_AGAIN = 0.1  # seconds; an interrupt that comes before its request has begun is not heard
 
 
-class Listener(Protocol):
-    """Who a request is made for."""
-
-    def secrets(self) -> Collection[str]:
-        """What to mask in the worker's output."""
-
-    def answer(self, question: Any) -> Any:
-        """The reply to something that the worker asks along the way."""
+class Interrupted(Exception):
+    """The tool raised KeyboardInterrupt, which out of a task would end the loop."""
 
 
-def stop_if_cancelled() -> None:
-    """Treat the cancellation of an async caller as the interrupt of a sync one."""
-    if (event := cancellation.get()) is not None and event.is_set():
-        raise KeyboardInterrupt
+class Crashed(Refusal):
+    """The process ended under a request."""
 
 
-class Worker:
-    """A process that answers one request at a time, in a process group of its own.
+class Displaced(Crashed):
+    """The process was ended for another request's sake."""
 
-    Args:
-        python: The interpreter of a built environment; None for the current environment.
-        handler: `module:Class`. The worker makes one, and each request is a call of one of its methods.
+
+@dataclass(slots=True)
+class _Request:
+    number: int
+    reply: asyncio.Future[Any]
+    listener: Listener
+    place: Place
+    timeout: float | None
+    timer: asyncio.TimerHandle | None = None
+
+
+class Worker(asyncio.Protocol):
+    """Make one with `spawn` or `fork`.
 
     Attributes:
-        notes: For its user to record what the process has been told.
-        is_gone: Whether it has been killed.
-        since: For its pool to record when it was last taken or given back.
+        notes: For its users to record what the process has been told.
+        is_gone: Whether it has ended, or is ending.
+        cpu_seconds: What its latest request used.
     """
 
-    def __init__(self, python: Path | None, handler: str) -> None:
-        if os.name != "posix":
-            raise ToolError("Runtimes need Linux, macOS or WSL. Run the tool there, or remove its runtime.")
+    _transport: asyncio.Transport
+
+    def __init__(self, parent: "Worker | None" = None) -> None:
         self.notes: dict[int, Any] = {}
-        self.is_gone = False
-        self._output = Output()
-        self.started = self.since = time.monotonic()
-        self._spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `kill`
-        (requests, outgoing), (incoming, replies), (lifeline, held) = os.pipe(), os.pipe(), os.pipe()
-        self._descriptors, theirs = [outgoing, incoming, held], (requests, replies, lifeline)
-        self._channel = Channel(incoming, outgoing)
-        variables = inherited_variables()
-        if python is not None:
-            variables["PATH"] = os.pathsep.join([str(python.parent), variables.get("PATH", os.defpath)])
+        self.is_gone, self.cpu_seconds = False, 0.0
+        self._process, self._parent = Process(), parent
+        self._decoder, self._output, self._listener = Decoder(), Output(), weakref.ref(_NOBODY)
+        self._unheard: deque[tuple[str, Any]] = deque(maxlen=_MOST_UNHEARD)
+        """What it printed between calls, which only the next caller can mask."""
+        self._requests: dict[int, _Request] = {}
+        self._numbers, self._forking = count(1), asyncio.Lock()
+        self._ending: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    @classmethod
+    async def spawn(cls, launch: Launch) -> "Worker":
+        """A worker in a new interpreter."""
+        worker = cls()
         try:
-            self._process = subprocess.Popen(
-                [*command(python or sys.executable, "notebook_tools.workers.service"), *map(str, theirs)],
-                stdin=subprocess.DEVNULL,
-                stdout=self._spills[0],
-                stderr=self._spills[1],
-                pass_fds=theirs,
-                env=variables,
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._let_go()
-            raise ToolError(f"Could not start {python or sys.executable}: {error.strerror}.") from None
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
-        _running.add(self)
-        with suppress(BrokenPipeError):  # the first request will find it dead, and say why
-            self._channel.send((handler, None if python else [os.path.abspath(entry) for entry in sys.path]))
+            worker._process.spawn(launch)
+            await worker._connect(launch.import_path)
+        except BaseException:
+            worker.end()
+            raise
+        return worker
+
+    async def fork(self) -> "Worker":
+        """A copy of this one, which shares its memory. This one must be idle, and have nothing open."""
+        worker = Worker(self)
+        try:
+            async with self._forking:
+                await self._ask_to_fork(worker._process)
+            await worker._connect(None)
+        except BaseException:
+            worker.end()
+            raise
+        return worker
+
+    async def _ask_to_fork(self, process: Process) -> None:
+        request = self._new_request(_NOBODY, "main", None)
+        with suppress(OSError):  # then it has ended, and the request will fail
+            message = encode((request.number, "fork", ("main", ())))
+            socket.send_fds(self._process.channel, [message], process.descriptors)
+        process.handed_over()
+        await request.reply
+
+    async def _connect(self, import_path: list[str] | None) -> None:
+        await self._loop.create_connection(lambda: self, sock=self._process.channel)
+        self._process.is_known_as(await self.ask("start", (import_path,), _NOBODY))
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid
 
     @property
     def is_alive(self) -> bool:
-        return not self.is_gone and self._channel.is_open
+        """Unlike `is_gone`, this asks the system."""
+        return not self.is_gone and not self._process.has_ended
 
-    def ask(self, request: str, arguments: tuple[Any, ...], listener: Listener, timeout: float | None = None) -> Any:
-        """The reply to a request. Raises a `Refusal` if the worker crashes, or is killed for passing its timeout."""
-        __tracebackhide__ = True
+    async def ask(
+        self,
+        name: str,
+        arguments: tuple[Any, ...],
+        listener: Listener,
+        *,
+        place: Place = "main",
+        timeout: float | None = None,
+        may_kill: bool = True,
+    ) -> Any:
+        """The reply to a request. Cancelling this interrupts the request, and returns once that has stopped.
+
+        Args:
+            timeout: The seconds after which the process is killed. A question's wait starts them again.
+            may_kill: Whether the process is killed for not obeying an interrupt. A second cancellation always kills.
+        """
+        request = self._new_request(listener, place, timeout)
+        self._send(request.number, name, (place, arguments))
+        if timeout is not None:
+            self._start_timer(request)
         try:
-            self._channel.send((request, arguments))
-            reply = self._wait("done", listener, timeout)
-            self._show_spilled(listener)
-            return reply
-        except (EOFError, BrokenPipeError):
-            raise self._crash(listener) from None
-        except KeyboardInterrupt:
-            self._interrupt(listener)
-            raise KeyboardInterrupt from None
-        except BaseException:
-            self._show_spilled(listener)
-            self.kill()
+            return await request.reply
+        except asyncio.CancelledError:
+            await self._stop(request, GRACE if may_kill else float("inf"))
             raise
+        finally:
+            if request.timer is not None:
+                request.timer.cancel()
 
-    def _wait(self, wanted: str, listener: Listener, timeout: float | None) -> Any:
-        """Handle the worker's messages until one of the wanted kind comes."""
-        limit = inf if timeout is None else timeout
-        deadline = time.monotonic() + limit
-        # Only a signal can end an untimed wait of the main thread, and that needs no looking up.
-        blocking = timeout is None and threading.get_ident() == threading.main_thread().ident
-        while (left := deadline - time.monotonic()) > 0:
-            kind, content = self._channel.receive(None if blocking else min(left, PAUSE))
-            if kind == wanted:
-                return content
-            if not kind and self._process.poll() is not None:  # a process that it started still has the pipe
-                raise EOFError
-            if kind == "output":
-                self._output.show(content[0], content[1], listener.secrets())
-            elif kind == "log":
-                log(content, listener.secrets())
-            if wanted != "done":
-                continue
-            stop_if_cancelled()
-            if kind == "interrupted":
-                raise KeyboardInterrupt
-            if kind == "question":
-                self._channel.send((None, listener.answer(content)))
-            if kind in ("set-up", "question"):
-                deadline = time.monotonic() + (max(limit, SET_UP_LIMIT) if content is True else limit)
-        raise Refusal("TIMEOUT", f"The tool did not finish within {limit:g} s. Its process was killed.")
+    def _new_request(self, listener: Listener, place: Place, timeout: float | None) -> _Request:
+        if self.is_gone:
+            raise Displaced("EXECUTION_FAILED", "The tool's process has ended.")
+        request = _Request(next(self._numbers), self._loop.create_future(), listener, place, timeout)
+        self._requests[request.number] = request
+        if listener is not _NOBODY:
+            self._listener = weakref.ref(listener)
+            self._pass_on()
+        return request
 
-    def _interrupt(self, listener: Listener) -> None:
-        """Pass an interrupt on. A worker that obeys keeps its state; on any doubt, it is killed."""
+    def _send(self, number: int, kind: str, content: Any) -> None:
+        if not self.is_gone:
+            self._transport.write(encode((number, kind, content)))
+
+    def _start_timer(self, request: _Request) -> None:
+        if request.timeout is not None:
+            message = f"The tool did not finish within {request.timeout:g} s. Its process was killed."
+            request.timer = self._loop.call_later(request.timeout, self.end, request, Refusal("TIMEOUT", message))
+
+    async def _stop(self, request: _Request, patience: float) -> None:
+        deadline, is_first = time.monotonic() + patience, True
+        request.reply = self._loop.create_future()
+        request.reply.add_done_callback(lambda reply: reply.exception())  # which nobody will ask for
         try:
-            os.killpg(self._process.pid, signal.SIGINT)
-            self._wait("interrupted", listener, GRACE)
-            self._channel.send((None, ()))
-            self._wait("settled", listener, GRACE)
-            self._show_spilled(listener)
-        except BaseException:
-            self.kill()
+            while request.number in self._requests and time.monotonic() < deadline:
+                if request.place == "main":
+                    self._process.interrupt(request.number, children=is_first)
+                elif is_first:
+                    self._send(request.number, "cancel", ("main", ()))
+                is_first = False
+                await asyncio.wait([request.reply], timeout=_AGAIN)
+        finally:
+            ending = self.end(request) if request.number in self._requests else None
+        if ending is not None:
+            await asyncio.shield(ending)
 
-    def _crash(self, listener: Listener) -> Refusal:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(GRACE)
-        self._show_spilled(listener)
-        self.kill()
-        status = self._process.returncode or 0
-        how = f"exited with status {status}" if status >= 0 else f"was ended by a signal ({signal.strsignal(-status)})"
-        return Refusal("EXECUTION_FAILED", f"The tool's process {how}.")
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
 
-    def _show_spilled(self, listener: Listener) -> None:
-        """Show what C code and child processes wrote. The worker shares our position in these files."""
-        if self.is_gone or not (self._output.held or self._spills[0].tell() or self._spills[1].tell()):
+    def data_received(self, data: bytes) -> None:
+        self._decoder.feed(data)
+        while self._decoder.messages:
+            number, kind, content = self._decoder.messages.popleft()
+            if kind in ("output", "log"):
+                self._unheard.append((kind, content))
+                self._pass_on()
+            elif (request := self._requests.get(number)) is not None and not self.is_gone:
+                self._take_up(request, kind, content)
+
+    def _pass_on(self) -> None:
+        while self._unheard and (listener := self._listener()) is not None:
+            kind, content = self._unheard.popleft()
+            show = partial(self._output.show, *content) if kind == "output" else partial(log, content)
+            listener.post(partial(show, listener.secrets))
+
+    def _take_up(self, request: _Request, kind: str, content: Any) -> None:
+        if kind == "question":
+            in_background(self._answer(request, content))
             return
-        for number, file in enumerate(self._spills, 1):
-            if size := file.tell():
-                skipped = file.seek(max(size - MOST_SPILLED, 0))
-                data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
-                file.seek(0)
-                file.truncate()
-                self._output.show(number, data, listener.secrets())
-        self._output.finish()
+        del self._requests[request.number]
+        if not self._requests:
+            self._show_spilled()
+        if kind == "done" and not request.reply.done():
+            reply, self.cpu_seconds = content
+            request.reply.set_result(reply)
+        elif not request.reply.done():
+            request.reply.set_exception(Interrupted())
 
-    def dismiss(self) -> Callable[[], None]:
-        """Let it exit by itself, so that its files are flushed. Gives the function that sees to it that it has."""
-        deadline = time.monotonic() + 2 * GRACE
-        while len(self._descriptors) > 1:  # all but the lifeline
-            os.close(self._descriptors.pop(0))
-
-        def finish() -> None:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(max(deadline - time.monotonic(), 0))
-            self.kill()
-
-        return finish
-
-    def kill(self) -> None:
-        """End it now, with all that it started."""
+    async def _answer(self, request: _Request, question: Any) -> None:
+        assert request.listener.answer is not None
+        if request.timer is not None:
+            request.timer.cancel()
         try:
-            _running.remove(self)
-        except KeyError:  # that is done, or it is the worker of the process that we were forked from
-            return
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):  # it may be stuck in the kernel
-            self._process.wait(10 * GRACE)
-        self._let_go()
+            self._send(request.number, "answer", await request.listener.run(request.listener.answer, question))
+        except Exception as error:
+            self.end(request, error)
+        if request.number in self._requests:
+            self._start_timer(request)
 
-    def _let_go(self) -> None:
+    def _show_spilled(self) -> None:
+        """Show what C code and child processes wrote."""
+        if (listener := self._listener()) is None:
+            return
+        output = self._output
+        for number, file in enumerate(self._process.spills, 1):
+            if file.tell():
+                listener.post(partial(output.show, number, spilled(file), listener.secrets))
+        listener.post(output.finish)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end_after(GRACE, None, None)
+
+    def end(self, request: _Request | None = None, error: Exception | None = None) -> asyncio.Task[None]:
+        """Kill it, with all that it started. Its requests fail once it is dead: this one with this error."""
+        if self._ending is None or not self._ending.done():
+            self._process.kill()
+        return self._end_after(0, request, error or Crashed("EXECUTION_FAILED", "The tool's process was stopped."))
+
+    def dismiss(self) -> asyncio.Task[None]:
+        """Let it exit by itself, so that its files are flushed."""
+        if not self.is_gone:
+            self._transport.write_eof()
+        return self._end_after(2 * GRACE, None, None)
+
+    def _end_after(self, patience: float, culprit: _Request | None, error: Exception | None) -> asyncio.Task[None]:
         self.is_gone = True
-        while self._descriptors:
-            os.close(self._descriptors.pop())
-        for file in self._spills:
-            file.close()
+        self._ending = self._ending or in_background(self._clear_away(patience, culprit, error))
+        return self._ending
+
+    async def _clear_away(self, patience: float, culprit: _Request | None, error: Exception | None) -> None:
+        process = self._process
+        await process.wait(patience)
+        process.kill()
+        await process.wait(10 * GRACE)
+        self._show_spilled()
+        status = process.status()
+        if self._parent is not None and process.pid is not None:
+            with suppress(Crashed):
+                status = await self._parent.ask("reap", (process.pid,), _NOBODY)
+        self._transport.abort() if hasattr(self, "_transport") else process.channel.close()
+        process.close()
+        displaced = Displaced("EXECUTION_FAILED", "The tool's process was ended, to stop another call.")
+        while self._requests:
+            _, request = self._requests.popitem()
+            if not request.reply.done():
+                own = error or Crashed("EXECUTION_FAILED", f"The tool's process {_how_it_ended(status)}.")
+                request.reply.set_exception(own if culprit in (None, request) else displaced)
 
 
-@atexit.register
-def _dismiss_all() -> None:
-    for finish in [worker.dismiss() for worker in list(_running)]:
-        finish()
+def _how_it_ended(status: int | None) -> str:
+    if status is None or status >= 0:
+        return "ended" if status is None else f"exited with status {status}"
+    hint = ", perhaps for want of memory" if -status == getattr(signal, "SIGKILL", None) else ""
+    return f"was ended by a signal ({signal.strsignal(-status)}){hint}"
 
 
-def _forget_all() -> None:
-    """In a forked copy of the host: its workers are not ours to use, nor to keep alive."""
-    while _running:
-        _running.pop()._let_go()
+_templates: dict[asyncio.AbstractEventLoop, tuple[Launch, asyncio.Task[Worker]]] = {}
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+async def start_worker(launch: Launch) -> Worker:
+    """A worker with no tool loaded. Where it can be, it is forked from one that has done our imports."""
+    if not CAN_FORK or launch.python is not None:
+        return await Worker.spawn(launch)
+    earlier, starting = _templates.get(loop := asyncio.get_running_loop(), (None, None))
+    template = starting.result() if starting and starting.done() and not starting.exception() else None
+    if starting is None or earlier != launch or (starting.done() and not (template and template.is_alive)):
+        if template is not None:
+            template.dismiss()
+        _templates[loop] = launch, (starting := in_background(Worker.spawn(launch)))
+    try:
+        return await (await asyncio.shield(starting)).fork()
+    except Crashed:  # its template has just been replaced
+        return await Worker.spawn(launch)

@@ -18,6 +18,8 @@ class Row:
     peers: dict[str, float] = field(default_factory=dict)
     ratio: float | None = None
     limit: float | None = None
+    unit: Callable | None = None
+    """How to write the figures, if they are not seconds."""
 
     def cells(self):
         ranked = sorted(self.peers.items(), key=lambda peer: peer[1])
@@ -27,8 +29,9 @@ class Row:
             target = f"{self.ratio:g}x, {'met' if measured >= self.ratio else 'missed'}"
         elif self.limit:
             target = f"under {duration(self.limit)}, {'met' if self.ours < self.limit else 'missed'}"
-        peers = ", ".join(f"{name} {duration(seconds)}" for name, seconds in ranked)
-        return [self.job, duration(self.ours), peers, f"{measured:.1f}x" if measured else "", target]
+        write = self.unit or duration
+        peers = ", ".join(f"{name} {write(seconds)}" for name, seconds in ranked)
+        return [self.job, write(self.ours), peers, f"{measured:.1f}x" if measured else "", target]
 
 
 def duration(seconds):

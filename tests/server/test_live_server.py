@@ -1,5 +1,6 @@
 """`Toolset.serve`, in this process and in a real kernel."""
 
+import asyncio
 import json
 import sqlite3
 import stat
@@ -36,11 +37,10 @@ def test_stopping_ends_the_calls_in_flight(caplog):
     started, ended = threading.Event(), threading.Event()
 
     @tool(action="read")
-    def spin():
+    async def spin():
         started.set()
         try:
-            while not ended.wait(0.01):
-                pass
+            await asyncio.Event().wait()
         finally:
             ended.set()
 

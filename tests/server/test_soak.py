@@ -1,19 +1,17 @@
 """Fifty clients and 100,000 calls on one server, among them failing, slow, cancelled and crashing ones."""
 
 import asyncio
-import json
 import random
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
-from urllib.parse import urlsplit
 
 import psutil
 import pytest
 from mcp import Client
 
 from notebook_tools import NativePy
-from tests.server.servers import over_http, store
+from tests.server.servers import bare, over_http, store
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -48,48 +46,6 @@ async def official(url, handshake):
             return (await client.call_tool(name, arguments)).content[0].text
 
         yield call
-
-
-@asynccontextmanager
-async def bare(url, handshake):
-    """A client that costs far less than the server, so that the server is what is kept busy."""
-    address, revision = urlsplit(url), "2025-11-25" if handshake else "2026-07-28"
-    usual = {"host": address.netloc, "content-type": "application/json", "mcp-protocol-version": revision}
-    usual["accept"] = "application/json, text/event-stream"
-    meta = {"io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": {}}
-    reader, writer = await asyncio.open_connection(address.hostname, address.port)
-
-    async def post(message, more=()):
-        body = json.dumps({"jsonrpc": "2.0", **message})
-        lines = "".join(f"{k}: {v}\r\n" for k, v in (usual | {"content-length": len(body)} | dict(more)).items())
-        writer.write(f"POST {address.path} HTTP/1.1\r\n{lines}\r\n{body}".encode())
-        headers = dict(
-            line.split(": ", 1) for line in (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()[1:-1]
-        )
-        usual.update({key: value for key, value in headers.items() if key == "mcp-session-id"})
-        return json.loads(await reader.readexactly(int(headers["content-length"])) or "{}")
-
-    async def call(name, arguments):
-        nonlocal reader, writer
-        params = {"name": name, "arguments": arguments} | ({} if handshake else {"_meta": meta})
-        request = {"id": arguments["tag"], "method": "tools/call", "params": params}
-        try:
-            answer = await post(request, {"mcp-method": "tools/call", "mcp-name": name})
-        except asyncio.CancelledError:
-            writer.close()
-            reader, writer = await asyncio.open_connection(address.hostname, address.port)
-            if handshake:
-                await post({"method": "notifications/cancelled", "params": {"requestId": request["id"]}})
-            raise
-        assert answer["id"] == request["id"]
-        return answer["result"]["content"][0]["text"]
-
-    if handshake:
-        hello = {"protocolVersion": revision, "capabilities": {}, "clientInfo": {"name": "soak", "version": "1"}}
-        await post({"id": 0, "method": "initialize", "params": hello})
-        await post({"method": "notifications/initialized"})
-    yield call
-    writer.close()
 
 
 def test_no_answer_is_lost_or_crossed_and_memory_stays_flat(tmp_path):

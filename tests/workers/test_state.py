@@ -4,63 +4,12 @@ import asyncio
 import os
 from pathlib import Path
 
-import pytest
-
 from notebook_tools import Agent, C3Method, InjectedArg, Registry, ScriptedModel, Tool
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.packages import describe
 from notebook_tools.workers import pool
-from notebook_tools.workers.state import holds_state
 from tests.packages.support import edit, write
 from tests.workers.support import made, pid_in
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "n = 0\ndef f():\n    global n\n    n += 1",
-        "notes = []\ndef f(text): notes.append(text)",
-        "seen: dict = {}\ndef f(key): seen[key] = 1",
-        "seen = {}\ndef f(key):\n    alias = seen\n    alias[key] = 1",
-        "import heapq\nheap = []\ndef f(n): heapq.heappush(heap, n)",
-        "ROWS = {'a': []}\ndef f(): ROWS['a'].append(1)",
-        "PAIR = ([], 1)\ndef f(): PAIR[0].append(1)",
-        "numbers = (n for n in range(9))\ndef f(): return list(numbers)",
-        "import itertools\nids = itertools.count()\ndef f(): return next(ids)",
-        "import random\nrandom.seed(0)\ndef f(): return random.random()",
-        "import torch\nmodel = torch.compile(net)\ndef f(): ...",
-        "from functools import cache\n@cache\ndef model(): ...\ndef f(): return model()",
-        "def f():\n    f.calls = getattr(f, 'calls', 0) + 1",
-        "import os\ndef f(): os.environ['LAST'] = 'x'",
-        "def f(): globals()['n'] = 1",
-        "class C:\n    n = 0\n    @classmethod\n    def f(cls): cls.n += 1",
-        "class C:\n    all = []\n    def f(self): self.all.append(1)",
-        "class C:\n    all = []\n    def f(self): self.all += [1]",
-        "def f(: not Python",
-    ],
-)
-def test_code_that_may_remember(source):
-    assert holds_state(source)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def f(items):\n    seen = {}\n    seen['a'] = items\n    items.append(1)",
-        "RATES = {'a': 1}\ndef f(k): return RATES[k] if k in RATES else RATES.get('a', len(RATES))",
-        "STOP = frozenset({'a'})\ndef f(word): return word in STOP",
-        "import logging, os, re\nlog = logging.getLogger()\nWORD = re.compile('a')\nURL = os.environ.get('URL')",
-        "@dataclass\nclass Box:\n    tags: list = field(default_factory=list)\n    def f(self): self.n = 1",
-        "@tool(action='read', examples=[{'n': 1}])\ndef f(n): ...\nif __name__ == '__main__':\n    print(f(1))",
-    ],
-)
-def test_code_that_cannot(source):
-    assert not holds_state(source)
-
-
-def test_what_other_modules_can_change():
-    sources = ["count = 0", "ITEMS = []", "LIMIT = 3\n__all__ = ['LIMIT']"]
-    assert [holds_state(source, is_imported=True) for source in sources] == [True, True, False]
 
 
 def results_of_one_turn(tools, calls):

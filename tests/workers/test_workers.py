@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from notebook_tools import InjectedArg, ToolError
-from notebook_tools.workers import pool
+from notebook_tools.workers import call, pool
 from tests.workers.support import eventually, has_ended, made, pid_in
 
 SOURCE = """
@@ -95,7 +95,7 @@ def test_calls_run_side_by_side_and_a_timeout_fails_only_its_own():
 
 
 def test_a_burst_of_calls_gets_its_own_answers_from_few_workers(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_WORKERS", 2)
+    monkeypatch.setattr(call, "MOST_WORKERS", 2)
     hidden = [InjectedArg("tag", noDefaults=True)]
     echo = made("import os\ndef echo(n: int, tag): return [n, tag, os.getpid()]", "echo", nonLlmKwargs=hidden)
     with ThreadPoolExecutor(8) as threads:
@@ -105,7 +105,7 @@ def test_a_burst_of_calls_gets_its_own_answers_from_few_workers(monkeypatch):
 
 
 def test_cancelling_stops_the_work_and_keeps_the_worker(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_WORKERS", 1)
+    monkeypatch.setattr(call, "MOST_WORKERS", 1)
     work = made(SOURCE, "work")
 
     async def main():

@@ -1,6 +1,7 @@
 """Tools as the native objects of agent frameworks. None of them checks arguments, so each call goes through ours."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -29,18 +30,24 @@ class Exported:
     """
 
     def __init__(
-        self, tool: Tool, schema: JsonSchema, strict: bool, injected: Mapping[str, Any], hooks: PolicyHooks | None
+        self,
+        tool: Tool,
+        tools: Toolset,
+        schema: JsonSchema,
+        strict: bool,
+        injected: Mapping[str, Any],
+        hooks: PolicyHooks | None,
     ) -> None:
         self.name, self.description, self.schema, self.strict = tool.name, tool.description, schema, strict
-        self._tool, self._injected, self._hooks = tool, injected, hooks
+        self._tool, self._injected, self._governor = tool, injected, partial(Governor, hooks, beside=tools)
         gated = hooks and hooks.approval_gate and hooks.approval_gate.approval_callback is not None
         self.asks = not gated and Governor(hooks).needs_approval(tool)
 
     def invoke(self, arguments: Any, approved: bool) -> ToolResult:
-        return Governor(self._hooks, approved=approved).invoke(self._tool, arguments, self._injected)
+        return self._governor(approved=approved).invoke(self._tool, arguments, self._injected)
 
     async def ainvoke(self, arguments: Any, approved: bool) -> ToolResult:
-        return await Governor(self._hooks, approved=approved).ainvoke(self._tool, arguments, self._injected)
+        return await self._governor(approved=approved).ainvoke(self._tool, arguments, self._injected)
 
     def __repr__(self) -> str:
         return f"Exported({self.name})"
@@ -57,6 +64,6 @@ def adapt(
     if problems := [problem for _, found in schemas for problem in found]:
         raise ExportError.of(target, problems)
     return [
-        native(Exported(tool, copy_json(schema), strict, hidden_by(tool, injected), hooks))
+        native(Exported(tool, tools, copy_json(schema), strict, hidden_by(tool, injected), hooks))
         for tool, (schema, _) in zip(tools, schemas, strict=True)
     ]

@@ -31,7 +31,7 @@ DRAWS = words("""
     multinomial multivariate_normal normal normalvariate permutation poisson rand randint randn random random_sample
     randrange sample shuffle standard_normal triangular uniform
 """)
-_CHANGE_ALONE = words("""
+CHANGE_ALONE = words("""
     add append appendleft clear discard extend fill insert put register remove resize reverse rotate sort
     subtract update
 """)
@@ -165,7 +165,7 @@ def _changed_in(body: Body) -> Iterator[ast.AST]:
     for call in body.calls:
         name = called_name(call)
         in_place = getattr(argument(call, None, "inplace", "in_place"), "value", False) is True
-        if in_place or name in _CHANGE_ALWAYS or (name in _CHANGE_ALONE and call in body.bare_calls):
+        if in_place or name in _CHANGE_ALWAYS or (name in CHANGE_ALONE and call in body.bare_calls):
             inner = [called_name(node) for node in ast.walk(call.func) if isinstance(node, ast.Call)]
             if isinstance(call.func, ast.Attribute) and set(inner) <= {"get", "setdefault"}:  # or it is a new object
                 yield call.func
@@ -183,3 +183,5 @@ def _changed_through(nodes: Iterable[ast.AST], changed: set[str]) -> Iterator[li
                 if bound_names([target]) & changed:
                     inside = source.args if isinstance(source, ast.Call) and isinstance(source.func, ast.Name) else []
                     yield from filter(None, map(access_path, inside or [source]))
+            case ast.Assign([target], ast.Call(ast.Attribute(attr="get") as source)) if bound_names([target]) & changed:
+                yield from filter(None, [access_path(source)])

@@ -53,6 +53,7 @@ _READING_SQL = re.compile(
 )
 _CHANGING_SQL = re.compile(r"(?i)\b(insert|update|delete|merge|drop|alter|create|truncate|into|nextval|call)\b(?!\()")
 _LEAVES_MEMORY = re.compile(r"(?is)\b(copy\b.*\bto\b|attach\b|export\s+database|vacuum\s+into|install\b)")
+_ON_THE_DEFAULT_DATABASE = ("duckdb.sql", "duckdb.execute", "duckdb.query")
 _CLOCK = words("now utcnow today localtime gmtime ctime asctime")
 _TIMERS = ("time.time", "time.time_ns", "time.perf_counter", "time.monotonic", "os.getpid", "os.getcwd")
 _FRESH_CHANCE = re.compile(r"secrets\.(token_\w+|choice|rand\w+)|uuid\.uuid[147]|os\.urandom").fullmatch
@@ -90,8 +91,7 @@ class Effects:
             mode = argument(call, 1 if path or isinstance(call.func, ast.Name) else 0, "mode")
             return re.fullmatch(r"[rbtU]*[wax+][\w+:]{0,4}", text_of(mode) or "") is not None
         if name in SQL_RUNNERS and (sql := self._sql(call)) is not None:
-            is_read = _READING_SQL.match(sql) and not _CHANGING_SQL.search(re.sub(r"'[^']*'", "", sql))
-            return bool(_LEAVES_MEMORY.search(sql)) or not (is_read or self._is_in_memory)
+            return bool(_LEAVES_MEMORY.search(sql)) or not (is_reading_sql(sql) or self._is_in_memory)
         if name in ("to_sql", "write_database", "create_all", "drop_all", "commit", "backup"):
             return not self._is_in_memory
         if name in ("urlopen", "Request"):
@@ -127,6 +127,17 @@ class Effects:
         is_table = called_name(call) == "query" and not (self._databases or self._is_client(call))
         return None if is_table else " ".join(texts)
 
+    @property
+    def sql(self) -> list[str]:
+        """The statements that it runs, as far as their text is known."""
+        texts = (self._sql(call) for call in self._calls() if called_name(call) in SQL_RUNNERS)
+        return [text for text in texts if text is not None]
+
+    @property
+    def uses_default_database(self) -> bool:
+        """Whether it uses the one that DuckDB keeps in memory for the whole process."""
+        return any(self.step.qualified(call.func) in _ON_THE_DEFAULT_DATABASE for call in self._calls())
+
     @cached_property
     def _databases(self) -> list[bool]:
         """For each database that is opened on the way to the step, whether it is in memory."""
@@ -140,7 +151,7 @@ class Effects:
                 text = self.live.get(place.id) if isinstance(place, ast.Name) else text_of(place)
                 is_default = place is None and path.startswith("duckdb")
                 found.append(is_default or (isinstance(text, str) and is_in_memory(text)))
-            elif path in ("duckdb.sql", "duckdb.execute", "duckdb.query"):
+            elif path in _ON_THE_DEFAULT_DATABASE:
                 found.append(True)
         return found
 
@@ -217,6 +228,11 @@ class Effects:
             if is_open_eval or (called_name(call) in _LOOKS_UP_NAMES and len(call.args) < 2):
                 return True
         return False
+
+
+def is_reading_sql(sql: str) -> bool:
+    """Whether a statement is known to change nothing."""
+    return bool(_READING_SQL.match(sql)) and not _CHANGING_SQL.search(re.sub(r"'[^']*'", "", sql))
 
 
 def is_in_memory(database: str) -> bool:

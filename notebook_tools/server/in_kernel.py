@@ -1,0 +1,168 @@
+"""A live tool as a server runs it: in this process, on one thread that all the server's tools share."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from notebook_tools.core.context import calling_as, current_caller
+from notebook_tools.core.definition import READING
+from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.reach import variables_in_reach
+from notebook_tools.core.results import ToolResult, failure, with_value_up_to
+from notebook_tools.core.threads import in_thread
+from notebook_tools.publishing.registry import not_loaded
+from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.toolset import hidden_by
+from notebook_tools.workers.served import Progress
+
+T = TypeVar("T")
+
+BUSY_NOTEBOOK = 5.0
+"""The seconds that a call which needs the notebook's own thread waits for a cell to end."""
+
+_CELL_IS_RUNNING = (
+    "This tool's sqlite3 connection works only on the notebook's thread, and a cell is running there. "
+    "Try again later. Opened with check_same_thread=False, it would not have to wait."
+)
+
+
+class ToolThread:
+    """The thread, with its event loop. What the tools' set-up opens stays usable there."""
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=_run_forever, args=(self._loop,), name="notebook-tools-live", daemon=True).start()
+        return self._loop
+
+    def close(self) -> None:
+        """It ends once it is free. A later call gets another."""
+        if (loop := self._loop) is not None:
+            self._loop = None
+            loop.call_soon_threadsafe(loop.stop)
+
+
+def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop):
+        asyncio.set_event_loop(loop)
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a tool started; other tools go on
+                loop.run_forever()
+                return
+
+
+class InKernel:
+    """The executor of one live tool.
+
+    Args:
+        notebook: The loop of the thread that made the tools, if it has one.
+    """
+
+    holds_state = False
+
+    def __init__(
+        self,
+        tool: Tool,
+        most_value: int,
+        *,
+        injected: Mapping[str, Any] | None,
+        thread: ToolThread,
+        notebook: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self._tool, self._most_value, self._thread, self._notebook = tool, most_value, thread, notebook
+        self._injected = hidden_by(tool, injected)
+        self._is_at_home: bool | None = None
+
+    async def invoke(self, arguments: Any, progress: Progress) -> ToolResult:
+        """Cancelling this cancels an async tool. A sync one that is still running is left behind, with its thread."""
+        try:
+            if self._is_at_home is None:
+                progress.loads()
+                await self._on(self._thread.loop, self._look_at_tool)
+            path, spec = self._tool.call_path, self._tool.definition.spec
+            is_in_runtime = self._tool.implementation.runner is not None
+            can_stop = path.is_async and (path.stops_safely or spec.action in READING)
+            progress.begins(can_stop=can_stop, is_timed=is_in_runtime or path.stops_safely)
+            with calling_as(replace(current_caller(), untimed=None if path.stops_safely else path)):
+                if self._is_at_home and self._notebook is not None and not self._notebook.is_closed():
+                    return await self._on(self._notebook, self._invoke, arguments, patience=BUSY_NOTEBOOK)
+                if not path.is_async and (spec.concurrency or 1) > 1:
+                    return await in_thread(asyncio.run, self._invoke(arguments))
+                try:
+                    return await self._on(self._thread.loop, self._invoke, arguments)
+                except asyncio.CancelledError:
+                    if not can_stop:
+                        self._thread.close()
+                    raise
+        except ToolError as error:
+            return not_loaded(error)
+        except Refusal as refusal:
+            return failure(refusal, ())
+
+    async def _invoke(self, arguments: Any) -> ToolResult:
+        try:
+            return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), self._most_value)
+        except KeyboardInterrupt:  # out of a task, it would end the loop
+            return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
+
+    async def _look_at_tool(self) -> None:
+        """A connection that the notebook opened refuses any other thread."""
+        sqlite3, self._is_at_home = sys.modules.get("sqlite3"), False
+        for value in _held_by(self._tool, self._injected) if sqlite3 else ():
+            if sqlite3 and isinstance(value, sqlite3.Connection | sqlite3.Cursor):
+                try:
+                    getattr(value, "connection", value).cursor().close()
+                except sqlite3.ProgrammingError:
+                    self._is_at_home = True
+        assert self._tool.call_path
+
+    @staticmethod
+    async def _on(
+        loop: asyncio.AbstractEventLoop,
+        function: Callable[..., Coroutine[Any, Any, T]],
+        *arguments: Any,
+        patience: float | None = None,
+    ) -> T:
+        """Run on another thread's loop, unless that is too busy to begin within `patience` seconds."""
+        begun: Future[None] = Future()
+
+        async def run() -> T:
+            if not begun.set_running_or_notify_cancel():
+                raise asyncio.CancelledError
+            return await function(*arguments)
+
+        outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))
+        try:
+            if patience is not None and not (await asyncio.wait([outcome], timeout=patience))[0] and begun.cancel():
+                raise Refusal("BUSY", _CELL_IS_RUNNING)
+            return await outcome
+        finally:
+            begun.cancel()
+            outcome.cancel()
+
+    def has_new_data(self) -> bool:
+        return False
+
+    async def reload(self) -> None:
+        """A live tool has the notebook's own objects."""
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def _held_by(tool: Tool, injected: Mapping[str, Any]) -> Iterator[Any]:
+    code = tool.implementation
+    yield from injected.values()
+    yield from (argument.made.value if argument.made else argument.current() for argument in tool.nonLlmKwargs)
+    yield from (parameter.default for parameter in code.inputs.parameters.values())
+    yield from (variable.value for variable in variables_in_reach(code.function))
+    yield from list(getattr(getattr(code.function, "__self__", None), "__dict__", {}).values())

@@ -1,0 +1,46 @@
+"""A server of published tools as a process of its own: its event loop, and its end."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from notebook_tools.server.calls import Calls, Executor
+
+
+def executor_for(tool: Any, most_value: int) -> Executor:
+    """The pools are imported for the first call, so that the list of tools comes sooner."""
+    from notebook_tools.workers.served import InWorkers
+
+    return InWorkers(tool, most_value)
+
+
+def run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls) -> None:
+    """Serve until that ends, or a signal comes. Either way writes run to their end, and workers flush their files."""
+    asyncio.run(_run(serve, calls))
+
+
+async def _run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls) -> None:
+    from notebook_tools.workers.loop import in_background, use_running_loop
+
+    use_running_loop()
+    with suppress(NotImplementedError):  # on Windows. A stdio client sends this soon after it has closed our input
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: in_background(_terminate(calls)))
+    try:
+        await serve()
+    finally:
+        await _close(calls)
+
+
+async def _close(calls: Calls) -> None:
+    from notebook_tools.workers.pool import close_all
+
+    await calls.close()
+    await close_all()
+
+
+async def _terminate(calls: Calls) -> None:
+    await _close(calls)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,66 @@
+"""Copying a worker that has loaded its tools, so that the copies share its memory. Only on Linux.
+
+A copy shares each open socket, file and connection, and lacks each thread. So set-up must have left none of those.
+"""
+
+import gc
+import os
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+_RESTART_THEIR_THREADS = frozenset({"numpy", "pandas", "pyarrow"})
+_START_NO_THREADS = frozenset({"jsonschema_rs", "pydantic_core", "tree_sitter", "tree_sitter_bash"})
+_GENERATORS = ("numpy.random", "torch")
+
+seeded: set[str] = set()
+"""The shared generators to which the tools' code gives a seed."""
+
+
+def open_files() -> set[str]:
+    """What this process's descriptors stand for."""
+    found = set()
+    for descriptor in os.listdir("/proc/self/fd") if sys.platform == "linux" else ():
+        with suppress(OSError):  # the listing's own
+            found.add(os.readlink(f"/proc/self/fd/{descriptor}"))
+    return found
+
+
+def can_fork(open_at_start: set[str]) -> bool:
+    """Whether a copy of this process would work as it does."""
+    if sys.platform != "linux" or threading.active_count() > 1 or not open_files() <= open_at_start:
+        return False
+    if _native_threads() and not _compiled_libraries() <= _RESTART_THEIR_THREADS | _START_NO_THREADS:
+        if not (copy := fork()):  # a library that is prepared for forks, as NumPy's is, stops its threads for one
+            os._exit(0)
+        os.waitpid(copy, 0)
+        return not _native_threads()
+    return True
+
+
+def fork() -> int:
+    """As `os.fork`. Each copy draws random numbers of its own."""
+    gc.freeze()  # or collecting would write to every object's page
+    with warnings.catch_warnings(action="ignore"):  # of threads, which `can_fork` has looked at
+        pid = os.fork()
+    for name in _GENERATORS if not pid else ():
+        if name in sys.modules and name not in seeded:
+            sys.modules[name].seed()
+    return pid
+
+
+def _native_threads() -> list[str]:
+    """Beside the main one, and that of an allocator which is prepared for forks."""
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):
+            names += [(task / "comm").read_text()] if task.name != str(os.getpid()) else []
+    return [name for name in names if not name.startswith("jemalloc")]
+
+
+def _compiled_libraries() -> set[str]:
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    inside = (file.partition("-packages/")[2] for file in files if isinstance(file, str) and file.endswith(".so"))
+    return {path.partition("/")[0] for path in inside if path}

@@ -1,0 +1,173 @@
+"""A worker's process, as the system sees it: how it is started, interrupted and ended."""
+
+import asyncio
+import atexit
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from notebook_tools.core.boot import command
+from notebook_tools.core.errors import ToolError
+
+if TYPE_CHECKING:
+    from notebook_tools.workers.windows import Job
+
+GRACE = 1.0
+"""The seconds that a worker gets to stop what it is doing, before it is killed."""
+
+_running: "set[Process]" = set()
+
+
+class Launch(NamedTuple):
+    """What a process starts with.
+
+    Attributes:
+        python: The interpreter of a built environment; None for the current environment.
+    """
+
+    python: Path | None
+    variables: dict[str, str]
+    import_path: list[str] | None
+
+
+class Process:
+    """It has a process group of its own, so that a terminal's Ctrl-C reaches only the host.
+
+    Attributes:
+        channel: For messages.
+        spills: The files behind its descriptors 1 and 2.
+        pid: Known once it has said so: on Windows, what is started may only be a launcher.
+    """
+
+    def __init__(self) -> None:
+        # Nothing is sent over the lifeline but, on Windows, interrupts. Each side learns from it that the other ended.
+        (self.channel, channel), (self._lifeline, lifeline) = socket.socketpair(), socket.socketpair()
+        self._theirs = [channel, lifeline]
+        self._lifeline.setblocking(False)
+        self.spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `close`
+        self.pid: int | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self._job: Job | None = None
+        _running.add(self)
+
+    @property
+    def descriptors(self) -> list[int]:
+        """What the process is to have: its ends of the channel and of the lifeline, and the spills."""
+        return [*(end.fileno() for end in self._theirs), *(file.fileno() for file in self.spills)]
+
+    def spawn(self, launch: Launch) -> None:
+        """Start a new interpreter."""
+        python, ends = launch.python or sys.executable, self.descriptors[:2]
+        options: dict[str, Any] = {"pass_fds": ends, "start_new_session": True}
+        if sys.platform == "win32":
+            for end in self._theirs:
+                end.set_inheritable(True)
+            options = {
+                "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": ends}),
+                "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW,
+            }
+        try:
+            self._child = subprocess.Popen(
+                [*command(python, "notebook_tools.workers.service"), *map(str, ends)],
+                stdin=subprocess.DEVNULL,
+                stdout=self.spills[0],
+                stderr=self.spills[1],
+                env=launch.variables,
+                **options,
+            )
+        except OSError as error:
+            raise ToolError(f"Could not start {python}: {error.strerror}.") from None
+        self.handed_over()
+
+    def handed_over(self) -> None:
+        """The process has its descriptors."""
+        while self._theirs:
+            self._theirs.pop().close()
+
+    def is_known_as(self, pid: int) -> None:
+        self.pid = pid
+        if sys.platform == "win32":
+            from notebook_tools.workers.windows import Job
+
+            self._job = Job(pid)
+
+    def interrupt(self, request: int, *, children: bool) -> None:
+        """Raise KeyboardInterrupt in a request, if that is running on the main thread."""
+        with suppress(OSError):
+            if sys.platform == "win32":
+                self._lifeline.send(request.to_bytes(8))
+            elif self.pid is not None:
+                (os.killpg if children else os.kill)(self.pid, signal.SIGINT)
+
+    def kill(self) -> None:
+        """End it now, with all that it started."""
+        self.handed_over()
+        with suppress(OSError):
+            if self._job is not None:
+                job, self._job = self._job, None
+                job.end()
+            elif self.pid is not None and sys.platform != "win32":
+                os.killpg(self.pid, signal.SIGKILL)
+            elif self._child is not None:
+                self._child.kill()
+
+    @property
+    def has_ended(self) -> bool:
+        with suppress(ConnectionError):
+            try:
+                self._lifeline.recv(1)
+            except BlockingIOError:
+                return False
+        return True
+
+    async def wait(self, seconds: float) -> None:
+        """Return when it has ended, or after so long."""
+        with suppress(OSError):  # of which a timeout is one
+            await asyncio.wait_for(asyncio.get_running_loop().sock_recv(self._lifeline, 1), seconds)
+
+    def status(self) -> int | None:
+        """How it ended, if this process started it."""
+        with suppress(subprocess.TimeoutExpired):  # it may be stuck in the kernel
+            return None if self._child is None else self._child.wait(GRACE)
+        return None
+
+    def close(self) -> None:
+        """Let go of all but the channel, which its transport closes."""
+        _running.discard(self)
+        self.handed_over()
+        self._lifeline.close()
+        for file in self.spills:
+            file.close()
+
+
+@atexit.register
+def _end_all() -> None:
+    """Each may exit by itself first, so that its files are flushed."""
+    processes, deadline = list(_running), time.monotonic() + 2 * GRACE
+    for process in processes:
+        with suppress(OSError):
+            process.channel.shutdown(socket.SHUT_WR)
+    for process in processes:
+        with suppress(OSError, ValueError):  # the loop has seen it end, and closed it
+            while not process.has_ended and time.monotonic() < deadline:
+                time.sleep(0.002)
+            process.kill()
+
+
+def _forget_all() -> None:
+    """In a forked copy of the host: its workers are not ours to use, nor to keep alive."""
+    for process in list(_running):
+        with suppress(OSError):
+            os.close(process.channel.detach())
+        process.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

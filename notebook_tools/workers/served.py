@@ -1,0 +1,191 @@
+"""A published tool as a server runs it: in workers, which follow the project's modules and data files."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from notebook_tools.core.collector import share_from_elsewhere
+from notebook_tools.core.errors import Refusal, ToolError
+from notebook_tools.core.limits import RateLimiter
+from notebook_tools.core.results import ToolResult, failure, masked
+from notebook_tools.core.threads import in_thread
+from notebook_tools.publishing.modules import file_text
+from notebook_tools.publishing.registry import PublishedTool, not_loaded
+from notebook_tools.tools.tool import collector_of
+from notebook_tools.workers.call import SET_UP_LIMIT, Call, SetUpFailed
+from notebook_tools.workers.loop import Listener
+from notebook_tools.workers.messages import Job, Place, State
+from notebook_tools.workers.pool import logger
+from notebook_tools.workers.runner import Runner
+from notebook_tools.workers.staleness import Stamps, stamps_of
+from notebook_tools.workers.version import Told, Version
+from notebook_tools.workers.worker import Interrupted, Worker
+
+SETTLED = 1.0
+"""The seconds for which a data file must have stayed as it is, before it is read again."""
+
+
+class Progress(Protocol):
+    """Is told how far a call has got, since that decides whether it may be cancelled."""
+
+    def loads(self) -> None:
+        """It has left the line, and may have to load its tool."""
+
+    def begins(self, *, can_stop: bool, is_timed: bool) -> None:
+        """Its function is about to run, unless this raises. With `is_timed`, the executor keeps the timeout itself."""
+
+
+class InWorkers:
+    """The executor of one published tool. Make and use it on the workers' loop."""
+
+    def __init__(self, tool: PublishedTool, most_value: int) -> None:
+        self._tool, self._most_value, self._collector = tool, most_value, collector_of(tool)
+        self._limiter = RateLimiter(tool.entry.rate_limit) if tool.entry.rate_limit else None
+        self._listener, self._renewing = Listener(self._collector.known), asyncio.Lock()
+        self._runner: Runner | None = None
+        self._version: Version | None = None
+        self._code: Stamps = {}
+        self._data: Stamps = {}
+        self._data_since = 0.0
+
+    @property
+    def holds_state(self) -> bool:
+        return self._version is not None and self._version.pool.state != State.NONE
+
+    async def invoke(self, arguments: Any, progress: Progress) -> ToolResult:
+        """Cancelling this stops the call, and returns once that is done."""
+        try:
+            if self._limiter is not None:
+                await asyncio.sleep(self._limiter.reserve(self._tool.entry.timeout))
+            if not self._is_current() or self._renewing.locked():
+                progress.loads()
+                await self._bring_up_to_date()
+            assert self._version is not None
+            call = self._call(self._version, arguments or {}, progress)
+            return self._received(call, await call.run())
+        except Interrupted:
+            return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
+        except ToolError as error:
+            return not_loaded(error)
+        except Refusal as refusal:
+            return failure(refusal, self._collector.known())
+
+    def _call(self, version: Version, arguments: Any, progress: Progress | None) -> "_ServedCall":
+        runner = self._runner
+        assert runner is not None
+        call = _ServedCall(runner, version, self._listener, runner.variables(version), "invoke", arguments)
+        call.most_value, call.progress, call.known = self._most_value, progress, self._collector.known()
+        call.timeout = self._tool.entry.timeout if runner.is_isolated else None
+        return call
+
+    def _received(self, call: "_ServedCall", reply: Any) -> ToolResult:
+        reply, secrets = reply
+        if secrets is not None:
+            share_from_elsewhere((self._tool.root, self._tool.name), secrets)
+        result = ToolResult(*reply) if type(reply) is tuple else reply
+        return masked(result, call.known) if call.runner.is_isolated else result
+
+    def _is_current(self) -> bool:
+        version = self._version
+        return version is not None and not version.pool.is_closed and self._code == stamps_of(self._code)
+
+    async def _bring_up_to_date(self) -> None:
+        async with self._renewing:
+            if self._runner is None:
+                self._collector.environment()  # so that a fault in `.env` shows here
+                self._tool.definition.offered()
+                self._runner = await in_thread(self._tool._runner)
+            if (version := self._version) is None or version.pool.is_closed:
+                version = self._version = await in_thread(self._runner.version, self._runner.spec)
+            self._code = stamps_of(version.pool.code)
+            if edited := [file for file, text in version.pool.code.items() if file_text(file) != text]:
+                await self._renew(version, edited[0].name)
+
+    def has_new_data(self) -> bool:
+        """Whether a data file has changed and settled, and it can be read again without losing state. Ask often."""
+        if self._version is None or self._renewing.locked():
+            return False
+        pool, now = self._version.pool, time.monotonic()
+        pool.retire_surplus()
+        if (stamps := stamps_of(pool.data)) != self._data:
+            self._data, self._data_since = stamps, now
+        return now - self._data_since >= SETTLED and stamps != pool.data and pool.is_loaded and not pool.state
+
+    async def reload(self) -> None:
+        """Go on with workers that have read the data files as they are now."""
+        if self.has_new_data() and (version := self._version):
+            changed = next(file for file, stamp in self._data.items() if stamp != version.pool.data[file])
+            self._data_since = float("inf")  # until it changes again
+            async with self._renewing:
+                await self._renew(version, changed.name)
+
+    async def _renew(self, old: Version, changed: str) -> None:
+        """The old workers stay until a new one has loaded."""
+        runner, name = self._runner, self._tool.name
+        assert runner is not None
+        new = await in_thread(runner.successor, old)
+        try:
+            if old.pool.is_loaded:
+                await asyncio.wait_for(self._call(new, None, None).warm_up(), SET_UP_LIMIT)
+        except (ToolError, Refusal, SetUpFailed, Interrupted, TimeoutError) as error:
+            new.close()
+            reason = error.args[0][0].text if isinstance(error, SetUpFailed) else str(error) or type(error).__name__
+            logger.warning("%s has changed, but %s did not load again, and runs as it was. %s", changed, name, reason)
+            return
+        if old.pool.state:
+            logger.warning("%s has changed, so %s starts again without what it had kept in memory.", changed, name)
+        runner.go_on_with(new)
+        self._version, self._code = new, stamps_of(new.pool.code)
+
+    def close(self) -> None:
+        """Its calls have ended, and no more will come."""
+        if self._runner is not None:
+            self._runner.close()
+
+
+@dataclass(eq=False)
+class _ServedCall(Call):
+    """`known` are the secrets of the whole server."""
+
+    progress: Progress | None = None
+    known: list[str] | tuple[()] = ()
+
+    async def warm_up(self) -> None:
+        pool = self.version.pool
+        worker = await pool.take(self)
+        try:
+            worker = await self.make_ready(worker)
+        finally:
+            pool.give_back(worker)
+
+    def _has_worker(self) -> None:
+        assert self.progress is not None
+        self.progress.loads()
+
+    @property
+    def _place(self) -> Place:
+        """Calls share a worker only if they are written to, or if their author's word leaves no other way."""
+        prepared, pool = self.version.prepared, self.version.pool
+        is_allowed = (self.runner.spec.concurrency or 1) > 1
+        if prepared is None or not (is_allowed or (self.is_reading and not pool.state)):
+            return "main"
+        return "loop" if prepared.is_async else "thread" if is_allowed and pool.is_alone else "main"
+
+    def can_join(self, worker: Worker) -> bool:
+        told: Told | None = worker.notes.get(self.version.number)
+        return told is not None and told.is_prepared and self._place != "main"
+
+    async def _begin(self, worker: Worker, job: Job) -> Any:
+        version, place, state = self.version, self._place, self.version.pool.state
+        assert self.progress is not None and version.prepared is not None
+        can_stop = version.prepared.stops_safely or (self.is_reading and state != State.CHANGED)
+        self.progress.begins(can_stop=can_stop, is_timed=self.runner.is_isolated)
+        if place != "main":
+            version.pool.share(worker)
+        told: Told = worker.notes[version.number]
+        news = None if self.runner.is_isolated or told.secrets == self.known else list(self.known)
+        told.secrets = told.secrets if news is None else news
+        request, may_kill = "serve_async" if place == "loop" else "serve", not (can_stop and state)
+        arguments = (version.number, news, *job)
+        return await worker.ask(request, arguments, self.listener, place=place, timeout=self.timeout, may_kill=may_kill)

@@ -1,0 +1,52 @@
+"""A job object, by which Windows ends a worker with all that it started: on request, or when its host ends."""
+
+import ctypes
+import sys
+from typing import Any
+
+_EXTENDED_LIMITS = 9
+_KILL_ON_CLOSE = 0x2000
+_SET_QUOTA_AND_TERMINATE = 0x0101
+
+
+class _Limits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION, of which only the flags are set."""
+
+    _fields_ = (
+        ("times", ctypes.c_int64 * 2),
+        ("flags", ctypes.c_uint32),
+        ("working_set", ctypes.c_size_t * 2),
+        ("processes", ctypes.c_uint32),
+        ("affinity", ctypes.c_size_t),
+        ("classes", ctypes.c_uint32 * 2),
+        ("io", ctypes.c_uint64 * 6),
+        ("memory", ctypes.c_size_t * 4),
+    )
+
+
+class Job:
+    """Holds one process, and those that it starts from now on."""
+
+    _kernel: Any
+    _handle: ctypes.c_void_p
+
+    def __init__(self, pid: int) -> None:
+        if sys.platform != "win32":
+            raise OSError("Only Windows has job objects.")
+        self._kernel = kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = ctypes.c_void_p
+        self._handle = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        limits = _Limits(flags=_KILL_ON_CLOSE)
+        process = ctypes.c_void_p(kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
+        is_set = kernel.SetInformationJobObject(
+            self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
+        ) and kernel.AssignProcessToJobObject(self._handle, process)
+        error = ctypes.get_last_error()
+        kernel.CloseHandle(process)
+        if not is_set:
+            raise ctypes.WinError(error)
+
+    def end(self) -> None:
+        """Call this once."""
+        self._kernel.TerminateJobObject(self._handle, 1)
+        self._kernel.CloseHandle(self._handle)
