@@ -18,6 +18,10 @@ T = TypeVar("T")
 
 GRACE = 0.1
 """Seconds that a cancelled tool gets to clean up before its caller moves on."""
+_RUNS_ON = (
+    "The tool is still running: with a timeout it runs on another thread, which Python cannot stop. "
+    "Restart the kernel to end it. With the runtime `isolated`, or with no timeout, an interrupt stops it."
+)
 
 
 class RateLimiter:
@@ -77,7 +81,12 @@ def timed_out(seconds: float, *, stopped: bool) -> Refusal:
 def wait_for_job(job: Job[T], seconds: float) -> T:
     """The job's value, or a timeout. Python cannot stop a thread, so after that or an interrupt the job runs on."""
     __tracebackhide__ = True
-    return _wait(job, Deadline(seconds), 0.0)
+    try:
+        return _wait(job, Deadline(seconds), 0.0)
+    except KeyboardInterrupt as interrupt:
+        if not job.future.done():
+            interrupt.add_note(_RUNS_ON)
+        raise
 
 
 def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:

@@ -1,5 +1,6 @@
 """Serving over HTTP: on loopback by default, behind a bearer token anywhere else, and with the Origin checked."""
 
+import asyncio
 import hmac
 import socket
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 import anyio
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,6 +18,8 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.server.endpoint import PATH, Endpoint
 from notebook_tools.server.protocol import ToolServer
 
+_QUICK = 0.02
+"""Seconds. Only a request that takes longer is watched for a lost client, which costs a fifth of a small call."""
 _LOCAL = ("127.0.0.1", "localhost", "[::1]")
 
 
@@ -35,13 +39,20 @@ class HttpServer(uvicorn.Server):
         app = server.streamable_http_app(
             streamable_http_path=PATH,
             json_response=True,
-            json_cancel_on_disconnect=True,
             max_request_body_size=2 * MAX_SIZE,
             transport_security=security,
         )
         self._door = _Door(app, endpoint.token)
         # Idle connections outlast a client's own patience, or it could send a call into one that is just closing.
-        options = uvicorn.Config(self._door, log_config=None, access_log=False, ws="none", timeout_keep_alive=120)
+        options = uvicorn.Config(
+            self._door,
+            log_config=None,
+            access_log=False,
+            ws="none",
+            timeout_keep_alive=120,
+            proxy_headers=False,
+            server_header=False,
+        )
         super().__init__(options)
 
     async def run_bound(self) -> None:
@@ -71,17 +82,24 @@ class _Door:
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token
-        self._open: set[anyio.CancelScope] = set()
+        self._open: set[_Exchange] = set()
 
     def close(self) -> None:
-        for request in self._open:
-            request.cancel()
+        for exchange in self._open:
+            exchange.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-        elif self._admits(Headers(scope=scope).get("authorization", "")):
-            await self._serve(scope, receive, send)
+        elif self._admits((headers := Headers(scope=scope)).get("authorization", "")):
+            # In the handshake revisions, a client that has lost its connection has not cancelled its request.
+            revision = headers.get("mcp-protocol-version")
+            exchange = _Exchange(receive, send, ends_with_client=revision not in (None, *HANDSHAKE_PROTOCOL_VERSIONS))
+            self._open.add(exchange)
+            try:
+                await exchange.run(self._app, scope)
+            finally:
+                self._open.discard(exchange)
         else:
             text = "This server needs its token, sent as `Authorization: Bearer TOKEN`."
             await PlainTextResponse(text, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
@@ -92,21 +110,47 @@ class _Door:
         scheme, _, token = authorization.partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token.encode())
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        last: Message | None = None
 
-        async def sending(message: Message) -> None:
-            nonlocal last
-            last = message
-            await send(message)
+class _Exchange:
+    """One request and its response, which can be cancelled and still end properly."""
 
-        with anyio.CancelScope() as request:
-            self._open.add(request)
-            try:
-                await self._app(scope, receive, sending)
-            finally:
-                self._open.discard(request)
-        if request.cancel_called and last is None:
-            await PlainTextResponse("The server is stopping.", 503)(scope, receive, send)
+    def __init__(self, receive: Receive, send: Send, *, ends_with_client: bool) -> None:
+        self._receive, self._send, self._ends_with_client = receive, send, ends_with_client
+        self._scope = anyio.CancelScope()
+        self._last_sent: Message | None = None
+        self._watch: asyncio.TimerHandle | asyncio.Task[None] | None = None
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    async def run(self, app: ASGIApp, scope: Scope) -> None:
+        try:
+            with self._scope:
+                await app(scope, self._receiving, self._sending)
+        finally:
+            if self._watch is not None:
+                self._watch.cancel()
+        last = self._last_sent
+        if self._scope.cancel_called and last is None:
+            await PlainTextResponse("The server is stopping.", 503)(scope, self._receive, self._send)
         elif last is not None and (last["type"] == "http.response.start" or last.get("more_body")):
-            await send({"type": "http.response.body"})
+            await self._send({"type": "http.response.body"})
+
+    async def _receiving(self) -> Message:
+        message = await self._receive()
+        if self._ends_with_client and self._watch is None and not message.get("more_body"):
+            self._watch = asyncio.get_running_loop().call_later(_QUICK, self._start_watching)
+        return message
+
+    def _start_watching(self) -> None:
+        self._watch = asyncio.create_task(self._cancel_on_disconnect())
+
+    async def _cancel_on_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        if self._last_sent is None:
+            self.cancel()
+
+    async def _sending(self, message: Message) -> None:
+        self._last_sent = message
+        await self._send(message)

@@ -2,10 +2,12 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from notebook_tools.core.extras import require
 from notebook_tools.server.calls import Calls, Executor
 
 
@@ -18,7 +20,10 @@ def executor_for(tool: Any, most_value: int) -> Executor:
 
 def run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls) -> None:
     """Serve until that ends, or a signal comes. Either way writes run to their end, and workers flush their files."""
-    asyncio.run(_run(serve, calls))
+    with asyncio.Runner(
+        loop_factory=None if sys.platform == "win32" else require("uvloop", "mcp").new_event_loop
+    ) as runner:
+        runner.run(_run(serve, calls))
 
 
 async def _run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls) -> None:

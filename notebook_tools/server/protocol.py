@@ -76,8 +76,10 @@ class ToolServer(Server[Any]):
             self.calls.look_around()
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
+        """For checking a request's headers against its arguments, which the SDK would walk each schema for."""
         tool = self.served.offer.tools.get(name)
-        return None if tool is None else tool.definition.parameters
+        schema = None if tool is None else tool.definition.parameters
+        return schema if "x-mcp-header" in str(schema) else None
 
     async def _list(self, context: Context, params: types.PaginatedRequestParams) -> dict[str, Any]:
         """One page, since many clients never ask for a second."""

@@ -78,9 +78,10 @@ class Call:
         try:
             self._has_worker()
             worker = await self.make_ready(worker)
-            job, started, has_begun = self._job(await self._send_arguments(worker)), time.monotonic(), True
+            job, has_begun = self._job(await self._send_arguments(worker)), True
             reply = await self._begin(worker, job)
-            pool.pace.record(time.monotonic() - started, worker.cpu_seconds)
+            if worker.took is not None:
+                pool.pace.record(*worker.took)
             return reply
         except Refusal as refusal:
             if isinstance(refusal, Displaced) and (not has_begun or (self.is_reading and not pool.state)):

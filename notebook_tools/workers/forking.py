@@ -11,8 +11,8 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-_RESTART_THEIR_THREADS = frozenset({"numpy", "pandas", "pyarrow"})
-_START_NO_THREADS = frozenset({"jsonschema_rs", "pydantic_core", "tree_sitter", "tree_sitter_bash"})
+_RESTART_THEIR_THREADS = frozenset({"numexpr", "numpy", "pandas", "pyarrow"})
+_START_NO_THREADS = frozenset({"bottleneck", "jsonschema_rs", "pydantic_core", "tree_sitter", "tree_sitter_bash"})
 _GENERATORS = ("numpy.random", "torch")
 
 seeded: set[str] = set()

@@ -28,7 +28,7 @@ MOST_UNUSED = 4
 
 _AFTER_FAILURE = 10.0  # seconds without a further worker, when one could not be had
 _LOOK_AGAIN = 0.01
-_JUST_NOW = 0.001  # a worker that answered so lately is not asked whether it is alive
+_JUST_NOW = 0.005  # a worker that answered so lately is not asked whether it is alive
 _WORTH_OF_A_LOAD = 1000  # idle seconds, for each second that it would take to load again
 
 logger = logging.getLogger("notebook_tools.workers")
@@ -171,7 +171,7 @@ class Pool:
                 self._report_loss()
                 self._retire(seat)
             else:
-                return seat if self._has_room(now) else None
+                return seat if len(self._seats) == 1 or self._has_room(now) else None
         return None
 
     def _report_loss(self) -> None:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 GRACE = 1.0
 """The seconds that a worker gets to stop what it is doing, before it is killed."""
 
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
+"""Else glibc hands each temporary array back to the system, and getting it again can take half of a pandas call."""
 _running: "set[Process]" = set()
 
 
@@ -79,7 +81,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=self.spills[0],
                 stderr=self.spills[1],
-                env=launch.variables,
+                env=(_KEEP_FREED_MEMORY if sys.platform == "linux" else {}) | launch.variables,
                 **options,
             )
         except OSError as error:

@@ -150,7 +150,7 @@ class Service:
             self._run_alone(number, handle, arguments)
 
     def _run_alone(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        started = time.process_time()
+        started, used = time.perf_counter(), time.process_time()
         try:
             self._interruptible = number
             reply = handle(*arguments)
@@ -159,11 +159,11 @@ class Service:
             self._interruptible = 0
             self._reply(number, "interrupted", None)
         else:
-            self._reply(number, "done", (reply, time.process_time() - started))
+            self._reply(number, "done", (reply, (time.perf_counter() - started, time.process_time() - used)))
 
     def _run_beside(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         try:
-            self._reply(number, "done", (handle(*arguments), 0.0))
+            self._reply(number, "done", (handle(*arguments), None))
         except KeyboardInterrupt:
             self._reply(number, "interrupted", None)
 
@@ -172,7 +172,7 @@ class Service:
 
         async def run() -> None:
             try:
-                self._reply(number, "done", (await handle(*arguments), 0.0))
+                self._reply(number, "done", (await handle(*arguments), None))
             except (asyncio.CancelledError, KeyboardInterrupt):
                 self._reply(number, "interrupted", None)
             finally:
@@ -208,7 +208,7 @@ class Service:
         if fork():
             for descriptor in descriptors:
                 os.close(descriptor)
-            self._reply(number, "done", (None, 0.0))
+            self._reply(number, "done", (None, None))
             return
         os.setsid()
         for standard, spill in enumerate(spills, 1):

@@ -56,14 +56,15 @@ class Worker(asyncio.Protocol):
     Attributes:
         notes: For its users to record what the process has been told.
         is_gone: Whether it has ended, or is ending.
-        cpu_seconds: What its latest request used.
+        took: The seconds of its latest request, by the clock and by the CPU; None if that did not run alone.
     """
 
     _transport: asyncio.Transport
 
     def __init__(self, parent: "Worker | None" = None) -> None:
         self.notes: dict[int, Any] = {}
-        self.is_gone, self.cpu_seconds = False, 0.0
+        self.is_gone = False
+        self.took: tuple[float, float] | None = None
         self._process, self._parent = Process(), parent
         self._decoder, self._output, self._listener = Decoder(), Output(), weakref.ref(_NOBODY)
         self._unheard: deque[tuple[str, Any]] = deque(maxlen=_MOST_UNHEARD)
@@ -210,7 +211,7 @@ class Worker(asyncio.Protocol):
         if not self._requests:
             self._show_spilled()
         if kind == "done" and not request.reply.done():
-            reply, self.cpu_seconds = content
+            reply, self.took = content
             request.reply.set_result(reply)
         elif not request.reply.done():
             request.reply.set_exception(Interrupted())

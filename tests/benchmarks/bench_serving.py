@@ -34,6 +34,12 @@ def summary(tag: str) -> int:
     return len(sales.groupby(["shop", "day"])["sum"].agg(["mean", "std"]))
 
 @{tool}
+def report(tag: str) -> int:
+    """Describe each shop's latest sales. Unlike one large `groupby`, this seldom lets go of the interpreter."""
+    latest = sales.tail(2000)
+    return len({{shop: rows["sum"].describe().round(2).to_dict() for shop, rows in latest.groupby("shop")}})
+
+@{tool}
 def wait(tag: str) -> int:
     """Wait, as for a web service."""
     time.sleep(0.1)
@@ -50,7 +56,7 @@ def total(tag: str) -> int:
     time.sleep(2)
     return os.getpid() if all(frame[name].to_numpy().sum() > 0 for name in frame) else 0
 '''
-ANSWERS = {"small": "5", "summary": "5000", "wait": "1"}
+ANSWERS = {"small": "5", "summary": "5000", "report": "50", "wait": "1"}
 ROUNDS, SECONDS = 5, 1.5
 tags = count()
 
@@ -59,7 +65,7 @@ tags = count()
 def ours(source, names):
     script = f"from notebook_tools import *\n{source.format(tool='''tool(action='read')''')}"
     Path("make.py").write_text(f"{script}\nToolset([{names}]).publish()")
-    subprocess.run([sys.executable, "make.py"], check=True)
+    subprocess.run([sys.executable, "make.py"], check=True, capture_output=True)
     with over_http(Path.cwd()) as server:
         yield server
 
@@ -127,14 +133,15 @@ def rows():
     rng, size = np.random.default_rng(0), 600_000
     sales = {"shop": rng.integers(50, size=size), "day": rng.integers(100, size=size), "sum": rng.random(size)}
     pd.DataFrame(sales).to_csv("sales.csv", index=False)
-    with ours(TOOLS, "small, summary, wait") as server, fastmcp(TOOLS) as peer:
+    with ours(TOOLS, "small, summary, report, wait") as server, fastmcp(TOOLS) as peer:
         servers = {"ours": server, "FastMCP": peer}
         yield race("HTTP, 8 clients, a small tool", servers, ["small"] * 8, 2.5)
         yield race("The same, handshake revision", servers, ["small"] * 8, 2.5, handshake=True)
-        yield race("HTTP, 1 client, a pandas tool", servers, ["summary"], None)
-        yield race("HTTP, 8 clients, that pandas tool", servers, ["summary"] * 8, 2)
-        busy = ["small", *["summary"] * 4]
-        yield race("A small tool's wait beside four busy clients", servers, busy, 10, wait_of_first=True)
+        for name in ("report", "summary"):
+            yield race(f"HTTP, 1 client, the pandas tool `{name}`", servers, [name], None)
+            yield race(f"HTTP, 8 clients, `{name}`", servers, [name] * 8, 2)
+            job = f"A small tool's wait beside four clients of `{name}`"
+            yield race(job, servers, ["small", *[name] * 4], 10, wait_of_first=True)
         yield race("HTTP, 32 clients, a reading tool that waits 100 ms", servers, ["wait"] * 32, 1)
     if sys.platform == "linux":
         pd.DataFrame(rng.random((2**30 // 64, 8)), columns=list("abcdefgh")).to_parquet("large.parquet")

@@ -155,8 +155,10 @@ def test_interrupting_the_kernel_interrupts_the_tool(kernel, tmp_path, options, 
         kernel.interrupt()
 
     threading.Thread(target=interrupt, daemon=True).start()
-    assert kernel.attempt("spin.invoke()").outputs[0].ename == "KeyboardInterrupt"
-    assert kernel.run("ended.wait(30)") == "True"
+    error = kernel.attempt("spin.invoke()").outputs[0]
+    runs_on = bool(options) and kind == "def"
+    assert error.ename == "KeyboardInterrupt" and ("is still running" in "".join(error.traceback)) == runs_on
+    assert runs_on or kernel.run("ended.wait(30)") == "True"
 
 
 @given(st.lists(st.sampled_from([*USAGE, *"'\"(){}[]=\\# ", " ", " ", "a", "1", "a=", "²"]) | st.text(max_size=3)))

@@ -9,6 +9,7 @@ import pytest
 
 from notebook_tools import NativePy
 from tests.server.servers import SERVE, WITHOUT_FORK, RawClient, eventually, store
+from tests.workers.support import has_ended
 
 ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
 MEETS = """
@@ -64,14 +65,7 @@ def test_faults_cost_only_their_own_group(tmp_path, command):
         assert [client.call("count"), client.call("fragile")] == [2, 1]
         workers = psutil.Process(client.process.pid).children(recursive=True)
         client.process.kill()
-        eventually(lambda: not [each for each in workers if is_running(each)], 20)
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+        eventually(lambda: all(has_ended(each.pid) for each in workers), 20)
 
 
 @ON_LINUX
@@ -86,7 +80,7 @@ def is_running(process):
     ids=["array", "connection", "thread pool", "thread"],
 )
 def test_workers_share_what_was_loaded_unless_something_is_open(tmp_path, set_up, is_shared):
-    set_up = f"def load():\n    global data, loader\n    import numpy; loader = os.getpid()\n    {set_up.replace(chr(10), '; ')}"
+    set_up = "def load():\n    global data, loader; import numpy; loader = os.getpid(); " + set_up.replace("\n", "; ")
     value = "loader, __import__('numpy').random.random(), data is None"
     store(tmp_path, [made("meet", MEETS.format(set_up=set_up, value=value), action="read", initFunction="load")])
     with serving(tmp_path) as client:

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import stat
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import nbformat
@@ -148,3 +149,20 @@ def test_in_a_notebook(tmp_path):
         assert "stopped" in kernel.run("server.stop()\nserver")
         token = entry["headers"]["Authorization"].removeprefix("Bearer ")
         assert len(token) > 40 and token not in nbformat.writes(kernel.client.nb)
+
+
+def test_live_tools_take_turns_on_one_thread_and_a_write_that_timed_out_lands_first():
+    rows, threads = [], set()
+
+    def add(row: int, nap: float = 0.002):
+        before = list(rows)
+        threads.add(threading.get_ident())
+        time.sleep(nap)
+        rows[:] = [*before, row]
+
+    tools = Toolset([tool("hasty", timeout=0.2)(add), tool("said_to_read", action="read")(add)])
+    with tools.serve() as server, Toolset.from_mcp(server.url, token=server.token) as remote:
+        assert "may yet finish" in remote.invoke("hasty", {"row": -1, "nap": 0.4}).text
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda n: remote.invoke(["hasty", "said_to_read"][n % 2], {"row": n}), range(20)))
+    assert (rows[0], sorted(rows), len(threads)) == (-1, list(range(-1, 20)), 1)

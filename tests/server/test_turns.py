@@ -3,6 +3,7 @@
 import asyncio
 import random
 import signal
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -158,3 +159,36 @@ def test_a_call_that_never_ends_holds_up_the_others_only_until_the_last_limit(mo
         assert "interrupted" in remote.invoke("stuck").text
         assert remote.invoke("one").text == "1"
     assert "stuck has not finished" in caplog.text
+
+
+def test_a_stuck_reading_call_holds_up_only_the_writes_of_its_own_notebook():
+    async def main():
+        queue = Turns()
+        await queue.take(Claim("stuck", "a", True))
+        own = asyncio.create_task(queue.take(Claim("write", "a", False)))
+        await asyncio.sleep(0)
+        await asyncio.wait_for(queue.take(Claim("other", "b", False)), 10)
+        assert not own.done()
+
+    asyncio.run(main())
+
+
+def test_the_server_names_a_tool_that_concurrency_would_speed_up(monkeypatch, caplog):
+    monkeypatch.setattr("notebook_tools.server.calls._SLOW_LINE", 0.05)
+    tools = Toolset([made("nap", "import time\ndef nap(): time.sleep(0.05)")])
+    with (
+        tools.serve() as server,
+        Toolset.from_mcp(server.url, token=server.token) as remote,
+        ThreadPoolExecutor() as pool,
+    ):
+        list(pool.map(remote.invoke, ["nap"] * 4))
+    assert caplog.text.count("Calls of nap are waiting") == 1 and "concurrency=N" in caplog.text
+
+
+def test_the_last_limit_ends_a_write_in_a_worker(tmp_path):
+    deaf = "import time\ndef stuck():\n    while True:\n        try: time.sleep(9)\n        except BaseException: pass"
+    store(tmp_path, [made("stuck", deaf), made("one", "def one() -> int: return 1")])
+    start = "from notebook_tools.server import calls; calls.LAST_LIMIT = 1; from notebook_tools.cli import main; main()"
+    with RawClient([sys.executable, "-c", start, "serve"], cwd=tmp_path) as client:
+        stuck, one = client.start("stuck"), client.start("one")
+        assert "interrupted" in client.value(stuck) and client.value(one) == 1

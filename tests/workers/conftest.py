@@ -1,11 +1,7 @@
-import os
-
 import pytest
 
 from tests.packages.support import wheel
 from tests.workers.support import need_python
-
-collect_ignore_glob = [] if os.name == "posix" else ["*.py"]
 
 
 @pytest.fixture(scope="session")

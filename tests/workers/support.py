@@ -1,10 +1,10 @@
 """Small helpers for the tests of runtimes."""
 
-import os
 import time
 from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
 
 from notebook_tools import NativePy
@@ -41,10 +41,9 @@ def pid_in(path):
 
 def has_ended(pid):
     try:
-        os.kill(pid, 0)
-        is_unreaped = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-        return is_unreaped and len(os.listdir(f"/proc/{pid}/task")) == 1  # its last thread closes its pipes
-    except ProcessLookupError:
+        process = psutil.Process(pid)
+        return (
+            process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        )  # its last thread closes its files
+    except psutil.NoSuchProcess:
         return True
-    except FileNotFoundError:
-        return False

@@ -88,7 +88,7 @@ def test_doubt(source):
         FRAME + "from sklearn.linear_model import Ridge\nm = Ridge().fit(df, df.a)\ndef f(): return m.predict(df)",
         SQLITE + "def f(n): return db.execute('select * from t where n = ?', [n]).fetchall()",
         "import requests\nweb = requests.Session()\ndef f(url): return web.get(url).text + web.post(url).text",
-        "class Box:\n    def __init__(self): self.n = 1\n    def up(self): self.n += 1\ndef f(): Box().up()",
+        "class Box:\n    def up(self): self.n = 1\ndef f():\n    b = Box()\n    b.up()",
     ],
 )
 def test_code_that_keeps_nothing(source):
