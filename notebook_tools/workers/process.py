@@ -64,21 +64,16 @@ class Process:
         """What the process is to have: its ends of the channel and of the lifeline, and the spills."""
         return [*(end.fileno() for end in self._theirs), *(file.fileno() for file in self.spills)]
 
-    def spawn(self, launch: Launch) -> None:
+    async def spawn(self, launch: Launch) -> None:
         """Start a new interpreter."""
         python, ends = launch.python or sys.executable, self.descriptors[:2]
-        options: dict[str, Any] = {"pass_fds": ends, "start_new_session": True}
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "pass_fds": ends, "start_new_session": True}
         if sys.platform == "win32":
-            for end in self._theirs:
-                end.set_inheritable(True)
-            options = {
-                "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": ends}),
-                "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW,
-            }
+            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+            options, ends = {"stdin": subprocess.PIPE, "creationflags": flags}, []
         try:
             self._child = subprocess.Popen(
                 [*command(python, "notebook_tools.workers.service"), *map(str, ends)],
-                stdin=subprocess.DEVNULL,
                 stdout=self.spills[0],
                 stderr=self.spills[1],
                 env=(_KEEP_FREED_MEMORY if sys.platform == "linux" else {}) | launch.variables,
@@ -86,19 +81,16 @@ class Process:
             )
         except OSError as error:
             raise ToolError(f"Could not start {python}: {error.strerror}.") from None
+        if sys.platform == "win32":
+            from notebook_tools.workers.windows import hand_over
+
+            self._job = await hand_over(self._child, self.spills[0], self._theirs)
         self.handed_over()
 
     def handed_over(self) -> None:
         """The process has its descriptors."""
         while self._theirs:
             self._theirs.pop().close()
-
-    def is_known_as(self, pid: int) -> None:
-        self.pid = pid
-        if sys.platform == "win32":
-            from notebook_tools.workers.windows import Job
-
-            self._job = Job(pid)
 
     def interrupt(self, request: int, *, children: bool) -> None:
         """Raise KeyboardInterrupt in a request, if that is running on the main thread."""

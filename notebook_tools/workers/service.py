@@ -275,7 +275,12 @@ class _LogSender(logging.Handler):
 
 
 if __name__ == "__main__":
-    _descriptors = [int(word) for word in sys.argv[1:]]
+    if sys.platform == "win32":
+        from notebook_tools.workers.windows import take_over
+
+        _descriptors = take_over()
+    else:
+        _descriptors = [int(word) for word in sys.argv[1:]]
     del sys.argv[1:]
     faulthandler.enable(2)
     Service(*_descriptors).serve()

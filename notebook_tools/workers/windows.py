@@ -1,8 +1,13 @@
-"""A job object, by which Windows ends a worker with all that it started: on request, or when its host ends."""
+"""What a worker needs on Windows, where sockets are not inherited and there are no process groups to kill."""
 
 import ctypes
+import os
+import pickle
+import re
+import socket
+import subprocess
 import sys
-from typing import Any
+from typing import IO, Any
 
 _EXTENDED_LIMITS = 9
 _KILL_ON_CLOSE = 0x2000
@@ -25,7 +30,7 @@ class _Limits(ctypes.Structure):
 
 
 class Job:
-    """Holds one process, and those that it starts from now on."""
+    """Holds one process, and those that it starts from now on. They all end if this process does."""
 
     _kernel: Any
     _handle: ctypes.c_void_p
@@ -50,3 +55,32 @@ class Job:
         """Call this once."""
         self._kernel.TerminateJobObject(self._handle, 1)
         self._kernel.CloseHandle(self._handle)
+
+
+async def hand_over(child: "subprocess.Popen[bytes]", output: IO[bytes], ends: list[socket.socket]) -> Job | None:
+    """In the host: send a new worker its sockets. What was started may be a launcher, so it says its own pid first."""
+    import asyncio
+
+    if sys.platform != "win32" or child.stdin is None:
+        raise OSError("Only Windows shares sockets so.")
+    with child.stdin:
+        while child.poll() is None:
+            await asyncio.sleep(0.005)
+            if not output.tell():
+                continue
+            output.seek(0)
+            if said := re.search(rb"worker (\d+)\.", output.read()):
+                output.seek(0)
+                output.truncate()
+                job = Job(pid := int(said[1]))
+                pickle.dump([end.share(pid) for end in ends], child.stdin, 4)
+                return job
+    return None  # it has died, which its channel will show
+
+
+def take_over() -> list[int]:
+    """In the worker: get its sockets."""
+    if sys.platform != "win32":
+        raise OSError("Only Windows shares sockets so.")
+    os.write(1, f"worker {os.getpid()}.".encode())
+    return [socket.fromshare(shared).detach() for shared in pickle.load(sys.stdin.buffer)]

@@ -79,7 +79,7 @@ class Worker(asyncio.Protocol):
         """A worker in a new interpreter."""
         worker = cls()
         try:
-            worker._process.spawn(launch)
+            await worker._process.spawn(launch)
             await worker._connect(launch.import_path)
         except BaseException:
             worker.end()
@@ -108,7 +108,7 @@ class Worker(asyncio.Protocol):
 
     async def _connect(self, import_path: list[str] | None) -> None:
         await self._loop.create_connection(lambda: self, sock=self._process.channel)
-        self._process.is_known_as(await self.ask("start", (import_path,), _NOBODY))
+        self._process.pid = await self.ask("start", (import_path,), _NOBODY)
 
     @property
     def pid(self) -> int | None:

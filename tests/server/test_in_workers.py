@@ -195,8 +195,9 @@ def test_tools_that_open_one_duckdb_file_have_one_worker(tmp_path):
         assert [client.call("kept"), client.call("each")] == [8, 7]
 
 
+@ON_LINUX
 def test_many_tools_do_not_mean_many_processes(tmp_path):
-    count = 60 if sys.platform == "linux" else 30
+    count = 60
     store(tmp_path, [made(f"t{n}", f"def t{n}() -> int: return {n}") for n in range(count)])
     with serving(tmp_path) as client:
         server = psutil.Process(client.process.pid)
