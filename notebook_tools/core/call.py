@@ -19,7 +19,7 @@ from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import at_once, collect, on_a_loop, outside_loop, run_sync
 from notebook_tools.core.masking import mask, mask_exception
 from notebook_tools.core.reach import needs_running_loop
-from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, success, within_limit
+from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, masked, success, within_limit
 from notebook_tools.core.supply import Supplier
 
 Given = Mapping[str, Any] | None
@@ -58,24 +58,26 @@ class CallPath:
         """The model's way in."""
         if self.definition.blockers:
             self.definition.offered()
-        secrets = self.collector.known()
+        secrets, started = self.collector.known(), self.collector.has_large_values and time.monotonic()
         try:
-            return self._run(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
+            result: ToolResult = self._run(self.reader.read(arguments), injected, secrets, success)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return failure(error, [*secrets, *self.collector.own(injected)])
+            result = failure(error, [*secrets, *self.collector.own(injected)])
+        return masked(result, self.collector.overlooked(result.text, started)) if started else result
 
     async def ainvoke(self, arguments: Arguments, injected: Given) -> ToolResult:
         if self.definition.blockers:
             self.definition.offered()
-        secrets = self.collector.known()
+        secrets, started = self.collector.known(), self.collector.has_large_values and time.monotonic()
         try:
-            return await self._arun(self.reader.read(arguments), injected, secrets, success)  # type: ignore[no-any-return]
+            result: ToolResult = await self._arun(self.reader.read(arguments), injected, secrets, success)
         except BaseException as error:
             if ends_the_caller(error):
                 raise
-            return failure(error, [*secrets, *self.collector.own(injected)])
+            result = failure(error, [*secrets, *self.collector.own(injected)])
+        return masked(result, self.collector.overlooked(result.text, started)) if started else result
 
     def call(self, kwargs: Kwargs) -> Any:
         """The author's way in."""

@@ -5,14 +5,16 @@ Calls, cards, agents, traces, workers, servers and publishing all ask here.
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from notebook_tools.core.credentials import is_credential_name, names_an_identifier
+from notebook_tools.core.credentials import is_credential_name, mentions_a_credential, names_an_identifier
 from notebook_tools.core.injection import UNSET, InjectedArg, is_large
 from notebook_tools.core.moments import running_shell
 from notebook_tools.core.ordinary import has_issued_part, is_ordinary
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _SMALL = 2_000  # values; a larger one is not searched on every call
 _SHARE_OF_TIME = 0.005  # that goes to searching a large value again, for a change that kept its length
+_BETWEEN_VALUES = re.compile(r'[][{}",\n]').split
 _SCALARS = (str, bytes, int, float, bool, type(None))
 
 _collectors: "WeakValueDictionary[Hashable, Collector]" = WeakValueDictionary()
@@ -74,8 +77,11 @@ class Environment:
 class _Searched(NamedTuple):
     value: Any
     outline: object
+    started: float
     until: float
     secrets: list[str]
+    again: Callable[[], list[str]] | None
+    """Repeats the search of a large value."""
 
 
 class Collector:
@@ -97,6 +103,7 @@ class Collector:
         self.environment = environment
         self._hidden, self._fields, self._code = {argument.name: argument for argument in hidden}, fields, code
         self._searched: dict[Hashable, _Searched] = {}
+        self.has_large_values = False
         self._in_code: tuple[list[str], list[Variable]] | None = None
 
     def share(self, key: Hashable) -> None:
@@ -225,7 +232,24 @@ class Collector:
         found = search.run(name, value)
         rest = (time.monotonic() - started) / _SHARE_OF_TIME if search.size > _SMALL else 0
         until = float("inf") if type(value) in _SCALARS else started + rest
-        self._searched[key] = _Searched(value, _outline(value), until, found)
+        again = partial(self._search, key, name, value, source, is_marked) if rest else None
+        self._searched[key] = _Searched(value, _outline(value), started, until, found, again)
+        self.has_large_values |= again is not None
+        return found
+
+    def overlooked(self, answer: str, since: float) -> list[str]:
+        """The secrets that were put into a large value in place, if an answer may hold one.
+
+        A value that was searched `since` the call began, or whose length the call changed, has only what that issued.
+        """
+        texts = (part for part in set(_BETWEEN_VALUES(answer)) if any(map(str.isalpha, part)))
+        if not mentions_a_credential(answer) and all(map(is_ordinary, texts)):
+            return []
+        found = []
+        for key, last in list(self._searched.items()):
+            if last.again is not None and last.started < since and last.outline == _outline(last.value):
+                del self._searched[key]
+                found += [secret for secret in last.again() if secret not in last.secrets]
         return found
 
 

@@ -86,6 +86,11 @@ def may_name_a_credential(name: str) -> bool:
     return _HINT(name.lower()) is not None and _strength(name) is not None
 
 
+def mentions_a_credential(text: str) -> bool:
+    """Whether a credential's name may stand somewhere in the text."""
+    return _HINT(text.lower()) is not None
+
+
 def names_an_identifier(name: str) -> bool:
     """Whether text under this name may look issued and yet be no credential, as an `order_id` does."""
     return re.search(r"(?i)(ids?|code|sku|hash|sha\d*|ref|number|name|version|agent)$", name) is not None

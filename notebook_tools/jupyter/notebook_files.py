@@ -70,7 +70,9 @@ def notebook_for(entries: Sequence[Entry]) -> str:
     cells = [markdown("# Tools"), code("%load_ext notebook_tools")]
     namespace = Namespace(entries)
     for entry in entries:
-        cells += [markdown(f"## `{entry.name}`"), code(_cell_among_others(entry, namespace))]
+        enter, leave = tool_code.change_of_folder(entry, imports := Imports("", namespace.defined))
+        texts = ["\n".join([*imports.lines, enter]), _cell_among_others(entry, namespace), leave]
+        cells += [markdown(f"## `{entry.name}`"), *map(code, filter(None, texts))]
     names = namespace.variables.values()
     cells.append(code(f"from notebook_tools import Toolset\n\nToolset([{', '.join(names)}]).publish()"))
     for number, cell in enumerate(cells):

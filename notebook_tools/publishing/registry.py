@@ -1,5 +1,6 @@
 """The published tools. A tool's code is loaded when it is first called, never to list or export it."""
 
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from notebook_tools.publishing.loading import Loader
     from notebook_tools.tools.origin import Origin
     from notebook_tools.workers.runner import Runner
+
+_MAY_CHANGE_A_SETTING = re.compile(r"(?m)^\w+(\.\w+)*(\(|\.\w+ *=|\[.*\] *=)").search
+"""A statement that is a bare call, or assigns to a part of something. Most tools have none."""
 
 
 class SharedCode:
@@ -81,11 +85,19 @@ class PublishedTool(Tool):
 
     def _make(self) -> Tool:
         """Make the tool that does the work."""
-        if self.entry.runtime:
+        if self.entry.runtime or self._disturbs_others():
             from notebook_tools.workers.making import remote_tool
 
             return remote_tool(self._runner())
         return self._code.loader.load(self.entry)
+
+    def _disturbs_others(self) -> bool:
+        """Such a tool gets a worker, so that the other tools in this process answer as they did in their notebooks."""
+        if len(self.others) == 1 or not any(_MAY_CHANGE_A_SETTING(entry.source or "") for entry in self.group):
+            return False
+        from notebook_tools.publishing.sharing import disturbs_others
+
+        return disturbs_others(self.group, self.others)
 
     def _runner(self) -> "Runner":
         """Make what runs it in workers."""

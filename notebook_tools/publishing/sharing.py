@@ -12,8 +12,18 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from notebook_tools.core.definition import READING
+from notebook_tools.publishing.modules import is_library
 from notebook_tools.publishing.slicing.code import body_of
-from notebook_tools.publishing.slicing.flow import END, GENERATORS, Flow, Step, Version, is_shared_generator, may_draw
+from notebook_tools.publishing.slicing.flow import (
+    END,
+    GENERATORS,
+    PROCESS,
+    Flow,
+    Step,
+    Version,
+    is_shared_generator,
+    may_draw,
+)
 from notebook_tools.publishing.slicing.history import Statement, statements_of
 from notebook_tools.publishing.syntax import access_path, is_builtin
 from notebook_tools.store.entry import Entry
@@ -24,6 +34,7 @@ Key = tuple[str, int]
 
 _MAKES_A_TOOL = re.compile(r"(\w+) = tool_*\(").match
 _HOLDS_NOTHING = re.compile(r"""(async )?def |\w+ = (-?[\d._]+|"[^"]*"|'[^']*'|True|False|None)\s*(#.*)?$""").match
+_SET_HARMLESSLY = {"decimal", "warnings"}  # which is applied for each call, or changes no answer
 _RUNS_INIT = "  # set-up"
 
 
@@ -242,3 +253,19 @@ def is_same_module(one: str, other: str) -> bool:
         return sorted(inputs), [origin(flow.at(name)) for name in names]  # type: ignore[return-value]
 
     return bool(keyed(one)) and keyed(one).keys() == keyed(other).keys() and meaning(one) == meaning(other)
+
+
+def disturbs_others(group: Sequence[Entry], entries: Sequence[Entry]) -> bool:
+    """Whether loading a group changes a setting of a library that another tool uses and does not set so itself."""
+    others = [entry for entry in entries if entry not in group and entry.source and not entry.runtime]
+    for entry in group if others else ():
+        for step in _flow_of(keyed(entry.source or "")).steps:
+            libraries = {name[1:].removesuffix(" settings>") for name in step.outputs if name.endswith(" settings>")}
+            users = [other.source or "" for other in others if step.statement.text not in (other.source or "")]
+            for library in libraries - _SET_HARMLESSLY:
+                is_imported = re.compile(rf"(?m)^\s*(import|from) {re.escape(library)}\b").search
+                if is_library(library) and any(map(is_imported, users)):
+                    return True
+            if PROCESS in step.outputs and users:
+                return True
+    return False

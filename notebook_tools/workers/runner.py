@@ -103,7 +103,7 @@ class Runner:
         """The tool's own environment variables, as they are now. An installed package's code is given none."""
         names = [each.env for each in self.spec.nonLlmKwargs if each.env]
         names += version.code.variables if self._environment is None else ()
-        return {name: environment_of(self.folder)(name) for name in names} if self.is_isolated else {}
+        return {name: environment_of(self.folder)(name) for name in names}
 
     def version(self, spec: Spec) -> Version:
         """The code and the environment as they are now. If they have not changed, neither have the workers."""

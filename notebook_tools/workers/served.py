@@ -74,7 +74,10 @@ class InWorkers:
     def _call(self, version: Version, arguments: Any, progress: Progress | None) -> "_ServedCall":
         runner = self._runner
         assert runner is not None
-        call = _ServedCall(runner, version, self._listener, runner.variables(version), "invoke", arguments)
+        variables = (
+            runner.variables(version) if runner.is_isolated else {}
+        )  # any other reads them as this process would
+        call = _ServedCall(runner, version, self._listener, variables, "invoke", arguments)
         call.most_value, call.progress, call.known = self._most_value, progress, self._collector.known()
         call.timeout = self._tool.entry.timeout if runner.is_isolated else None
         return call

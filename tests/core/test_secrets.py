@@ -206,3 +206,18 @@ def test_a_password_among_many_settings_is_masked():
     settings = {f"option_{n}": n for n in range(1000)} | {"db": {"password": "plain-one"}}
     f = tool("f", nonLlmKwargs=[InjectedArg("settings", settings)])(lambda settings: settings["db"])
     assert f.invoke().value == f.invoke().value == {"password": "***"}
+
+
+def test_a_key_put_in_place_into_a_large_value_is_masked_at_once_but_an_issued_one_is_the_answer():
+    rows = [{"n": n, "note": "plain"} for n in range(5_000)]
+
+    @tool(nonLlmKwargs=[InjectedArg("rows", rows)])
+    def row(n: int, rows, issue: bool = False):
+        if issue:
+            rows.append({"api_key": "n3w-T0ken-Xq81v"})
+        return list(rows[n].values())[-1]
+
+    assert row.invoke({"n": 7}).text == "plain"
+    rows[7]["password"] = "tr0ub4dor&3"
+    assert row.invoke({"n": 7}).text == "***"
+    assert row.invoke({"n": -1, "issue": True}).text == "n3w-T0ken-Xq81v"

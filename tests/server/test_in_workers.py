@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from notebook_tools import NativePy
+from notebook_tools.safety import sandbox
 from tests.server.servers import SERVE, WITHOUT_FORK, RawClient, eventually, store
 from tests.workers.support import has_ended
 
@@ -254,3 +255,15 @@ def test_a_sync_tool_may_use_the_running_loop_as_it_did_in_its_cell(tmp_path):
     with serving(tmp_path) as client:
         assert client.call("later") == "null"
         eventually((tmp_path / "x").exists)
+
+
+@pytest.mark.skipif(sandbox.why_unavailable() is not None, reason="a command would need approval")
+def test_a_stock_tool_keeps_its_cancellation(tmp_path):
+    publish(tmp_path, "from notebook_tools.builtin import *\nBash().publish(verify=False)")
+    with serving(tmp_path) as client:
+        sleeping = lambda: [p for p in psutil.Process(client.process.pid).children(True) if p.name() == "sleep"]  # noqa: E731
+        call = client.start("bash", command="sleep 300")
+        eventually(sleeping)
+        client.write({"method": "notifications/cancelled", "params": {"requestId": call}})
+        assert "next" in str(client.request("tools/call", name="bash", arguments={"command": "echo next"}))
+        eventually(lambda: not sleeping())

@@ -17,6 +17,7 @@ from notebook_tools import InjectedArg, ToolError
 from notebook_tools.workers import call, pool
 from tests.workers.support import eventually, has_ended, made, pid_in
 
+POSIX = pytest.mark.skipif(os.name != "posix", reason="it sends signals, or forks")
 SOURCE = """
 import ctypes, os, re, subprocess, sys, time
 from pathlib import Path
@@ -58,6 +59,7 @@ def test_a_timeout_kills_the_work_and_what_it_started():
         work.call(how="in C")
 
 
+@POSIX
 def test_a_crash_fails_that_call_alone(capsys):
     work = made(SOURCE, "work")
     with ThreadPoolExecutor() as threads:
@@ -117,6 +119,7 @@ def test_cancelling_stops_the_work_and_keeps_the_worker(monkeypatch):
     asyncio.run(main())
 
 
+@POSIX
 def test_work_that_ignores_an_interrupt_is_killed():
     work = made(SOURCE, "work")
     threading.Thread(target=lambda: pid_in("busy") and os.kill(os.getpid(), signal.SIGINT)).start()
@@ -153,6 +156,7 @@ def test_workers_end_when_their_host_is_killed(how):
     eventually(lambda: has_ended(pid), 20)
 
 
+@POSIX
 def test_a_forked_host_has_workers_of_its_own_and_files_are_flushed_at_exit():
     keeper = "log = open('log', 'a')\ndef keep(): log.write('kept')"
     program = f"""

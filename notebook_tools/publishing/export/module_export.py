@@ -7,7 +7,13 @@ from pathlib import Path
 
 from notebook_tools.core.modules import parse_source
 from notebook_tools.publishing.export.shared_names import Namespace, joined
-from notebook_tools.publishing.export.tool_code import Imports, construction, single_imports, statements_of
+from notebook_tools.publishing.export.tool_code import (
+    Imports,
+    change_of_folder,
+    construction,
+    single_imports,
+    statements_of,
+)
 from notebook_tools.publishing.slicing.render import import_lines, section_of
 from notebook_tools.store.entry import Entry
 
@@ -25,7 +31,8 @@ def module_for(entries: Sequence[Entry], root: Path) -> str:
     parts: list[str] = []
     for entry, blocks in admitted:
         lines += [line for node, _ in blocks for line in single_imports(node)]
-        parts += [text for node, text in blocks if not single_imports(node)]
+        enter, leave = change_of_folder(entry, imports)
+        parts += [enter, *(text for node, text in blocks if not single_imports(node)), leave]
         parts.append(construction(entry, namespace.variables[entry.name], imports))
     lines += [line for node in statements_of("\n".join(imports.lines)) for line in single_imports(node)]
     return joined([_HEADING, _import_section(lines, root), *parts])

@@ -157,6 +157,15 @@ def construction(entry: Entry, variable: str, imports: Imports) -> str:
     return _assignment(variable, made)
 
 
+def change_of_folder(entry: Entry, imports: Imports) -> tuple[str, str]:
+    """The statements to put before and after the code of a tool that loads in a folder of its own; else empty."""
+    if entry.folder is None:
+        return "", ""
+    enter = f"{imports.name('contextlib', 'chdir')}({imports.ours('project_path')}({quoted(entry.folder)}))"
+    stack = f"_folder = {imports.name('contextlib', 'ExitStack')}()"
+    return f"{stack}\n_folder.enter_context({enter})", "_folder.close()"
+
+
 def fits_own_module(entry: Entry) -> bool:
     """Whether `createFromPySrc` can make the tool: it finds the function by name, and cannot reach a factory."""
     by_name = entry.attribute == entry.name.replace("-", "_") and "." not in (entry.init or "")
