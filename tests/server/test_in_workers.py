@@ -259,7 +259,7 @@ def test_a_sync_tool_may_use_the_running_loop_as_it_did_in_its_cell(tmp_path):
 
 @pytest.mark.skipif(sandbox.why_unavailable() is not None, reason="a command would need approval")
 def test_a_stock_tool_keeps_its_cancellation(tmp_path):
-    publish(tmp_path, "from notebook_tools.builtin import *\nBash().publish(verify=False)")
+    publish(tmp_path, "from notebook_tools.builtin import *\nBashTool().publish(verify=False)")
     with serving(tmp_path) as client:
         sleeping = lambda: [p for p in psutil.Process(client.process.pid).children(True) if p.name() == "sleep"]  # noqa: E731
         call = client.start("bash", command="sleep 300")
