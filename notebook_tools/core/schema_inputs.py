@@ -105,7 +105,7 @@ def _as_whole(schema: Mapping[str, Any], executor: SignatureInputs) -> JsonSchem
         or "$ref" in schema
         or (lists_properties and "properties" not in executor.parameters)
     ):
-        return _modernised(schema)
+        return modernised(schema)
     required = []
     for name, part in schema.items():
         if not isinstance(part, dict):
@@ -117,12 +117,12 @@ def _as_whole(schema: Mapping[str, Any], executor: SignatureInputs) -> JsonSchem
         usual = "default" not in part and (taken is None or taken.required)
         if part.pop("required") if isinstance(part.get("required"), bool) else usual:
             required.append(name)
-    return _modernised({"type": "object", "properties": schema, "required": required})
+    return modernised({"type": "object", "properties": schema, "required": required})
 
 
-def _modernised(schema: JsonSchema) -> JsonSchema:
+def modernised(schema: JsonSchema) -> JsonSchema:
     """Respell the tuples of older drafts, which many servers still send."""
-    schema = map_subschemas(schema, _modernised)
+    schema = map_subschemas(schema, modernised)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
     return schema

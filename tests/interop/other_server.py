@@ -17,10 +17,13 @@ TOOLS = [
         },
         "annotations": {"readOnlyHint": True},
     },
-    {"name": "files_search", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": False}},
+    {"name": "files_search", "inputSchema": {"type": "object"}, "annotations": {"openWorldHint": False}},
     {"name": "x" * 100, "inputSchema": {"type": "object"}},
     {"name": "invalid", "inputSchema": {"type": "object", "properties": {"a": {"type": "text"}}}},
-    *({"name": name, "inputSchema": {"type": "object"}} for name in ("pid", "die", "fail", "mixed")),
+    *(
+        {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+        for name in ("pid", "die", "fail", "mixed")
+    ),
 ]
 
 

@@ -10,26 +10,24 @@ import pytest
 from pydantic import SecretStr
 
 from notebook_tools import InjectedArg, ToolError, Toolset, tool
+from notebook_tools.interop.mcp.client import split_command
+from tests.interop.other_server import TOOLS
 from tests.interop.samples import KEY, shop
 from tests.server.servers import eventually
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("other_server.py"))]
 
-pytestmark = pytest.mark.filterwarnings("ignore:A tool of the MCP server")
-
 
 @pytest.fixture
 def other():
-    with pytest.warns(UserWarning, match="'invalid'"):
-        tools = Toolset.from_mcp(COMMAND, env={"SERVICE_TOKEN": KEY})
-    with tools:
+    with Toolset.from_mcp(COMMAND, env={"SERVICE_TOKEN": KEY}) as tools:
         yield tools
 
 
 def test_all_pages_are_read_and_names_made_portable(other):
-    assert [t.remote_name for t in other] == ["files.search", "files_search", "x" * 100, "pid", "die", "fail", "mixed"]
-    assert [t.action for t in other][:3] == ["read", "write_or_delete", None]
-    assert len(other.export("openai")) == 7
+    assert [t.remote_name for t in other] == [listed["name"] for listed in TOOLS]
+    assert [t.action for t in other][:3] == ["read", "write_or_delete", "send_external"]
+    assert len(other.export("openai")) == 8
     for remote in list(other)[1:3]:
         assert json.loads(remote.call()) == [remote.remote_name, {}]
 
@@ -39,8 +37,8 @@ def test_an_argument_can_be_hidden(other, key):
     search = next(iter(other)).updateNonLlmKwargs([InjectedArg("api_key", key)])
     assert list(search.parameters["properties"]) == ["query", "folder"]
     assert json.loads(search.invoke({"query": "tea"}).text) == ["files.search", {"query": "tea", "api_key": "***"}]
-    for wrong in ({"query": 1}, {"query": "tea", "api_key": "mine"}):
-        assert search.invoke(wrong).error.code == "INVALID_ARGUMENTS"
+    assert search.invoke({"query": 1}).error.code == "INVALID_ARGUMENTS"
+    assert "mine" not in search.invoke({"query": "tea", "api_key": "mine"}).text
 
 
 def test_errors_and_other_content(other):
@@ -83,7 +81,6 @@ def test_closing_or_dropping_the_tools_stops_the_server(other):
         ([sys.executable, "-c", "import absent"], {}, "No module named 'absent'"),
         ([sys.executable, "-c", "import sys; sys.stdin.read()"], {"connect_timeout": 0.2}, "did not answer within"),
         ([sys.executable, "-c", "import sys; sys.exit(sys.argv[2])", "--api-key", KEY], {}, r"It said:\n\*\*\*"),
-        ([*COMMAND, "--endless"], {}, "never end"),
         (COMMAND, {"token": "t"}, "with a URL"),
         ("", {}, "needs a URL"),
     ],
@@ -107,6 +104,18 @@ def test_over_http_values_codes_and_cancellation_carry_over():
         assert remote["price"].call(item="tea") == "3 EUR"
         assert remote["price"].definition.output_schema == {"type": "string"}
         assert remote.invoke("price", {"item": "unicorn"}).error.code == "NOT_SOLD"
-        assert [t.action for t in remote] == ["read", "write_or_delete", "read", None, "read"]
+        assert [t.action for t in remote] == ["read", "send_external", "read", "send_external", "read"]
         remote["hang"].timeout = 0.3
         eventually(lambda: remote.invoke("hang").error.code == "TIMEOUT" and stopped)
+
+
+def test_pages_that_never_end_lose_only_what_was_not_reached():
+    with pytest.warns(UserWarning, match="never end"), Toolset.from_mcp([*COMMAND, "--endless"]) as tools:
+        assert len(tools) == 3
+
+
+def test_a_quoted_windows_command_keeps_its_backslashes():
+    line = r'''"C:\Program Files\node.exe" C:\srv\it's.js --root "D:\my data"'''
+    assert split_command(line, is_windows=True) == [
+        *(r"C:\Program Files\node.exe", r"C:\srv\it's.js", "--root", r"D:\my data")
+    ]

@@ -8,20 +8,24 @@ import shlex
 import shutil
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from pydantic import SecretStr
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_json
 
 from notebook_tools.core.content_blocks import block_text
 from notebook_tools.core.definition import JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, DomainError
 from notebook_tools.core.extras import require
+from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.masking import mask
 from notebook_tools.core.results import Image, ToolResult, success
 from notebook_tools.core.schema import inline
-from notebook_tools.tools.classes import from_executor
+from notebook_tools.core.signature import SignatureInputs
+from notebook_tools.interop.mcp.schemas import RemoteInputs, as_json
+from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
     from mcp import Client, types
 
     from notebook_tools.interop.mcp.connection import Connection
+
+Json = dict[str, Any]
 
 _MOST_PAGES = 10_000
 _NOT_PUBLISHED = (
@@ -43,6 +49,7 @@ class McpTool(Tool):
 
     is_draft = False
     remote_name: str
+    _listing: Json
 
     def call(self, /, **kwargs: Any) -> Any:
         """The tool's structured content, or else its text."""
@@ -60,9 +67,13 @@ class McpTool(Tool):
 class McpToolset(Toolset):
     """The tools of one server. It stays connected until it is closed, or until none of its tools is left in use."""
 
-    def __init__(self, tools: Sequence[McpTool], link: "_Link") -> None:
-        super().__init__(tools)
+    def __init__(self, link: "_Link", earlier: Iterable[McpTool] = ()) -> None:
+        super().__init__(link.tools(earlier))
         self._link = link
+
+    def listed_again(self) -> "McpToolset":
+        """The server's tools as they are now, over the same connection. One that has not changed is the same object."""
+        return McpToolset(self._link, [tool for tool in self if isinstance(tool, McpTool)])
 
     def close(self) -> None:
         """Disconnect, and stop the server if it was started for this."""
@@ -82,9 +93,71 @@ class McpToolset(Toolset):
 class _Link:
     """What the tools hold of a connection. Its own thread holds the connection too, so that cannot be collected."""
 
-    def __init__(self, connection: "Connection") -> None:
-        self.connection = connection
+    def __init__(self, connection: "Connection", prefix: str, connect_timeout: float, call_timeout: float) -> None:
+        self.connection, self._prefix = connection, prefix
+        self._connect_timeout, self._call_timeout = connect_timeout, call_timeout
         weakref.finalize(self, connection.close)
+
+    def tools(self, earlier: Iterable[McpTool]) -> list[McpTool]:
+        """List the server's tools. One that cannot be used is left out, with a warning."""
+        from notebook_tools.interop.mcp.connection import ConnectionFailed
+
+        connection = self.connection
+        try:
+            listed, problems = connection.submit(partial(_list, seconds=self._connect_timeout)).result()
+        except ConnectionFailed:
+            raise
+        except Exception as error:
+            reason = mask(str(error) or "it did not answer in time", connection.secrets)
+            raise ConnectionFailed(f"The MCP server {connection.label} did not list its tools: {reason}") from None
+        taken, known, tools = {self._prefix + name for name in listed}, {each.name: each for each in earlier}, []
+        for remote in listed.values():
+            taken.add(name := _local_name(self._prefix + remote["name"], taken))
+            try:
+                tools.append(
+                    known[name] if name in known and known[name]._listing == remote else self._tool(remote, name)
+                )
+            except (DefinitionError, RecursionError) as error:
+                problems.append(f"Its tool {remote['name']!r} is left out. {error}")
+        for problem in problems:
+            warnings.warn(mask(f"The MCP server {connection.label}: {problem}", connection.secrets), stacklevel=5)
+        return tools
+
+    def _tool(self, remote: Json, name: str) -> McpTool:
+        schema, wrapped = _value_schema(remote.get("outputSchema"))
+
+        async def forward(**arguments: Any) -> ToolResult:
+            made = its_tool()
+            seconds = max(self._call_timeout, (made and made.timeout) or 0)
+            reply, structured = await self._call(remote["name"], as_json(arguments), seconds)
+            return _result(reply, structured, wrapped, self.connection.secrets)
+
+        implementation = Implementation.of(forward)
+        implementation.inputs = RemoteInputs(remote.get("inputSchema"), SignatureInputs(forward))
+        implementation.output_schema = schema
+        description = next((text for key in ("description", "title") if isinstance(text := remote.get(key), str)), "")
+        spec = Spec(description=description, action=_action(remote.get("annotations")))
+        tool = McpTool.create(name, implementation, spec, Origin("executor", forward, "forward"))
+        tool.remote_name, tool._listing, its_tool = remote["name"], remote, weakref.ref(tool)
+        return tool
+
+    async def _call(self, name: str, arguments: Json, seconds: float) -> "tuple[types.CallToolResult, Any]":
+        from mcp import MCPError, RequestTimeoutError
+
+        from notebook_tools.interop.mcp.connection import ConnectionFailed
+        from notebook_tools.interop.mcp.repairs import received
+
+        async def call(client: "Client") -> "tuple[types.CallToolResult, Any]":
+            received.set(results := list[Json]())
+            return await client.call_tool(name, arguments, seconds), results[-1].get("structuredContent")
+
+        try:
+            return await asyncio.wrap_future(self.connection.submit(call))
+        except RequestTimeoutError:
+            message = f"The server did not answer within {seconds:g} s. The call may or may not have run."
+            raise DomainError("TIMEOUT", message) from None
+        except (MCPError, ConnectionFailed) as error:
+            raise DomainError("EXECUTION_FAILED", mask(str(error), self.connection.secrets)) from None
 
 
 def from_mcp(
@@ -96,18 +169,20 @@ def from_mcp(
     headers: Mapping[str, str] | None = None,
     prefix: str = "",
     connect_timeout: float = 60,
+    call_timeout: float = 300,
 ) -> McpToolset:
     """Connect to a server and list all of its tools.
 
     Args:
         server: An HTTP URL, or the command that starts a stdio server: a list of words, or a line to split into them.
         env: Variables for that command. Of this process's own, it gets only `PATH`, `HOME` and the like.
-        token: A bearer token for the URL.
+        token: A bearer token for the URL. Without one, a server that wants OAuth has you sign in with a browser.
         prefix: Goes before each tool's name, to keep two servers' tools apart.
         connect_timeout: The seconds that connecting may take, and then listing.
+        call_timeout: The seconds that a call may take, unless its tool is given a longer `timeout`.
     """
     require("mcp", "mcp")
-    from notebook_tools.interop.mcp.connection import Address, Connection, ConnectionFailed
+    from notebook_tools.interop.mcp.connection import Address, Connection
 
     if isinstance(server, str) and re.match(r"https?://", server, re.IGNORECASE):
         address = Address(
@@ -117,23 +192,19 @@ def from_mcp(
         address = Address(command=_words(server), env=env or {}, cwd=None if cwd is None else os.fspath(cwd))
     if (env or cwd) if address.url else (token or headers):
         raise DefinitionError("from_mcp takes env and cwd with a command, and token and headers with a URL.")
-    link = _Link(Connection(address, connect_timeout))
+    link = _Link(Connection(address, connect_timeout), prefix, connect_timeout, call_timeout)
     try:
-        listed = link.connection.submit(lambda client: asyncio.wait_for(_list(client), connect_timeout)).result()
-    except BaseException as error:
+        return McpToolset(link)
+    except BaseException:
         link.connection.close()
-        if isinstance(error, ConnectionFailed) or not isinstance(error, Exception):
-            raise
-        reason = mask(str(error) or "it did not answer in time", link.connection.secrets)
-        raise ConnectionFailed(f"The MCP server {address.label} did not list its tools: {reason}") from None
-    return McpToolset(_tools(listed, prefix, link), link)
+        raise
 
 
 def _words(command: Any) -> list[str]:
     if isinstance(command, str | os.PathLike):
         line = os.fspath(command)
         try:
-            command = [line] if shutil.which(line) else shlex.split(line, posix=os.name != "nt")
+            command = [line] if shutil.which(line) else split_command(line, is_windows=os.name == "nt")
         except ValueError:
             command = []
     if not command or not isinstance(command, list | tuple):
@@ -141,31 +212,43 @@ def _words(command: Any) -> list[str]:
     return [str(word) for word in command]
 
 
-async def _list(client: "Client") -> "list[types.Tool]":
-    tools: dict[str, types.Tool] = {}
+def split_command(line: str, *, is_windows: bool) -> list[str]:
+    """The words of a command line. On Windows a backslash is part of a path, and only double quotes group."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if is_windows:
+        words.escape, words.quotes = "", '"'
+    return list(words)
+
+
+async def _list(client: "Client", seconds: float) -> tuple[dict[str, Json], list[str]]:
+    """The tools by name, and what kept any others from being listed."""
+    from mcp import MCPError
+
+    from notebook_tools.interop.mcp.repairs import listed_in, received
+
+    tools: dict[str, Json] = {}
     cursors: list[str | None] = [None]
-    while client.server_capabilities.tools is not None:
-        page = await client.list_tools(cursor=cursors[-1])
-        tools |= {tool.name: tool for tool in page.tools}
-        if not page.next_cursor:
-            break
-        if page.next_cursor in cursors or len(cursors) == _MOST_PAGES:
-            raise ValueError("its pages never end")
-        cursors.append(page.next_cursor)
-    return list(tools.values())
-
-
-def _tools(listed: "list[types.Tool]", prefix: str, link: _Link) -> list[McpTool]:
-    taken = {prefix + remote.name for remote in listed}
-    tools = []
-    for remote in listed:
-        name = _local_name(prefix + remote.name, taken)
-        taken.add(name)
-        try:
-            tools.append(_tool(remote, name, link))
-        except DefinitionError as error:
-            warnings.warn(f"A tool of the MCP server {link.connection.label} is left out. {error}", stacklevel=4)
-    return tools
+    problems: list[str] = []
+    received.set(pages := list[Json]())
+    try:
+        async with asyncio.timeout(seconds):
+            while client.server_capabilities.tools is not None:
+                await client.list_tools(cursor=cursors[-1])
+                named = listed_in(pages[-1])
+                tools |= {tool["name"]: tool for tool in named}
+                problems += ["A tool with no name is left out."] * (len(named) < len(pages[-1].get("tools") or ()))
+                if (cursor := pages[-1].get("nextCursor")) is None:
+                    break
+                if str(cursor) in cursors or len(cursors) == _MOST_PAGES:
+                    raise ValueError("its pages never end")
+                cursors.append(str(cursor))
+    except (MCPError, ValueError, TimeoutError) as error:
+        if len(cursors) == 1:
+            raise
+        if cursors[-1]:  # some servers mean the end by an empty cursor, and then fail or start again
+            problems.append(f"Its list may lack some tools, since {error or 'it did not answer in time'}.")
+    return tools, problems
 
 
 def _local_name(name: str, taken: set[str]) -> str:
@@ -176,74 +259,50 @@ def _local_name(name: str, taken: set[str]) -> str:
     return f"{plain[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _tool(remote: "types.Tool", name: str, link: _Link) -> McpTool:
-    schema, wrapped = _value_schema(remote.output_schema)
-    properties = remote.input_schema.get("properties") or {}
-    # A default of null is often only a way to say "optional", and the server would refuse null itself.
-    optional = {key for key, part in properties.items() if isinstance(part, dict) and part.get("default", 0) is None}
-    optional -= set(remote.input_schema.get("required") or ())
-
-    async def forward(**arguments: Any) -> ToolResult:
-        from mcp import MCPError
-
-        from notebook_tools.interop.mcp.connection import ConnectionFailed
-
-        sent = {key: _as_json(value) for key, value in arguments.items() if value is not None or key not in optional}
-        secrets = link.connection.secrets
-        try:
-            reply = await asyncio.wrap_future(
-                link.connection.submit(lambda client: client.call_tool(remote.name, sent))
-            )
-        except (MCPError, ConnectionFailed) as error:
-            raise DomainError("EXECUTION_FAILED", mask(str(error), secrets)) from None
-        return _result(reply, wrapped, secrets)
-
-    spec = Spec(description=remote.description or remote.title or "", action=_action(remote.annotations))
-    name, implementation, spec, origin = from_executor(name, remote.input_schema | {"type": "object"}, forward, spec)
-    implementation.output_schema = schema
-    tool = McpTool.create(name, implementation, spec, origin)
-    tool.remote_name = remote.name
-    return tool
-
-
-def _action(hints: "types.ToolAnnotations | None") -> str | None:
-    """A tool that says it changes something is sensitive. One that says nothing declares no family."""
-    if hints is None or (hints.read_only_hint is None and hints.destructive_hint is None):
-        return None
-    if hints.read_only_hint:
+def _action(hints: object) -> str:
+    """A hint that is missing has the specification's default: not read-only, and reaching the outside world."""
+    given = hints if isinstance(hints, dict) else {}
+    if given.get("readOnlyHint") is True:
         return "read"
-    return "send_external" if hints.open_world_hint else "write_or_delete"
+    return "write_or_delete" if given.get("openWorldHint") is False else "send_external"
 
 
-def _value_schema(schema: JsonSchema | None) -> tuple[JsonSchema | None, bool]:
+def _value_schema(schema: Any) -> tuple[JsonSchema | None, bool]:
     """The schema of a call's value, and whether the server wraps that value as `{"result": value}`."""
-    if not schema:
-        return None, False
-    wrapped = list(schema.get("properties") or ()) == ["result"] and schema.get("required") == ["result"]
+    wrapped = False
     try:
+        wrapped = list(schema.get("properties") or ()) == ["result"] and schema.get("required") == ["result"]
         value, definitions = inline(schema["properties"]["result"] if wrapped else schema, schema)
-    except (LookupError, ValueError, AttributeError):
+    except (LookupError, ValueError, AttributeError, TypeError):
         return None, wrapped
     return value | ({"$defs": definitions} if definitions else {}) or None, wrapped
 
 
-def _as_json(value: Any) -> Any:
-    return value.get_secret_value() if isinstance(value, SecretStr) else to_jsonable_python(value)
-
-
-def _result(reply: "types.CallToolResult", wrapped: bool, secrets: list[str]) -> ToolResult:
+def _result(reply: "types.CallToolResult", structured: Any, wrapped: bool, secrets: list[str]) -> ToolResult:
     images: list[Image] = []
-    text = "\n".join(_text(block, images) for block in reply.content)
+    texts = [_text(block, images) for block in reply.content]
+    value = structured.get("result", structured) if wrapped and isinstance(structured, dict) else structured
+    if structured is not None and not (_repeats(texts, value) or _repeats(texts, structured)):
+        texts.append(value if isinstance(value, str) else to_json(value).decode())
+    text = "\n".join(texts)
     if reply.is_error:
         coded = _coded(text)
         code, message = coded.groups() if coded else ("EXECUTION_FAILED", text or "The tool failed.")
         raise DomainError(code, mask(message, secrets))
-    value = reply.structured_content
-    if value is None:
-        return success(ToolResult(text, text, images), secrets)
-    if wrapped and isinstance(value, dict):
-        value = value.get("result")
-    return success(ToolResult(text or success(value, ()).text, value, images), secrets)
+    return success(ToolResult(text, text if structured is None else value, images), secrets)
+
+
+def _repeats(texts: list[str], value: Any) -> bool:
+    """Whether the text says all that the value does: in one block, or in one for each of its items."""
+
+    def says(text: str, item: Any) -> bool:
+        with suppress(ValueError):
+            return bool(text == item or from_json(text) == item)
+        return False
+
+    only = next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value
+    is_itemised = isinstance(only, list) and len(only) == len(texts) > 0 and all(map(says, texts, only))
+    return is_itemised or any(says(text, value) or says(text, only) for text in texts)
 
 
 def _text(block: "types.ContentBlock", images: list[Image]) -> str:

@@ -7,17 +7,22 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TextIO, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
-from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServerParameters, stdio_client
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from notebook_tools.core.context import current_caller
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import mask
 from notebook_tools.core.secrets import secrets_in
+from notebook_tools.interop.mcp.repairs import answering_every_request, repair_results
+from notebook_tools.interop.mcp.sign_in import SignIn, file_for
 
 T = TypeVar("T")
 
@@ -54,20 +59,32 @@ class Address:
 
 @dataclass
 class _Session:
-    """One stretch of being connected."""
+    """One stretch of being connected.
+
+    Attributes:
+        statuses: Those of the HTTP responses that refused something, while it connected or for no one request.
+    """
 
     client: asyncio.Future[Client]
     ended: asyncio.Event = field(default_factory=asyncio.Event)
+    statuses: list[int] = field(default_factory=list)
+
+
+_refusals: ContextVar[list[tuple[int, bool]] | None] = ContextVar("refusals", default=None)
+"""Gets the status of each HTTP response that refuses this context's request, and whether that named a session."""
 
 
 class Connection:
-    """Connects when it is first used, and again after the server has gone. A request is never sent twice."""
+    """Connects when it is first used, and again after the server has gone. What may have run is not repeated."""
 
     def __init__(self, address: Address, patience: float) -> None:
         self.label, self.secrets = address.label, address.secrets()
         self._address, self._patience = address, patience
+        self._may_sign_in = bool(address.url) and "authorization" not in map(str.lower, address.headers)
+        self._signs_in = self._may_sign_in and file_for(address.url).exists()
+        self._uses_sse = False
         self._session: _Session | None = None
-        self._holders: set[asyncio.Task[None]] = set()
+        self._holders: dict[asyncio.Task[None], _Session] = {}
         self._last_words: deque[str] = deque(maxlen=10)
         self._closing = asyncio.Event()
         self._closed = False
@@ -95,70 +112,133 @@ class Connection:
 
     async def _until_closed(self) -> None:
         await self._closing.wait()
-        if self._session is not None:
-            self._session.ended.set()
-        await asyncio.gather(*self._holders)
+        for holder, session in self._holders.items():
+            session.ended.set()
+            if not session.client.done():
+                holder.cancel()
+        await asyncio.gather(*self._holders, return_exceptions=True)
 
-    async def _send(self, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def _send(self, request: Callable[[Client], Awaitable[T]], *, is_repeat: bool = False) -> T:
         if self._session is None or self._session.ended.is_set():
             self._session = _Session(self._loop.create_future())
+            _refusals.set(None)
             holder = asyncio.create_task(self._hold(self._session))
-            self._holders.add(holder)
-            holder.add_done_callback(self._holders.discard)
+            self._holders[holder] = self._session
+            holder.add_done_callback(self._holders.pop)
         session = self._session
         client = await asyncio.shield(session.client)
+        _refusals.set(refusals := list[tuple[int, bool]]())
         try:
             return await request(client)
-        except (ConnectionClosedError, SessionNotFoundError):
-            session.ended.set()
-            raise ConnectionFailed(
-                f"The connection to the MCP server {self.label} was lost, so the call may or may not have run. "
-                "The next call connects again."
-            ) from None
+        except Exception as error:
+            status, had_session = refusals[-1] if refusals else (0, False)
+            is_forgotten = had_session and status in (400, 404)  # 404 is by the book, and 400 is common
+            if is_forgotten or status == 401 or isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                session.ended.set()
+            if is_forgotten and not is_repeat:
+                return await self._send(request, is_repeat=True)
+            if status in (401, 403):
+                raise ConnectionFailed(f"The MCP server {self.label} refused the call: {_denied(status)}.") from None
+            if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                raise ConnectionFailed(
+                    f"The connection to the MCP server {self.label} was lost, so the call may or may not have run. "
+                    "The next call connects again."
+                ) from None
+            if status and isinstance(error, MCPError):
+                raise ConnectionFailed(f"The MCP server {self.label} answered HTTP {status}: {error}") from None
+            raise
 
     async def _hold(self, session: _Session) -> None:
         """The SDK's client must be entered and left by one task."""
         self._last_words.clear()
         try:
-            async with asyncio.timeout(self._patience) as deadline, self._connected() as client:
+            async with asyncio.timeout(self._patience) as deadline, AsyncExitStack() as stack:
+                client = await self._connect_somehow(session, stack, deadline)
                 deadline.reschedule(None)
                 session.client.set_result(client)
                 await session.ended.wait()
         except Exception as error:
             if not session.client.done():
-                session.client.set_exception(self._failure(error))
+                session.client.set_exception(self._failure(error, session))
         finally:
             session.ended.set()
+            session.client.cancel()
+
+    async def _connect_somehow(self, session: _Session, stack: AsyncExitStack, deadline: asyncio.Timeout) -> Client:
+        """A server says only by refusing that it wants a sign-in, or has the older transport."""
+        while True:
+            session.statuses.clear()
+            try:
+                return await stack.enter_async_context(self._connected(session, deadline))
+            except Exception:
+                if 401 in session.statuses and self._may_sign_in and not self._signs_in:
+                    self._signs_in = True
+                elif {400, 404, 405} & {*session.statuses[-1:]} and 401 not in session.statuses and not self._uses_sse:
+                    self._uses_sse = True
+                else:
+                    self._uses_sse = False
+                    raise
 
     @asynccontextmanager
-    async def _connected(self) -> AsyncIterator[Client]:
+    async def _connected(self, session: _Session, deadline: asyncio.Timeout) -> AsyncIterator[Client]:
         address = self._address
         async with AsyncExitStack() as stack:
             transport: Any
-            if address.url:
-                timeout = httpx2.Timeout(self._patience, read=None)
-                http = httpx2.AsyncClient(headers=dict(address.headers), timeout=timeout)
-                http.event_hooks["response"].append(self._note_refusal)
-                transport = streamable_http_client(address.url, http_client=await stack.enter_async_context(http))
-            else:
+            if not address.url:
                 program, *args = address.command
                 launch = StdioServerParameters(command=program, args=args, env=dict(address.env), cwd=address.cwd)
                 transport = stdio_client(launch, stack.enter_context(_drained(self._last_words)))
-            yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+            elif self._uses_sse:
+                transport = sse_client(address.url, httpx_client_factory=lambda *_, **__: self._http(session, deadline))
+            else:
+                http = await stack.enter_async_context(self._http(session, deadline))
+                transport = streamable_http_client(address.url, http_client=http)
+            options: dict[str, Any] = {"mode": "legacy"} if self._uses_sse else {}
+            options |= {"cache": None, "validate_tool_results": False, "middleware": [repair_results]}
+            yield await stack.enter_async_context(Client(answering_every_request(transport), **options))
 
-    async def _note_refusal(self, response: httpx2.Response) -> None:
-        if response.status_code in (401, 403):
-            self._last_words.clear()
-            self._last_words.append(f"HTTP {response.status_code}. Give it the right token=.")
+    def _http(self, session: _Session, deadline: asyncio.Timeout) -> httpx2.AsyncClient:
+        def wait_longer(seconds: float) -> None:
+            if not session.client.done():
+                deadline.reschedule(self._loop.time() + seconds)
 
-    def _failure(self, error: BaseException) -> ConnectionFailed:
+        async def note(response: httpx2.Response) -> None:
+            refusals, request = _refusals.get(), response.request
+            if refusals is None:
+                session.statuses += [response.status_code] * response.is_error
+            elif request.method == "POST":
+                had_session = self._uses_sse or "mcp-session-id" in request.headers
+                refusals[:] = [(response.status_code, had_session)] * response.is_error
+                if self._uses_sse and response.is_error:  # after which that transport sends nothing more
+                    session.ended.set()
+
+        address, auth = self._address, None
+        if self._signs_in:
+            auth = SignIn(address.url, self.secrets, wait_longer, attended=current_caller().attended).provider()
+        timeout = httpx2.Timeout(self._patience, read=None)
+        return httpx2.AsyncClient(
+            headers=dict(address.headers), timeout=timeout, auth=auth, event_hooks={"response": [note]}
+        )
+
+    def _failure(self, error: BaseException, session: _Session) -> ConnectionFailed:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        cause = next((each for each in (error, error.__cause__) if isinstance(each, ToolError)), None)
+        status = next((each for each in session.statuses if each in (401, 403)), None)
+        if cause or status:
+            reason = str(cause) if cause else _denied(status or 0)
+            return ConnectionFailed(mask(f"Cannot connect to the MCP server {self.label}: {reason}.", self.secrets))
         reason = f"it did not answer within {self._patience:g} s" if isinstance(error, TimeoutError) else str(error)
+        reason = f"HTTP {session.statuses[-1]}" if session.statuses else reason
         said = "".join(["\nIt said:\n", *self._last_words]).rstrip() if self._last_words else ""
         check = "URL" if self._address.url else "command"
         message = f"Cannot connect to the MCP server {self.label}: {reason.rstrip('.')}. Check its {check}.{said}"
         return ConnectionFailed(mask(message, self.secrets))
+
+
+def _denied(status: int) -> str:
+    reason = "its token is missing, wrong or has expired" if status == 401 else "its token does not allow this"
+    return f"HTTP {status}, since {reason}. Give from_mcp the right token="
 
 
 @contextmanager
