@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,10 +19,12 @@ from notebook_tools.core.secrets import secrets_in
 from notebook_tools.store.atomic import write_failure
 from notebook_tools.store.project import user_dir
 from notebook_tools.workers.interpreters import OLDEST, THIS_PYTHON, find_interpreter, version_numbers
+from notebook_tools.workers.uv_settings import index_settings
 
 WORKER_NEEDS = ("cloudpickle>=3", "jsonschema-rs>=0.68", "packaging>=24", "pydantic>=2.12", "python-dotenv>=1.0")
 """What our own code imports in a worker. The package itself is not installed there: see `core/boot.py`."""
 
+_CHANGE_THE_PINS = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PROJECT")
 _FINISHED = "environment.json"
 _SITE_PACKAGES = "Lib/site-packages" if sys.platform == "win32" else "lib/*/site-packages"
 
@@ -77,9 +81,9 @@ class Environment:
 def build(environment: Environment) -> Path:
     """The environment's interpreter. If it is not built yet, that happens now, with progress on stderr."""
     folder = environment.folder
-    if not _is_built(folder):
+    if not _is_built(folder) or _unmet(environment):
         with _alone(folder):
-            if not _is_built(folder):
+            if not _is_built(folder) or _unmet(environment):
                 try:
                     _make(environment, folder)
                 except BaseException:
@@ -147,21 +151,48 @@ def _make(environment: Environment, folder: Path) -> None:
     if additions := environment.additions(_installed(folder)):
         advice = f"The tool itself needs {', '.join(additions)}. To choose other versions, name them under [pip]."
         _uv(environment, advice, *install, *additions)
+    if unmet := _unmet(environment):
+        advice = "Remove `override-dependencies` from your own uv.toml."
+        raise BuildError(_masked(f"uv installed another version than {', '.join(unmet)}. {advice}"))
     (folder / _FINISHED).write_text(_masked(environment.content()))
     _progress("The environment is ready.")
 
 
-def _installed(folder: Path) -> set[str]:
+def _unmet(environment: Environment) -> list[str]:
+    """The requirements of which another version is installed. An earlier release may have built it so."""
+    from packaging.requirements import Requirement
+
+    installed = _installed(environment.folder)
+    wanted = (each for each in map(Requirement, environment.wanted()) if each.marker is None)
+    versions = ((each, installed.get(_name(each.name))) for each in wanted)
+    return [str(each) for each, version in versions if version and not each.specifier.contains(version, True)]
+
+
+def _installed(folder: Path) -> dict[str, str]:
     from importlib.metadata import distributions
 
-    return {found.name for found in distributions(path=[str(path) for path in folder.glob(_SITE_PACKAGES)])}
+    places = [str(path) for path in folder.glob(_SITE_PACKAGES)]
+    return {_name(found.name): found.version for found in distributions(path=places)}
 
 
 def _uv(environment: Environment, advice: str, *arguments: str | Path) -> None:
+    """Projects share environments, so of this one's settings uv is given only those that say where packages are."""
+    with tempfile.TemporaryDirectory() as project:
+        Path(project, "uv.toml").write_text(index_settings(Path.cwd()), "utf-8")
+        _run_uv(environment, advice, "--project", project, *arguments)
+
+
+def _run_uv(environment: Environment, advice: str, *arguments: str | Path) -> None:
     command = [require("uv", "runtimes").find_uv_bin(), "--color", "never", *arguments]
+    variables = {name: text for name, text in os.environ.items() if name not in _CHANGE_THE_PINS}
     said = []
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        env=variables,
     ) as process:
         try:
             for line in process.stdout or ():

@@ -129,3 +129,12 @@ def test_an_interpreter_of_pyenv_is_found_behind_a_shim_that_fails(tmp_path, mon
         monkeypatch.setenv(name, str(value))
     assert os.path.samefile(find_interpreter(other), real)
     assert str(find_interpreter(THIS_PYTHON)) == sys.executable
+
+
+def test_a_projects_uv_settings_say_where_packages_are_and_change_no_pin(tmp_path):
+    (tmp_path / "wheels").mkdir()
+    for version in ("1.0", "2.0"):
+        wheel(tmp_path / "wheels", "ntpinned", version)
+    settings = 'find-links = ["wheels"]\noverride-dependencies = ["ntpinned==2.0"]'
+    (tmp_path / "pyproject.toml").write_text(f'[project]\nname = "p"\nversion = "1"\n[tool.uv]\n{settings}\n')
+    assert output(build(Environment(None, ("ntpinned==1.0",))), "import ntpinned; print(ntpinned.VERSION)") == "1.0"
