@@ -15,9 +15,13 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         self.server.keys.append(self.headers["Authorization"])
         reply = self.server.answer(request)
-        body = json.dumps(reply).encode()
-        self.send_response(400 if reply.get("error") else 200)
-        self.send_header("Content-Type", "application/json")
+        if isinstance(reply, list):
+            events = (f"event: {event.get('type', 'message')}\ndata: {json.dumps(event)}\n\n" for event in reply)
+            status, kind, body = 200, "text/event-stream", "".join(events).encode()
+        else:
+            status, kind, body = 400 if reply.get("error") else 200, "application/json", json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -28,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def model_server(answer):
-    """Replies to each request with `answer(request)`. The server keeps the `requests` and their `keys`."""
+    """Replies with `answer(request)`, a list being a stream of events. It keeps the `requests` and their `keys`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answer, server.requests, server.keys = answer, [], []
         server.url = f"http://127.0.0.1:{server.server_port}"

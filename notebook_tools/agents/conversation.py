@@ -8,10 +8,12 @@ from notebook_tools.core.arguments import parse
 from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.results import ToolResult
+from notebook_tools.interop.images import fitted
 
 _KEYS = {"user": {"content"}, "assistant": {"content"}, "tool": {"content", "id", "name"}}
 _CALL_KEYS = {"id", "name", "arguments"}
-_UNANSWERED = ToolResult.failed("EXECUTION_FAILED", "The run was interrupted, so this call may or may not have run.")
+_KEPT, _LENGTH_OF_AN_IMAGE = 300, 5_000
+_CUT = "\n[shortened, since the conversation had outgrown your context]"
 
 
 class Conversation:
@@ -26,39 +28,72 @@ class Conversation:
     ) -> None:
         self._secrets, self._names = secrets, names
         self.messages: list[Message] = []
+        self._with_thinking: dict[int, list[Any]] = {}
+        """The parts of the turns whose signed thinking holds a secret, which `messages` leaves out."""
         if earlier is not None:
             for message in earlier.messages if isinstance(earlier, Run) else earlier:
                 self.add(_checked(message))
 
     def add(self, message: Message) -> None:
-        self.messages.append(self._masked(message) if self._secrets else message)
+        self.messages.append(self._masked(message, len(self.messages)) if self._secrets else message)
 
-    def add_result(self, call: dict[str, Any], result: ToolResult | None) -> None:
-        """Answer a call. Without a result, the run was interrupted: no provider takes a call that has no answer."""
-        result = result or _UNANSWERED
-        message = {"role": "tool", "id": call["id"], "name": call["name"], "content": result.text}
+    def add_result(self, call: dict[str, Any], result: ToolResult, note: str = "") -> None:
+        """Answer a call. No provider takes a call that has no answer."""
+        text, images = fitted(result) if result.images else (result.text, [])
+        message = {
+            "role": "tool",
+            "id": call["id"],
+            "name": call["name"],
+            "content": f"{text}\n[{note}]" if note else text,
+        }
         if result.error:
             message["error"] = result.error.code
-        if result.images:
-            message["images"] = [{"mime_type": image.mime_type, "base64": image.base64} for image in result.images]
+        if images:
+            message["images"] = [{"mime_type": image.mime_type, "base64": image.base64} for image in images]
         self.add(message)
+
+    def for_model(self) -> list[Message]:
+        """The messages, with the model's own thinking as it wrote it, or its signatures would not hold."""
+        messages = self.messages.copy()
+        for place, parts in self._with_thinking.items():
+            messages[place] = messages[place] | {"native": messages[place]["native"] | {"parts": parts}}
+        return messages
+
+    def shorten(self) -> int:
+        """Cut tools' results, the oldest first, until half of their length is gone. Gives how many were cut."""
+        sizes = {
+            place: len(message["content"]) + _LENGTH_OF_AN_IMAGE * len(message.get("images", ()))
+            for place, message in enumerate(self.messages)
+            if message["role"] == "tool" and (len(message["content"]) > 2 * _KEPT or message.get("images"))
+        }
+        excess, count = sum(sizes.values()) // 2, 0
+        for place, size in sizes.items():
+            if excess > 0:
+                message = {key: value for key, value in self.messages[place].items() if key != "images"}
+                self.messages[place] = message | {"content": message["content"][: max(size - excess, _KEPT)] + _CUT}
+                excess, count = excess - size + _KEPT, count + 1
+        return count
 
     def conceal(self, secrets: frozenset[str]) -> None:
         """Mask these from now on, in the messages so far too."""
         self._secrets = secrets
-        self.messages = [self._masked(message) for message in self.messages]
+        self.messages = [self._masked(message, place) for place, message in enumerate(self.for_model())]
 
-    def _masked(self, message: Message) -> Message:
+    def _masked(self, message: Message, place: int) -> Message:
         """Only what people, models and tools wrote is masked: a secret that reads "user" leaves the roles alone."""
         masked = self._with_masked(message, "content", "name")
         if "tool_calls" in message:
             masked["tool_calls"] = [self._with_masked(call, "name", "arguments") for call in message["tool_calls"]]
         if "native" in message:
-            parts = message["native"]["parts"]
-            kept = [self._with_masked(part, "content", "args", "tool_name", "provider_details") for part in parts]
-            masked["native"] = {**message["native"], "parts": kept}
-            if kept != parts:
-                del masked["native"]  # its signatures no longer hold
+            sent, kept = [], []
+            for part in message["native"]["parts"]:
+                clean = self._with_masked(part, "content", "args", "tool_name", "provider_details")
+                is_signed = part.get("part_kind") == "thinking" and clean != part and part.get("signature")
+                sent.append(part if is_signed else clean)
+                kept += [] if is_signed else [clean]
+            masked["native"] = message["native"] | {"parts": kept}
+            if len(kept) < len(sent):
+                self._with_thinking[place] = sent
         return masked
 
     def _with_masked(self, record: dict[str, Any], *keys: str) -> dict[str, Any]:

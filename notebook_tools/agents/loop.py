@@ -8,22 +8,24 @@ import sys
 import time
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from notebook_tools.agents.conversation import Conversation, read_arguments
-from notebook_tools.agents.models import Model, Reply
+from notebook_tools.agents.conversation import Conversation
+from notebook_tools.agents.interrupts import Interrupts
+from notebook_tools.agents.models import Model, Reply, TooLong
+from notebook_tools.agents.progress import MOST_ASKED_AGAIN, REPEATING, STOPPED_AT, WARNED_AT, Repeats, why_no_answer
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
 from notebook_tools.agents.trace import Recorder, Watcher, since
+from notebook_tools.agents.turn import Call, Turn, current_call
 from notebook_tools.core.approval import Decision, Request
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.masking import mask, mask_answer
 from notebook_tools.core.pii import pii_masker
-from notebook_tools.core.policy import Admitted, Governor, keeps_its_place
+from notebook_tools.core.policy import Admitted, Governor
 from notebook_tools.core.results import ToolResult
 from notebook_tools.tools.tool import Tool, collector_of
 from notebook_tools.tools.toolset import no_such_tool
@@ -33,11 +35,7 @@ if TYPE_CHECKING:
     from notebook_tools.agents.consent import ToolConsent
 
 T = TypeVar("T")
-Call = dict[str, Any]
-
-_call: ContextVar[str] = ContextVar("call", default="")
-"""The id of the call in hand, for the approvals that it asks for from whatever task or thread."""
-
+_HOW_TO_GO_ON = "To go on from there, pass `messages=agent.last_run` to the next run."
 
 UNNAMED = "agent"
 """The name of an agent that was given none."""
@@ -55,6 +53,8 @@ class Loop:
         self, agent: "Agent", model: Model, earlier: "Earlier", live: bool | Watcher, *, blocking: bool
     ) -> None:
         self._agent, self._model, self._blocking, self._steps = agent, model, blocking, 0
+        self._interrupts, self._repeats, self._asked_again = Interrupts(blocking=blocking), Repeats(), 0
+        self._turn: Turn | None = None
         self._reach = reach = agent.reach()
         self._known = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
         self._secrets, self._issued = frozenset(self._known), set[str]()
@@ -88,18 +88,31 @@ class Loop:
 
     async def run(self, prompt: str | None) -> Run:
         self._begin(prompt)
+        with self._interrupts as interrupts:
+            try:
+                return await self._run_to_its_end()
+            except AgentError:
+                raise
+            except BaseException as error:
+                if not (interrupts.is_requested or isinstance(error, KeyboardInterrupt)):
+                    self._end("interrupted", "", f"The run was ended by {type(error).__name__}.")
+                    raise
+                left = self._turn.still_running() if self._turn else []
+                problem = "The run was interrupted." + f" Still running: {', '.join(left)}." * bool(left)
+                self._end("interrupted", "", problem)
+                raise interrupts.exception(f"{problem} {_HOW_TO_GO_ON}") from None
+
+    async def _run_to_its_end(self) -> Run:
         try:
             output = await (self._take_turns_connected() if self._model.waits else self._take_turns())
             await self._governor.finish_writes(blocking=self._blocking)
+            self._interrupts.check()
             return self._end("done", output)
         except _Stop as stop:
             await self._governor.finish_writes(blocking=self._blocking)
+            self._interrupts.check()
             run = self._end(stop.outcome, stop.output, stop.problem)
-        except BaseException as error:
-            self._end("interrupted", "", f"The run was ended by {type(error).__name__}.")
-            raise
-        advice = "To go on from there, pass `messages=agent.last_run` to the next run."
-        raise AgentError(f"{run.trace[-1]['problem']} {advice}", run)
+        raise AgentError(f"{run.trace[-1]['problem']} {_HOW_TO_GO_ON}", run)
 
     def _begin(self, prompt: str | None) -> None:
         messages = self._conversation.messages
@@ -129,7 +142,8 @@ class Loop:
 
     async def _take_turns(self) -> str:
         while self._steps < self._agent.max_steps:
-            reply = await self._ask()
+            if (reply := await self._ask()) is None:
+                continue
             if calls := reply.message.get("tool_calls"):
                 await self._answer(calls, reply.cut_off)
                 continue
@@ -139,83 +153,79 @@ class Loop:
             return output
         raise _Stop("step_limit", f"The model had not answered at the step limit of {self._steps} (max_steps).")
 
-    async def _ask(self) -> Reply:
-        model, request = self._model, {**self._standing, "messages": self._conversation.messages.copy()}
-        self._recorder.show()
+    async def _ask(self) -> Reply | None:
+        """The model's next turn; None if that was of no use, and it is to be asked again."""
         started = time.perf_counter_ns()
-        try:
-            reply = await (self._wait(model.reply(request)) if model.waits else model.reply(request))
-        except Exception as error:
-            cause = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-            self._keep_out_of_trace(cause)
-            raise _Stop("model_failed", f"The model {model.name!r} failed: {cause.rstrip('.')}.") from None
+        reply = await self._request()
         self._steps += 1
-        self._conversation.add(reply.message)
-        text, seconds = reply.message["content"], since(started)
-        self._recorder.record("model_turn", step=self._steps, text=text, seconds=seconds, usage=reply.usage)
-        return reply
+        text = reply.message["content"]
+        self._recorder.record("model_turn", step=self._steps, text=text, seconds=since(started), usage=reply.usage)
+        if (fault := why_no_answer(reply, self._reach.permitted)) is None:
+            self._asked_again = 0
+            self._conversation.add(reply.message)
+            return reply
+        reason, reminder = fault
+        if self._asked_again == MOST_ASKED_AGAIN:
+            raise _Stop("no_answer", f"The model gave no usable reply in {MOST_ASKED_AGAIN + 1} tries: {reason}.")
+        self._asked_again += 1
+        self._notice(f"That reply was not used, since {reason}. The model is asked again.")
+        if reminder and text.strip():
+            self._conversation.add(reply.message)
+        if reminder:
+            self._conversation.add({"role": "user", "content": reminder})
+        return None
+
+    async def _request(self) -> Reply:
+        model = self._model
+        while True:
+            self._interrupts.check()
+            self._recorder.show()
+            request = {**self._standing, "messages": self._conversation.for_model()}
+            try:
+                return await (self._wait(model.reply(request)) if model.waits else model.reply(request))
+            except Exception as error:
+                if isinstance(error, TooLong) and (count := self._conversation.shorten()):
+                    self._notice(f"The conversation outgrew the model's context. Results of tools shortened: {count}.")
+                    continue
+                cause = str(error) if isinstance(error, ToolError | TooLong) else f"{type(error).__name__}: {error}"
+                self._keep_out_of_trace(cause)
+                raise _Stop("model_failed", f"The model {model.name!r} failed: {cause.rstrip('.')}.") from None
+
+    def _notice(self, text: str) -> None:
+        self._recorder.record("notice", text=text)
 
     async def _answer(self, calls: list[Call], cut_off: str | None) -> None:
         """Run a turn's calls, and add their results in the order of the calls."""
-        results: dict[int, ToolResult] = {}
-        for call in calls:
-            arguments = read_arguments(call["arguments"])
-            self._recorder.record("tool_call", call=call["id"], tool=call["name"], arguments=arguments)
+        self._turn = turn = Turn(calls, self._recorder, self._interrupts, blocking=self._blocking)
+        started, times = time.monotonic(), 0
         try:
             if cut_off:
-                refusal = ToolResult.failed("INVALID_ARGUMENTS", f"Your reply was cut off ({cut_off}), so nothing ran.")
-                results = {id(call): self._record_result(call, refusal, 0.0) for call in calls}
+                turn.refuse_all(
+                    ToolResult.failed("INVALID_ARGUMENTS", f"Your reply was cut off ({cut_off}), so nothing ran.")
+                )
             else:
-                await self._run_calls(calls, results)
+                await turn.run(self._reach.tools, self._admit, self._learn_from)
+            times = self._repeats.count(calls, turn.results(), time.monotonic() - started)
         finally:
-            for call in calls:
-                self._conversation.add_result(call, results.get(id(call)))
+            for call, result in zip(calls, turn.results(), strict=True):
+                self._conversation.add_result(call, result, REPEATING if times >= WARNED_AT else "")
+        names = ", ".join(dict.fromkeys(call["name"] for call in calls))
+        if times >= STOPPED_AT:
+            raise _Stop("repeating", f"The model called {names} {times} times with the same arguments and result.")
+        if times == WARNED_AT:
+            self._notice(f"The model is repeating its call of {names}, and has been told so.")
 
-    async def _run_calls(self, calls: list[Call], results: dict[int, ToolResult]) -> None:
-        """Approvals are asked one at a time. Calls that can leave this thread then run together."""
-        together: list[tuple[Call, Admitted]] = []
-        for call in calls:
-            name = call["name"]
-            if (tool := self._reach.tools.get(name)) is None:
-                unknown = no_such_tool(mask(name, self._secrets), self._reach.permitted)
-                results[id(call)] = self._record_result(call, ToolResult.failed("UNKNOWN_TOOL", unknown), 0.0)
-                continue
-            alone = len(calls) == 1 or keeps_its_place(tool.definition)
-            if alone and together:
-                await self._wait(self._run_together(together, results))
-                together = []
-            self._recorder.show()
-            _call.set(call["id"])
-            injected = self._agent.nonLlmToolKwargs.get(name)
-            admitted = await self._governor.admit(tool, call["arguments"], injected, blocking=self._blocking)
-            if isinstance(admitted, ToolResult):
-                results[id(call)] = self._record_result(call, admitted, 0.0)
-            elif not alone and _can_overlap(admitted):
-                together.append((call, admitted))
-            else:
-                await self._run_call(call, admitted, results, self._blocking)
-        if together:
-            await self._wait(self._run_together(together, results))
+    async def _admit(self, call: Call) -> Admitted | ToolResult:
+        name = call["name"]
+        if (tool := self._reach.tools.get(name)) is None:
+            return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(mask(name, self._secrets), self._reach.permitted))
+        injected = self._agent.nonLlmToolKwargs.get(name)
+        return await self._governor.admit(tool, call["arguments"], injected, blocking=self._blocking)
 
-    async def _run_together(self, calls: list[tuple[Call, Admitted]], results: dict[int, ToolResult]) -> None:
-        import asyncio
-
-        async def run(call: Call, admitted: Admitted) -> None:
-            _call.set(call["id"])
-            await self._run_call(call, admitted, results, False)
-            self._recorder.show()  # the others may take much longer
-
-        await asyncio.gather(*(run(call, admitted) for call, admitted in calls))
-
-    async def _run_call(self, call: Call, admitted: Admitted, results: dict[int, ToolResult], blocking: bool) -> None:
-        self._recorder.show()
-        started = time.perf_counter_ns()
-        result = admitted.invoke() if blocking else await admitted.ainvoke()
-        seconds = since(started)
+    def _learn_from(self, call: Call, admitted: Admitted, result: ToolResult) -> None:
         if held := collector_of(self._reach.tools[call["name"]]).own(admitted.injected):
             self._issued.update(secret for secret in held if secret not in self._known and secret in result.text)
             self._conceal(held)
-        results[id(call)] = self._record_result(call, result, seconds)
 
     async def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return run_sync(coroutine) if self._blocking else await coroutine
@@ -235,25 +245,11 @@ class Loop:
         if found := credentials_by_shape(text):
             self._redactor.secrets |= frozenset(found)
 
-    def _record_result(self, call: Call, result: ToolResult, seconds: float) -> ToolResult:
-        error, text = result.error, self._redactor.result_text(result)
-        self._recorder.record(
-            "tool_result",
-            call=call["id"],
-            tool=call["name"],
-            error=error and error.code,
-            result=text,
-            images=len(result.images),
-            note=result.advice,
-            seconds=seconds,
-        )
-        return result
-
     def _record_approval(self, request: Request, decision: Decision) -> None:
         self._conceal(list(request.secrets))
         self._recorder.record(
             "approval",
-            call=_call.get(),
+            call=current_call.get(),
             tool=request.tool,
             approved=decision.approved,
             by=decision.by,
@@ -266,11 +262,3 @@ def _consent(agent: "Agent", tool: Tool) -> "ToolConsent":
     from notebook_tools.agents.consent import ToolConsent
 
     return ToolConsent(agent.root, agent.name, tool, agent.unstored_consents if agent.name == UNNAMED else None)
-
-
-def _can_overlap(call: Admitted) -> bool:
-    """A sync tool stays on the caller's thread, where its `sqlite3` connection works, unless it has a timeout."""
-    try:
-        return call.tool.call_path.is_async or call.tool.definition.spec.timeout is not None
-    except ToolError:  # it cannot be loaded, which its call will report
-        return False

@@ -22,12 +22,18 @@ class Reply:
     Attributes:
         message: `role`, `content` and, if it calls tools, `tool_calls` (each an `id`, a `name` and `arguments`).
         cut_off: Why it ended before the model had finished, if it did.
+        unfinished: Why it is of no use at all, such as a stream that broke off. The model is then asked again.
         usage: The tokens read and written, where the model counts them.
     """
 
     message: Message
     cut_off: str | None = None
     usage: dict[str, int] | None = None
+    unfinished: str | None = None
+
+
+class TooLong(Exception):
+    """The conversation does not fit the model's context."""
 
 
 class Model:

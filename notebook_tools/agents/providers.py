@@ -1,31 +1,37 @@
 """Real models, through `pydantic_ai.direct`."""
 
+import asyncio
 import base64
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from notebook_tools.agents.models import Model, Reply, Request, name_of
+from notebook_tools.agents.models import Model, Reply, Request, TooLong, name_of
 from notebook_tools.agents.run import Message
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
+from notebook_tools.interop.strict import with_plain_root
 from notebook_tools.store.project import environment
 
 require("pydantic_ai", "models")
 
-from pydantic_ai import direct, messages, models, tools  # noqa: E402
+from pydantic_ai import direct, exceptions, messages, models, tools  # noqa: E402
 
 _DEFAULTS = {"OLLAMA_BASE_URL": "http://localhost:11434/v1"}
 _CUT_OFF = {
     "length": "it reached its token limit",
     "content_filter": "a content filter stopped it",
-    "error": "it failed",
 }
+_UNFINISHED = {"incomplete": "its stream ended early", "interrupted": "it was stopped", "suspended": "it stayed paused"}
+_MOST_PAUSES = 20
+_READ_LATER = ("GOOGLE_APPLICATION_CREDENTIALS",)  # a path, which Google's client looks up at its first request
 _changing_environment = threading.Lock()
 _left_open: WeakValueDictionary[int, models.Model] = WeakValueDictionary()
 
@@ -40,8 +46,8 @@ class ProviderModel(Model):
                 f"not a {type(given).__name__}."
             )
         self.name, self._is_ours = name_of(given, root), isinstance(given, str)
-        settings = _settings(self.name, root)
-        self.secrets = [value for name, value in settings.items() if name.endswith("_KEY") and len(value) >= 8]
+        settings = _DEFAULTS | {name: value for name, value in environment(root).items() if value}
+        self.secrets = [value for name, value in settings.items() if name.endswith("_API_KEY") and len(value) >= 8]
         try:
             with _in_environment(settings):
                 self.model = models.infer_model(given)
@@ -70,29 +76,39 @@ class ProviderModel(Model):
             tools.ToolDefinition(
                 name=tool["name"],
                 description=tool["description"],
-                parameters_json_schema=tool["parameters"],
+                parameters_json_schema=with_plain_root(tool["parameters"]),
                 strict=False,
             )
             for tool in request["tools"]
         ]
-        response = await direct.model_request(
-            self.model,
-            _history(request["messages"], request["mission"] or None),
-            model_request_parameters=models.ModelRequestParameters(function_tools=offered),
-        )
-        usage = {"input_tokens": response.usage.input_tokens, "output_tokens": response.usage.output_tokens}
-        return Reply(_message(response), _CUT_OFF.get(response.finish_reason or ""), usage)
+        try:
+            response, usage = await self._whole_turn(_history(request["messages"], request["mission"] or None), offered)
+        except exceptions.ModelContextWindowExceededError as error:
+            raise TooLong(str(error)) from None
+        except (exceptions.ModelEmptyResponseError, exceptions.ModelInvalidResponseError) as error:
+            return Reply({"role": "assistant", "content": ""}, unfinished=f"it could not be read ({error})")
+        stop = str((response.provider_details or {}).get("finish_reason"))
+        if stop == "model_context_window_exceeded":
+            raise TooLong("its reply did not fit its context window")
+        unfinished = _UNFINISHED.get(response.state) if response.finish_reason is None else None
+        unfinished = f"it failed ({stop})" if response.finish_reason == "error" else unfinished
+        return Reply(_message(response), _CUT_OFF.get(response.finish_reason or ""), usage, unfinished)
 
-
-def _settings(model: str, root: Path) -> dict[str, str]:
-    """The variables that a provider may read, from the environment and the project's `.env`."""
-    prefix = model.partition(":")[0].partition("-")[0].upper() + "_"
-    found = {
-        name: value
-        for name, value in environment(root).items()
-        if value and (name.startswith(prefix) or name.endswith(("_API_KEY", "_BASE_URL")))
-    }
-    return _DEFAULTS | found
+    async def _whole_turn(
+        self, history: list[messages.ModelMessage], offered: list[tools.ToolDefinition]
+    ) -> tuple[messages.ModelResponse, dict[str, int]]:
+        """A provider may pause a turn, and go on when it is sent back; or run it in the background, and be polled."""
+        parameters, usage, pauses = models.ModelRequestParameters(function_tools=offered), Counter[str](), 0
+        so_far: list[messages.ModelResponse] = []
+        while True:
+            response = await direct.model_request(self.model, [*history, *so_far], model_request_parameters=parameters)
+            usage.update(input_tokens=response.usage.input_tokens, output_tokens=response.usage.output_tokens)
+            if so_far and self.model.continuation_delay(so_far[0]) is None:
+                response, pauses = replace(response, parts=[*so_far[0].parts, *response.parts]), pauses + 1
+            if response.state != "suspended" or pauses == _MOST_PAUSES:
+                return response, dict(usage)
+            so_far = [response]
+            await asyncio.sleep(self.model.continuation_delay(response) or 0)
 
 
 @contextmanager
@@ -104,7 +120,7 @@ def _in_environment(settings: Mapping[str, str]) -> Iterator[None]:
         try:
             yield
         finally:
-            for name in added:
+            for name in added.keys() - set(_READ_LATER):
                 del os.environ[name]
 
 
@@ -112,9 +128,15 @@ def _message(response: messages.ModelResponse) -> Message:
     """`native` is the turn as the provider gave it: some need their signatures and reasoning back unchanged."""
     message: Message = {"role": "assistant", "content": response.text or ""}
     if calls := response.tool_calls:
-        message["tool_calls"] = [{"id": c.tool_call_id, "name": c.tool_name, "arguments": c.args} for c in calls]
+        message["tool_calls"] = [{"id": c.tool_call_id, "name": _name(c), "arguments": c.args} for c in calls]
     message["native"] = messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
     return message
+
+
+def _name(call: messages.ToolCallPart) -> str:
+    """A call in another namespace is not for our tool of that name."""
+    namespace = (call.provider_details or {}).get("namespace")
+    return f"{namespace}.{call.tool_name}" if namespace else call.tool_name
 
 
 def _history(conversation: Sequence[Message], mission: str | None) -> list[messages.ModelMessage]:

@@ -7,7 +7,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.store.traces import Event
 
 Message = dict[str, Any]
-Outcome = Literal["done", "step_limit", "model_failed", "truncated", "interrupted"]
+Outcome = Literal["done", "step_limit", "model_failed", "truncated", "no_answer", "repeating", "interrupted"]
 
 
 @dataclass(repr=False)

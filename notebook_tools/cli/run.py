@@ -74,6 +74,8 @@ class _Progress:
         for event in events[self._seen :]:
             if event["event"] == "tool_call":
                 _brief(f"> {event['tool']} {json.dumps(event['arguments'], ensure_ascii=False, default=str)}")
+            elif event["event"] == "notice":
+                _brief(event["text"])
             elif event["event"] == "tool_result":
                 _brief(f"< {event['tool']}: {event['result']}")
                 if event["note"] and event["error"] != "DENIED":  # a denial's advice is about Python's hooks

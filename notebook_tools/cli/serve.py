@@ -3,7 +3,6 @@
 import argparse
 import gc
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +13,7 @@ from notebook_tools.cli.common import add_registry_option, note, print_json
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.publishing.saved import warnings_about
+from notebook_tools.server import client_settings as settings
 from notebook_tools.server.endpoint import TOKEN_VARIABLE, Endpoint
 from notebook_tools.server.published import Published, Selection
 from notebook_tools.store.project import environment, user_dir
@@ -30,7 +30,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--read-only", action="store_true", help="serve only the tools whose action is `read`")
     parser.add_argument("--installed", action="store_true", help="serve installed packages too, despite --registry")
     parser.add_argument("--cwd", metavar="FOLDER", help="change to this folder first")
-    parser.add_argument("--print-config", action="store_true", help="print the JSON for an MCP client, and exit")
+    printing = f"print the JSON for an MCP client ({', '.join(settings.FILES)}), and exit"
+    parser.add_argument("--print-config", nargs="?", const=True, metavar="CLIENT", help=printing)
+    other = parser.add_mutually_exclusive_group()
+    other.add_argument("--live", action="store_true", help="pass on the tools that a notebook of the project serves")
+    other.add_argument("--connect", metavar="URL", help="pass on the tools of a server that runs over HTTP")
     http = parser.add_argument_group("HTTP", f"If {TOKEN_VARIABLE} is set, clients must send it as a bearer token.")
     http.add_argument("--http", action="store_true", help="serve over HTTP instead of stdio")
     http.add_argument("--host", help="the address (default: 127.0.0.1); any but a loopback one needs the token")
@@ -49,9 +53,18 @@ def run(args: argparse.Namespace) -> int:
     selection = Selection(_names(args.only) if args.only else None, _names(args.exclude or []), args.read_only)
     installed = args.installed or args.registry is None
     source, endpoint = Published(path, selection, installed), _endpoint(args, path.parent)
+    is_relay = args.live or args.connect
+    if is_relay and (endpoint or selection != Selection(exclude=[])):
+        raise ToolError(
+            "--live and --connect pass on all of another server's tools, over stdio. Drop the other options."
+        )
     if args.print_config:
         source.tools()  # a client would hide a mistake in its log, so report it now
-        _print_config(path, selection, installed, endpoint)
+        _print_config(
+            settings.DEFAULT_CLIENT if args.print_config is True else args.print_config, args, source, endpoint
+        )
+    elif is_relay:
+        _relay(args.connect, path.parent)
     else:
         _serve(source, endpoint, args.allow_origin or [])
     return 0
@@ -71,20 +84,45 @@ def _endpoint(args: argparse.Namespace, root: Path) -> Endpoint | None:
     return Endpoint(args.host or "127.0.0.1", _PORT if args.port is None else args.port, token)
 
 
-def _print_config(path: Path, selection: Selection, installed: bool, endpoint: Endpoint | None) -> None:
-    """A desktop client starts its servers with another PATH and folder, so every path is absolute."""
-    if endpoint is not None:
-        entry = endpoint.settings(f"Bearer ${{{TOKEN_VARIABLE}}}" if endpoint.token else None)
+def _print_config(client: str, args: argparse.Namespace, source: Published, endpoint: Endpoint | None) -> None:
+    """A desktop client starts its servers in another folder, so every path is absolute."""
+    root, selection = source.path.parent, source.selection
+    name = "".join(c if (c.isascii() and c.isalnum()) or c in "_-" else "-" for c in root.name).strip("-")
+    name, speaks_http = name or "notebook-tools", settings.speaks_http(client)
+    if args.live:
+        if (live := settings.live_server_of(root)) is None and speaks_http:
+            raise ToolError(f"No notebook of {root} is serving. Run `toolset.serve()` in one first.")
+        config = settings.for_live_server(client, root, *(live or ("", "")))
+    elif endpoint is not None and speaks_http:
+        bearer = f"Bearer {settings.variable(client, TOKEN_VARIABLE)}" if endpoint.token else None
+        config = settings.for_url(client, name, endpoint.url, bearer)
+    elif url := args.connect or (endpoint and endpoint.url):
+        config = settings.for_command(client, name, ["--connect", url, "--cwd", str(root)])
     else:
-        words = ["-m", "notebook_tools", "serve", "--registry", str(path), "--cwd", str(path.parent)]
-        words += ["--installed"] * installed + ["--read-only"] * selection.read_only
+        words = ["--registry", str(source.path), "--cwd", str(root)]
+        words += ["--installed"] * source.installed + ["--read-only"] * selection.read_only
         for option, names in (("--only", selection.only), ("--exclude", selection.exclude or None)):
             words += [] if names is None else [f"{option}={','.join(names)}"]
-        entry = {"command": sys.executable, "args": words}
-        if installed and os.environ.get("NOTEBOOK_TOOLS_HOME"):
-            entry["env"] = {"NOTEBOOK_TOOLS_HOME": str(user_dir().absolute())}
-    name = "".join(c if (c.isascii() and c.isalnum()) or c in "_-" else "-" for c in path.parent.name).strip("-")
-    print_json({"mcpServers": {name or "notebook-tools": entry}})
+        has_home = source.installed and os.environ.get("NOTEBOOK_TOOLS_HOME")
+        variables = {"NOTEBOOK_TOOLS_HOME": str(user_dir().absolute())} if has_home else None
+        config = settings.for_command(client, name, words, variables)
+    print_json(config)
+    if args.print_config is not True:
+        note(f"Add this to {settings.FILES[client]}.")
+
+
+def _relay(url: str | None, root: Path) -> None:
+    require("mcp", "mcp")
+    from notebook_tools.server import process
+    from notebook_tools.server.protocol import ToolServer
+    from notebook_tools.server.relay import Relayed, relayed_calls
+    from notebook_tools.server.served_tools import ServedTools
+    from notebook_tools.server.stdio import serve_stdio
+
+    token = environment(root).get(TOKEN_VARIABLE, "").strip()
+    source = Relayed(lambda: (url, f"Bearer {token}" if token else None) if url else settings.live_server_of(root))
+    server = ToolServer(ServedTools(source), relayed_calls())
+    process.run(partial(serve_stdio, server), server.calls)
 
 
 @contextmanager

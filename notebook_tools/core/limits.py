@@ -160,12 +160,12 @@ async def _cancel_at(start: Callable[[], Coroutine[Any, Any, T]], deadline: Dead
     __tracebackhide__ = True
     seconds = deadline.seconds
 
-    async def contained() -> T | SystemExit:
+    async def contained() -> T | SystemExit | KeyboardInterrupt:
         __tracebackhide__ = True
         _deadline.set(deadline)
         try:
             value = await start()
-        except SystemExit as error:  # out of a task, it would end the whole loop
+        except (SystemExit, KeyboardInterrupt) as error:  # out of a task, it would end the whole loop
             return error
         if not deadline.left(GRACE):  # it blocked the loop, so nothing could cancel it
             raise Refusal("TIMEOUT", f"The tool did not finish within {seconds:g} s. It ran to its end, too late.")
@@ -184,6 +184,6 @@ async def _cancel_at(start: Callable[[], Coroutine[Any, Any, T]], deadline: Dead
         await asyncio.wait([task], timeout=GRACE)
         raise timed_out(seconds, stopped=task.done() and not _is_write())
     value = task.result()
-    if isinstance(value, SystemExit):
+    if isinstance(value, SystemExit | KeyboardInterrupt):
         raise value
     return value

@@ -64,7 +64,7 @@ def is_named(tool: "Governed | str", patterns: Sequence[str]) -> bool:
 
 def keeps_its_place(definition: Definition) -> bool:
     """Whether a call runs alone, in its order in a turn: what comes after it may depend on what it changed."""
-    return definition.spec.action in ("write_or_delete", "execute_code")
+    return definition.spec.action not in (None, *READING)
 
 
 def _listed(value: Any) -> list[Any]:

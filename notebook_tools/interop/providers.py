@@ -13,7 +13,7 @@ from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.core.schema import walk
 from notebook_tools.interop.mcp.listing import listing
 from notebook_tools.interop.ollama import ollama_schema
-from notebook_tools.interop.strict import ANTHROPIC, OPENAI, Dialect, strict_schema
+from notebook_tools.interop.strict import ANTHROPIC, OPENAI, Dialect, strict_schema, with_plain_root
 
 Json = dict[str, Any]
 
@@ -115,7 +115,7 @@ def strict_problems(definition: Definition, target: str = "openai") -> list[str]
 def schema_for(tool: Definition, dialect: Dialect | None) -> tuple[JsonSchema, list[str]]:
     """The tool's schema, in strict form if a dialect is given, and what keeps it from that."""
     if dialect is None:
-        return tool.parameters, []
+        return with_plain_root(tool.parameters), []
     schema, found = strict_schema(tool.parameters, dialect)
     return schema, [f"Tool {tool.name!r} does not fit strict mode: {p} Or export it without strict." for p in found]
 

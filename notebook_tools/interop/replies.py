@@ -8,12 +8,24 @@ from typing import Any, NamedTuple
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.results import Image, ToolResult
+from notebook_tools.interop.images import fitted
 
 Json = dict[str, Any]
 
+_UNSPECIFIED = "FINISH_REASON_UNSPECIFIED"
+_NO_END = "its stream did not end"
+_NO_ANSWER = {
+    "pause_turn": "Add the model's turn to the messages as it is, and ask again.",
+    **dict.fromkeys((_NO_END, "in_progress", "queued", "failed", "cancelled", "error", "abort"), "Ask again."),
+    **dict.fromkeys(
+        ("malformed_function_call", "unexpected_tool_call", "malformed_tool_use", "schema_enforcement_failed"),
+        "The model tried to call a tool, and failed. Ask again.",
+    ),
+}
+
 
 class ReplyError(ToolError):
-    """What was given to `respond` is not a provider's reply."""
+    """What was given to `respond` is not a provider's reply, or is neither an answer nor a call."""
 
 
 class Call(NamedTuple):
@@ -23,6 +35,11 @@ class Call(NamedTuple):
     name: str
     arguments: Any
     source: Any = None
+
+    @property
+    def other_set(self) -> str | None:
+        """The namespace, toolset or kind of tool that it belongs to, if that is not ours."""
+        return _get(self.source, "namespace", "toolset_name") or ("custom" if _get(self.source, "custom") else None)
 
 
 Answers = Sequence[tuple[Call, ToolResult]]
@@ -54,6 +71,13 @@ def _calls(items: Sequence[Any], id_key: str, arguments_key: str) -> list[Call]:
     return [Call(_get(item, id_key), _name(item), _get(item, arguments_key), item) for item in items]
 
 
+def _unless_unanswered(turn: Turn) -> Turn:
+    """A reply without calls is taken for the model's answer, so one that is none must not pass as such."""
+    if not turn.calls and (advice := _NO_ANSWER.get((turn.cut_by or "").lower())):
+        raise ReplyError(f"That reply is neither an answer nor a call ({turn.cut_by}). {advice}")
+    return turn
+
+
 def _cut(reason: Any, finished: tuple[str, ...]) -> str | None:
     reason = getattr(reason, "value", reason)
     return None if not reason or reason in finished else str(reason)
@@ -61,20 +85,31 @@ def _cut(reason: Any, finished: tuple[str, ...]) -> str | None:
 
 def read_reply(reply: Any) -> Turn:
     """Tell the provider by the reply's shape, and read its calls."""
+    return _unless_unanswered(_read(reply))
+
+
+def _read(reply: Any) -> Turn:
     if isinstance(reply, list | tuple):
         return _read_items(reply, None)
     if (choices := _get(reply, "choices")) is not None:
-        return read_reply(choices[0]) if choices else _NO_CALLS
+        if not choices:
+            return _NO_CALLS
+        turn = _read(choices[0])
+        return turn if _get(choices[0], "finish_reason") else turn._replace(cut_by=_NO_END)
     if _get(reply, "candidates", "prompt_feedback", "promptFeedback") is not None:
         candidate = (_get(reply, "candidates") or [None])[0]
-        return _read_gemini(_get(_get(candidate, "content"), "parts") or [], candidate)
+        turn = _read_gemini(_get(_get(candidate, "content"), "parts") or [], candidate)
+        has_ended = candidate is None or _cut(_get(candidate, "finish_reason", "finishReason"), (_UNSPECIFIED,))
+        return turn if has_ended else turn._replace(cut_by=_NO_END)
     if _get(reply, "delta") is not None:
         raise ReplyError("That is one chunk of a stream. Give respond() the whole reply that the stream adds up to.")
     if _get(reply, "error") is not None and _get(reply, "output") is None:
         raise ReplyError(f"That is the provider's error, not a reply: {str(_get(reply, 'error'))[:500]}")
     if (output := _get(reply, "output")) is not None and not isinstance(output, str):
         is_list = isinstance(output, list | tuple)
-        return _read_items(output if is_list else _get(_get(output, "message"), "content") or [], reply)
+        turn = _read_items(output if is_list else _get(_get(output, "message"), "content") or [], reply)
+        is_whole = _get(reply, "status", "stopReason") or (is_list and _get(reply, "id") is None)
+        return turn if is_whole else turn._replace(cut_by=_NO_END)
     if (message := _get(reply, "message")) is not None and not isinstance(message, str):
         return _read_chat(message, reply)
     if (parts := _get(reply, "parts") or _get(_get(reply, "content"), "parts")) is not None:
@@ -104,12 +139,14 @@ def _read_chat(message: Any, reply: Any) -> Turn:
     )
     reason = _get(reply, "finish_reason", "done_reason")  # compatible servers have many words for a normal end
     cut_by = reason if reason in ("length", "model_length", "max_tokens", "content_filter", "error", "abort") else None
+    if _get(reply, "done") is False or (_get(reply, "index") is not None and not reason):
+        cut_by = _NO_END
     return Turn(calls, _write_ollama if is_ollama else _write_chat, cut_by)
 
 
 def _read_gemini(parts: Sequence[Any], candidate: Any) -> Turn:
     found = [call for part in parts if (call := _get(part, "function_call", "functionCall")) is not None]
-    cut_by = _cut(_get(candidate, "finish_reason", "finishReason"), ("STOP", "FINISH_REASON_UNSPECIFIED"))
+    cut_by = _cut(_get(candidate, "finish_reason", "finishReason"), ("STOP", _UNSPECIFIED))
     if any(_get(call, "will_continue", "willContinue", "partial_args", "partialArgs") for call in found):
         cut_by = "it is part of a stream"
     return Turn(_calls(found, "id", "args"), _write_gemini, cut_by)
@@ -117,11 +154,11 @@ def _read_gemini(parts: Sequence[Any], candidate: Any) -> Turn:
 
 def _read_items(items: Sequence[Any], reply: Any) -> Turn:
     """Anthropic's and Bedrock's blocks, Responses' items or Gemini's parts. The provider runs its own tools' calls."""
-    cut_by = _cut(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence", "pause_turn"))
+    cut_by = _cut(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence"))
+    if _get(reply, "usage") is not None and _get(reply, "stop_reason", "stopReason", "status", "output") is None:
+        cut_by = _NO_END  # Anthropic's SDK drops an unfinished field, so such a call can look whole
     if found := [item for item in items if _get(item, "type") == "tool_use"]:
-        if _get(reply, "usage") is not None and _get(reply, "stop_reason") is None:
-            cut_by = "its stream did not end"  # the SDK drops an unfinished field, so such a call can look whole
-        return Turn(_calls(found, "id", "input"), _write_anthropic, cut_by)
+        return Turn(_calls(found, "id", "input"), _write_anthropic, None if cut_by == "pause_turn" else cut_by)
     if found := [item for item in items if _get(item, "type") == "function_call"]:
         states = (_cut(_get(holder, "status"), ("completed",)) for holder in (reply, *found))
         return Turn(_calls(found, "call_id", "arguments"), _write_responses, next(filter(None, states), None))
@@ -131,27 +168,16 @@ def _read_items(items: Sequence[Any], reply: Any) -> Turn:
         return _read_chat({"tool_calls": items}, None)
     if reply is None and any(map(_holds_calls_elsewhere, items)):
         raise ReplyError("That is a list of messages, choices or calls. Give respond() the one reply that has them.")
-    return _read_gemini(items, reply)
+    turn = _read_gemini(items, reply)
+    return turn._replace(cut_by=turn.cut_by or cut_by or _cut(_get(reply, "status"), ("completed",)))
 
 
 def _holds_calls_elsewhere(item: Any) -> bool:
     """Taken for a block, it would pass for a reply without calls, and the caller's loop would end in silence."""
     try:
-        return bool(_get(item, "type") == "tool_call" or _get(item, "tool_calls", "delta") or read_reply(item).calls)
+        return bool(_get(item, "type") == "tool_call" or _get(item, "tool_calls", "delta") or _read(item).calls)
     except ReplyError:
         return False
-
-
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
-
-def _shown(result: ToolResult, formats: Sequence[str] = _PICTURES) -> tuple[str, Sequence[Image]]:
-    """The images that the provider takes, and a text that owns up to any others."""
-    if not result.images:
-        return result.text, ()
-    images = [image for image in result.images if image.mime_type in formats]
-    left_out = len(result.images) - len(images)
-    return result.text + (f"\n[{left_out} of the images cannot be shown here]" if left_out else ""), images
 
 
 def data_url(image: Image) -> str:
@@ -160,13 +186,13 @@ def data_url(image: Image) -> str:
 
 
 def _write_chat(answers: Answers) -> list[Json]:
-    return [{"role": "tool", "tool_call_id": call.id, "content": _shown(result, ())[0]} for call, result in answers]
+    return [{"role": "tool", "tool_call_id": call.id, "content": fitted(result, ())[0]} for call, result in answers]
 
 
 def _write_ollama(answers: Answers) -> list[Json]:
     messages = []
     for call, result in answers:
-        text, images = _shown(result)
+        text, images = fitted(result)
         message: Json = {"role": "tool", "tool_name": call.name, "content": text}
         if call.id:
             message["tool_call_id"] = call.id
@@ -177,13 +203,15 @@ def _write_ollama(answers: Answers) -> list[Json]:
 def _write_responses(answers: Answers) -> list[Json]:
     items = []
     for call, result in answers:
-        text, images = _shown(result)
+        text, images = fitted(result)
         item: Json = {"type": "function_call_output", "call_id": call.id, "output": text}
         if images:
             pictures = [{"type": "input_image", "image_url": data_url(image)} for image in images]
             item["output"] = [{"type": "input_text", "text": text}, *pictures]
         if program := _get(_get(call.source, "caller"), "caller_id"):
             item["caller"] = {"type": "program", "caller_id": program}
+        if call.other_set:
+            item["namespace"] = call.other_set
         items.append(item)
     return items
 
@@ -191,13 +219,14 @@ def _write_responses(answers: Answers) -> list[Json]:
 def _write_anthropic(answers: Answers) -> list[Json]:
     blocks = []
     for call, result in answers:
-        text, images = _shown(result)
+        text, images = fitted(result)
         block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": text}
         if images:
             block["content"] = [{"type": "text", "text": text}] * bool(text.strip()) + [
                 {"type": "image", "source": {"type": "base64", "media_type": image.mime_type, "data": image.base64}}
                 for image in images
             ]
+        block |= {"toolset_name": call.other_set} if call.other_set else {}
         blocks.append(block if result.ok else block | {"is_error": True})
     return [{"role": "user", "content": blocks}]
 
@@ -205,7 +234,7 @@ def _write_anthropic(answers: Answers) -> list[Json]:
 def _write_gemini(answers: Answers) -> list[Json]:
     parts = []
     for call, result in answers:
-        text, images = _shown(result, ("image/png", "image/jpeg", "image/webp"))
+        text, images = fitted(result)
         answer: Json = {"name": call.name, "response": {"output" if result.ok else "error": text}}
         if call.id:
             answer["id"] = call.id
@@ -218,7 +247,7 @@ def _write_gemini(answers: Answers) -> list[Json]:
 def _write_bedrock(answers: Answers) -> list[Json]:
     blocks = []
     for call, result in answers:
-        text, images = _shown(result)
+        text, images = fitted(result)
         content: list[Json] = [{"text": text if text.strip() else f'"{text}"'}]  # it refuses blank text
         content += [{"image": {"format": i.mime_type[6:], "source": {"bytes": i.data}}} for i in images]
         answer = {"toolUseId": call.id, "content": content}

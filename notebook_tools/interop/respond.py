@@ -56,6 +56,8 @@ def _refusal(tools: Toolset, turn: Turn, call: Call, governor: Governor) -> Tool
     if turn.cut_by:
         message = f"The reply was cut off ({turn.cut_by}), so none of its calls ran. Make fewer or shorter calls."
         return ToolResult.failed("INVALID_ARGUMENTS", message)
+    if call.other_set:
+        return ToolResult.failed("UNKNOWN_TOOL", f"There is no tool {call.name!r} in {call.other_set!r} here.")
     if call.name not in tools:
         permitted = {tool.name: tool for tool in tools if governor.permits(tool)}
         return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(call.name, permitted))

@@ -40,6 +40,7 @@ _SHAPE = {"type", "enum", "const", "description", "properties", "required", "add
 _SHAPE |= {"prefixItems", "anyOf", "oneOf", "$ref", "$defs"}
 _NOISE = {"title", "$schema", "$id", "$comment", "discriminator"}
 _COMPOSED = ("allOf", "if", "dependentSchemas", "$dynamicRef")
+_NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const")
 _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 _is_advanced_pattern = re.compile(r"\(\?(?!:)|\\[1-9bB]").search
 
@@ -141,7 +142,7 @@ class _Rewriter:
         return node | {"items": items[0] if items else {"type": "null"}}
 
     def _object(self, node: JsonSchema, path: str) -> JsonSchema:
-        others = node.get("additionalProperties", None if node.get("properties") else True)
+        others = node.get("additionalProperties", None if node.get("properties") or not path else True)
         if others not in (None, False) or "patternProperties" in node:
             return self.refuse(path, "can have any keys. Use a model with named fields, or a list of such models")
         required = node.get("required", [])
@@ -165,6 +166,25 @@ class _Rewriter:
         description = {"description": strict.pop("description")} if "description" in strict else {}
         branches = strict["anyOf"] if strict.keys() == {"anyOf"} else [strict]
         return {"anyOf": [*branches, {"type": "null"}], **description}
+
+
+def with_plain_root(schema: JsonSchema) -> JsonSchema:
+    """Providers refuse a choice of forms at a schema's root. So it lists all their fields, and describes the rest."""
+    if schema.keys().isdisjoint(_NOT_AT_THE_ROOT):
+        return schema
+    plain = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
+    own, required = schema.get("properties", {}), list(schema.get("required", ()))
+    forms: dict[str, list[Any]] = {}
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        for branch in (with_plain_root(each) for each in schema.get(keyword, ()) if isinstance(each, dict)):
+            required += branch.get("required", ()) if keyword == "allOf" else ()
+            for name, part in branch.get("properties", {}).items():
+                forms[name] = [*(each for each in forms.get(name, ()) if each != part), part]
+    merged = {name: parts[0] if len(parts) == 1 else {"anyOf": parts} for name, parts in forms.items()}
+    rules = {key: value for key, value in schema.items() if key in _NOT_AT_THE_ROOT}
+    plain |= {"properties": merged | {name: part for name, part in own.items() if part or name not in merged}}
+    plain |= {"required": list(dict.fromkeys(required))} if required else {}
+    return plain | {"description": noted(schema.get("description", "The arguments must also fit this."), rules)}
 
 
 def types_of(schema: JsonSchema) -> list[str]:

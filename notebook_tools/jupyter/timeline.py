@@ -13,7 +13,7 @@ from notebook_tools.store.traces import Event
 
 _MOST_ROWS = 200
 _MOST_IN_A_CELL = 5
-_OUTCOMES = {"step_limit": "step limit", "model_failed": "model failed"}
+_OUTCOMES = {"step_limit": "step limit", "model_failed": "model failed", "no_answer": "no answer"}
 _DECIDERS = {
     "gate": "by the gate",
     "person": "by you",
@@ -66,7 +66,7 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
             case "run_start" if event["prompt"]:
                 rows.append(_Row("", "Prompt", folded(event["prompt"])))
             case "model_turn":
-                text = folded(event["text"]) if event["text"] else '<span class="nbt-aside">chose tools</span>'
+                text = folded(event["text"]) if event["text"] else '<span class="nbt-aside">no text</span>'
                 rows.append(_Row("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
             case "tool_call":
                 running[event["call"]] = _Row(
@@ -77,6 +77,8 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
                 running.get(event["call"], rows[-1]).body += _approval(event)
             case "tool_result" if event["call"] in running:
                 _complete(running.pop(event["call"]), event)
+            case "notice":
+                rows.append(_Row("wait", "Note", folded(event["text"])))
             case "run_end" if event["problem"]:
                 rows.append(_Row("bad", "Stopped", folded(event["problem"])))
     if events[-1]["event"] != "run_end" and not running:

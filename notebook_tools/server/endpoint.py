@@ -1,9 +1,8 @@
-"""Where an HTTP server listens, and how a client is told of it. Nothing here needs the SDK."""
+"""Where an HTTP server listens. Nothing here needs the SDK."""
 
 import ipaddress
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from notebook_tools.core.errors import ToolError
 
@@ -48,9 +47,3 @@ class Endpoint:
         """With every interface served, this is the URL for a client on the same machine."""
         host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "[::1]"}.get(self.host, self.url_host)
         return f"http://{host}:{self.port}{PATH}"
-
-    def settings(self, authorization: str | None) -> dict[str, Any]:
-        """A server's entry in a client's `mcpServers`."""
-        return {"type": "http", "url": self.url} | (
-            {"headers": {"Authorization": authorization}} if authorization else {}
-        )

@@ -22,6 +22,7 @@ from notebook_tools.core.loops import running_loop
 from notebook_tools.core.masking import MASK
 from notebook_tools.core.moments import running_shell
 from notebook_tools.server.calls import Calls
+from notebook_tools.server.client_settings import DEFAULT_CLIENT, for_live_server
 from notebook_tools.server.endpoint import Endpoint
 from notebook_tools.server.in_kernel import InKernel, ToolThread
 from notebook_tools.server.served_tools import ServedTools
@@ -72,6 +73,7 @@ class LiveServer:
         self._http, self._source, self._cell, self._tool_thread = http, source, _current_cell(), tool_thread
         self.url, self.token = http.endpoint.url, _Secret(http.endpoint.token)
         self.config_file: Path | None = None
+        self._root = project_root()
         self._thread = threading.Thread(target=self._run, name="notebook-tools-mcp", daemon=True)
         self._unsubscribe = catalogue.subscribe(source.note)
         _running.append(self)
@@ -85,8 +87,12 @@ class LiveServer:
 
     @property
     def config(self) -> dict[str, Any]:
-        """The JSON that MCP clients take, with the token."""
-        return {"mcpServers": {"notebook": self._http.endpoint.settings(_Secret(f"Bearer {self.token}"))}}
+        """The JSON that most MCP clients take, with the token."""
+        return self.config_for(DEFAULT_CLIENT)
+
+    def config_for(self, client: str) -> dict[str, Any]:
+        """The JSON for `claude-desktop`, `claude-code`, `cursor` or `vscode`."""
+        return for_live_server(client, self._root, self.url, _Secret(f"Bearer {self.token}"))
 
     @property
     def running(self) -> bool:
@@ -125,6 +131,7 @@ class LiveServer:
             lines.append(("Client settings and token", place))
         return [
             *lines,
+            ("For one client", "notebook-tools serve --live --print-config claude-desktop|claude-code|cursor|vscode"),
             ("From Python", "Toolset.from_mcp(server.url, token=server.token)"),
             ("To stop it", "server.stop()"),
         ]

@@ -37,7 +37,7 @@ class Published:
     """The selected tools of the registry at `path`. One whose entry is unchanged keeps its loaded code and state."""
 
     def __init__(self, path: Path, selection: Selection, installed: bool = False) -> None:
-        self.path, self._selection, self._installed = path, selection, installed
+        self.path, self.selection, self.installed = path, selection, installed
         self._known: dict[str, Tool] | None = None
         self._settings: object = None
         self._packages: object = None
@@ -47,11 +47,11 @@ class Published:
     def served(self) -> list[PublishedTool]:
         """The selected tools, as they were last read."""
         known = (self._known or {}).values()
-        return [tool for tool in known if isinstance(tool, PublishedTool) and self._selection.takes(tool)]
+        return [tool for tool in known if isinstance(tool, PublishedTool) and self.selection.takes(tool)]
 
     def stamp(self) -> object:
         """It is taken for every call, so the packages, which cost more to look at, are not looked at each time."""
-        if self._installed and time.monotonic() > self._next_look:
+        if self.installed and time.monotonic() > self._next_look:
             self._packages, self._next_look = installed_stamp(), time.monotonic() + 0.1
         packages = self._packages
         try:
@@ -63,19 +63,19 @@ class Published:
     def tools(self) -> list[Tool]:
         registry = Registry.open(self.path)
         found = list(registry)
-        if self._installed:
+        if self.installed:
             from notebook_tools.workers.installed import with_installed
 
             found = list(with_installed(registry))
         if self._known is None:
-            self._selection.check(found)
+            self.selection.check(found)
         settings = [registry.file.tables.get(table) for table in ("runtimes", "pip")]
         known = self._known if self._known and settings == self._settings else {}
         # Tools with the same code share an object, so they are renewed together or not at all.
         renewed = {code_key(tool) for tool in found if not _is_unchanged(known.get(tool.name), tool)}
         found = [tool if code_key(tool) in renewed else known[tool.name] for tool in found]
         self._known, self._settings = {tool.name: tool for tool in found}, settings
-        return [tool for tool in found if self._selection.takes(tool)]
+        return [tool for tool in found if self.selection.takes(tool)]
 
 
 def code_key(tool: Tool) -> object:

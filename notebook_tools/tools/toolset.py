@@ -46,7 +46,7 @@ class Toolset:
         """The tools of an MCP server, given by its URL or by the command that starts it. `close()` disconnects.
 
         The options are `env` and `cwd` for a command, `token` and `headers` for a URL, `prefix` for the tools' names,
-        and `connect_timeout`.
+        `connect_timeout` and `call_timeout`.
         """
         from notebook_tools.interop.mcp.client import from_mcp
 

@@ -1,19 +1,22 @@
 """Real provider clients, against a loopback server."""
 
 import asyncio
+import base64
+import io
 import json
 import os
 
+import PIL.Image
 import pytest
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelRequest
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.test import TestModel as SampleModel
 
-from notebook_tools import Agent, InjectedArg, ToolError, tool
+from notebook_tools import Agent, InjectedArg, Tool, ToolError, tool
 from notebook_tools.agents import AgentError
 from notebook_tools.core.results import Image
-from tests.agents.provider import chat, claude
+from tests.agents.provider import chat, claude, says, uses
 
 KEY = "plum-orchard-71"
 
@@ -53,13 +56,13 @@ def test_claude_gets_its_reasoning_back_with_errors_flagged_and_images(provider,
     thought = {"type": "thinking", "thinking": "Check first.", "signature": "signed"}
     calls = [{"type": "tool_use", "id": name, "name": name, "input": {}} for name in ("stock", "chart")]
     provider.replies += [claude(thought, *calls), *[claude({"type": "text", "text": "Done."})] * 2]
-    agent = Agent("a", "anthropic:m", [stock, tool("chart")(lambda: Image(b"picture"))])
+    agent = Agent("a", "anthropic:m", [stock, tool("chart")(lambda: PIL.Image.new("RGB", (2, 2)))])
     saved = json.dumps(agent.run_sync("go").messages)
     assert agent.run_sync("more", messages=json.loads(saved)).output == "Done."
     _, turn, answers, *_ = provider.requests[-1]["messages"]
     assert turn["content"][0] == thought
     failed, pictured = answers["content"]
-    assert failed["is_error"] and pictured["content"][-1]["source"]["data"] == "cGljdHVyZQ=="
+    assert failed["is_error"] and pictured["content"][-1]["source"]["data"].startswith("iVBOR")
 
 
 def test_a_reply_that_was_cut_off_runs_nothing(provider, stock, ran):
@@ -111,3 +114,47 @@ def test_a_model_that_cannot_be_used_says_why(provider, monkeypatch, model, advi
     monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
     with pytest.raises(ToolError, match=advice):
         Agent(model=model).run_sync("go")
+
+
+def test_every_variable_of_a_provider_is_read_from_dotenv_and_expanded(provider, tmp_path):
+    lines = [f"HOST={provider.url}", "AZURE_OPENAI_ENDPOINT=${HOST}", "AZURE_OPENAI_API_KEY=k", "OPENAI_API_VERSION=v7"]
+    (tmp_path / ".env").write_text("\n".join(lines))
+    provider.replies.append({"error": {"message": "Reached."}})
+    with pytest.raises(AgentError, match="Reached"):
+        Agent(model="azure:m").run_sync("go")
+    assert "OPENAI_API_VERSION" not in os.environ
+
+
+def test_thinking_that_holds_a_secret_goes_back_signed_and_is_not_kept(provider, stock):
+    thought = {"type": "thinking", "thinking": f"Is it {KEY}?", "signature": "signed"}
+    provider.replies += [claude(thought, uses("stock", item="nails")), claude(says("Done."))]
+    done = Agent("a", "anthropic:m", [stock]).run_sync("go")
+    assert provider.requests[1]["messages"][1]["content"][0] == thought
+    assert KEY not in json.dumps([done.messages, done.trace])
+
+
+def test_images_are_made_to_fit_or_named(provider):
+    wide, drawing = PIL.Image.new("RGB", (9000, 30)), Image(b"<svg/>", "image/svg+xml")
+    provider.replies += [claude(uses("charts")), claude(says("Done."))]
+    Agent("a", "anthropic:m", [tool("charts")(lambda: [drawing, wide])]).run_sync("go")
+    text, picture = provider.requests[1]["messages"][2]["content"][0]["content"]
+    assert "image 1 cannot be shown here: it is image/svg+xml" in text["text"]
+    assert PIL.Image.open(io.BytesIO(base64.b64decode(picture["source"]["data"]))).width == 2000
+
+
+def test_a_choice_at_the_root_of_a_schema_is_rewritten_and_still_checked(provider):
+    forms = [{"properties": {key: {"type": "string"}}, "required": [key]} for key in ("id", "email")]
+    find = Tool("find", executor=lambda **given: given, input_schema={"type": "object", "anyOf": forms})
+    provider.replies += [claude(uses("find"), uses("find", "d", id="7")), claude(says("Done."))]
+    done = Agent("a", "anthropic:m", [find]).run_sync("go")
+    for schema in (provider.requests[0]["tools"][0]["input_schema"], find.export("anthropic")[0]["input_schema"]):
+        assert "anyOf" not in schema and list(schema["properties"]) == ["id", "email"]
+    assert [message.get("error") for message in done.messages[2:4]] == ["INVALID_ARGUMENTS", None]
+
+
+def test_two_calls_with_one_id_each_have_their_result(provider):
+    provider.replies += [claude(uses("echo", text="one"), uses("echo", text="two")), claude(says("Done."))]
+    trace = Agent("a", "anthropic:m", [tool("echo")(lambda text: text)]).run_sync("go").trace
+    sent = {event["call"]: event["arguments"]["text"] for event in trace if event["event"] == "tool_call"}
+    assert {event["call"]: event["result"] for event in trace if event["event"] == "tool_result"} == sent
+    assert list(sent.values()) == ["one", "two"]

@@ -23,10 +23,15 @@ def functions(count):
     return [make(f"add_{index}" if index else "add") for index in range(count)]
 
 
+def numbers(turn):
+    """Other ones in each turn, since a model that repeats itself is stopped."""
+    return {"a": turn, "b": 3 - turn}
+
+
 def ours(tools, calls):
     from notebook_tools import Agent, ScriptedModel, tool
 
-    model = ScriptedModel([*[[("add", {"a": 1, "b": 2})]] * calls, "done"] * RUNS * (ROUNDS + 1))
+    model = ScriptedModel([*([("add", numbers(turn))] for turn in range(calls)), "done"] * RUNS * (ROUNDS + 1))
     agent = Agent(name="bench", model=model, tools=[tool(function) for function in functions(tools)])
 
     def run():
@@ -46,7 +51,7 @@ def with_llm(tools, calls):
         def execute(self, prompt, stream, response, conversation):
             self.turn += 1
             if self.turn <= calls:
-                response.add_tool_call(llm.ToolCall("add", {"a": 1, "b": 2}))
+                response.add_tool_call(llm.ToolCall("add", numbers(self.turn)))
                 yield ""
             else:
                 self.result = prompt.tool_results[-1].output
@@ -83,7 +88,7 @@ def with_routekitai(tools, calls):
         async def chat(self, messages, tools=None, **_):
             state["turn"] += 1
             if state["turn"] <= calls:
-                call = ToolCall(id=f"call_{state['turn']}", name="add", arguments={"a": 1, "b": 2})
+                call = ToolCall(id=f"call_{state['turn']}", name="add", arguments=numbers(state["turn"]))
                 return ModelResponse(content="", tool_calls=[call])
             state["result"] = messages[-1].tool_result["result"]
             return ModelResponse(content="done")
@@ -107,7 +112,9 @@ def with_pydantic_ai(tools, calls):
     from pydantic_ai.models.function import FunctionModel
 
     async def scripted(messages, info):
-        return ModelResponse([ToolCallPart("add", {"a": 1, "b": 2}) if len(messages) < 2 * calls else TextPart("done")])
+        return ModelResponse(
+            [ToolCallPart("add", numbers(len(messages))) if len(messages) < 2 * calls else TextPart("done")]
+        )
 
     agent = Agent(FunctionModel(scripted), tools=functions(tools))
 

@@ -88,7 +88,7 @@ def _chat_reply(server, request):
             {
                 "id": f"c{len(results) + n}",
                 "type": "function",
-                "function": {"name": name, "arguments": json.dumps(args)},
+                "function": {"name": name, "arguments": json.dumps(args).replace("TURN", str(len(results)))},
             }
             for n, (name, args) in enumerate(server.calls)
         ]
@@ -99,7 +99,7 @@ def _chat_reply(server, request):
 
 @contextmanager
 def chat_server():
-    """An OpenAI-compatible endpoint on loopback. Set its `calls`; read its `requests`."""
+    """An OpenAI-compatible endpoint on loopback. Set its `calls`, in which TURN is numbered; read its `requests`."""
     with model_server(lambda request: _chat_reply(server, request)) as server:
         server.calls, server.forever = [], False
         server.url += "/v1"

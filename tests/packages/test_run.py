@@ -94,7 +94,7 @@ def test_an_agent_reaches_what_it_is_granted_and_nothing_else(words, cli, model,
 @pytest.mark.parametrize(("autonomy", "steps"), [("assisted", 10), ("supervised", 25)])
 def test_autonomy_sets_the_step_budget(words, cli, model, autonomy, steps):
     edit(words / "tools.toml", '"assisted"', f'"{autonomy}"')
-    model.calls, model.forever = [("count_words", {"text": "a"})], True
+    model.calls, model.forever = [("count_words", {"text": "TURN"})], True
     status, _, said = cli("run", "words", "Go.", "--registry", words)
     assert (status, len(model.requests), "`autonomy`" in said) == (1, steps, True)
 

@@ -12,9 +12,10 @@ import nbformat
 import pytest
 
 from notebook_tools import InjectedArg, Tool, ToolError, Toolset, tool
+from notebook_tools.cli import main
 from tests.interop.samples import KEY, shop
 from tests.kernels import kernel_in
-from tests.server.servers import eventually
+from tests.server.servers import RawClient, eventually
 
 
 def test_live_tools_are_served_behind_a_token():
@@ -166,3 +167,27 @@ def test_live_tools_take_turns_on_one_thread_and_a_write_that_timed_out_lands_fi
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda n: remote.invoke(["hasty", "said_to_read"][n % 2], {"row": n}), range(20)))
     assert (rows[0], sorted(rows), len(threads)) == (-1, list(range(-1, 20)), 1)
+
+
+@pytest.mark.parametrize(
+    ("client", "key"), [("claude-code", "mcpServers"), ("cursor", "mcpServers"), ("vscode", "servers")]
+)
+def test_each_clients_settings_reach_the_live_server(client, key, capsys):
+    with Toolset([tool("hi", action="read")(lambda: "hello")]).serve() as server:
+        assert main(["serve", "--live", "--print-config", client]) == 0
+        printed = json.loads(capsys.readouterr().out)
+        entry = printed[key]["notebook"]
+        assert printed == server.config_for(client) and ("type" in entry) == (client != "cursor")
+        with Toolset.from_mcp(entry["url"], headers=entry["headers"]) as remote:
+            assert remote.invoke("hi").text == "hello"
+
+
+def test_claude_desktop_gets_a_command_that_follows_the_notebook_through_a_restart(tmp_path_factory):
+    with Toolset([tool("hi", action="read")(lambda: "hello")]).serve() as server:
+        entry = server.config_for("claude-desktop")["mcpServers"]["notebook"]
+        assert server.token not in json.dumps(entry)
+        client = RawClient([entry["command"], *entry["args"]], cwd=tmp_path_factory.mktemp("elsewhere"))
+        assert client.call("hi") == "hello"
+    with client, Toolset([tool("bye", action="read")(lambda: "goodbye")]).serve():
+        eventually(lambda: [each["name"] for each in client.request("tools/list")["tools"]] == ["bye"])
+        assert client.call("bye") == "goodbye"

@@ -10,6 +10,7 @@ from notebook_tools.core.extras import require
 from notebook_tools.core.policy import Governor, PolicyHooks
 from notebook_tools.core.results import ToolResult
 from notebook_tools.core.schema import copy_json
+from notebook_tools.interop.images import fitted
 from notebook_tools.interop.providers import ExportError, schema_for
 from notebook_tools.interop.strict import OPENAI
 from notebook_tools.tools.tool import Tool
@@ -44,13 +45,20 @@ class Exported:
         self.asks = not gated and Governor(hooks).needs_approval(tool)
 
     def invoke(self, arguments: Any, approved: bool) -> ToolResult:
-        return self._governor(approved=approved).invoke(self._tool, arguments, self._injected)
+        return _for_a_model(self._governor(approved=approved).invoke(self._tool, arguments, self._injected))
 
     async def ainvoke(self, arguments: Any, approved: bool) -> ToolResult:
-        return await self._governor(approved=approved).ainvoke(self._tool, arguments, self._injected)
+        return _for_a_model(await self._governor(approved=approved).ainvoke(self._tool, arguments, self._injected))
 
     def __repr__(self) -> str:
         return f"Exported({self.name})"
+
+
+def _for_a_model(result: ToolResult) -> ToolResult:
+    if not result.images:
+        return result
+    text, images = fitted(result)
+    return ToolResult(text, None, images, result.error, masked=result.masked)
 
 
 def adapt(

@@ -1,0 +1,149 @@
+"""Running the calls of one of a model's turns, and recording them."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from notebook_tools.agents.conversation import read_arguments
+from notebook_tools.agents.interrupts import Interrupts
+from notebook_tools.agents.trace import Recorder, since
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.loops import run_sync
+from notebook_tools.core.policy import Admitted, keeps_its_place
+from notebook_tools.core.results import ToolResult
+from notebook_tools.tools.tool import Tool
+
+Call = dict[str, Any]
+Learn = Callable[[Call, Admitted, ToolResult], None]
+
+current_call: ContextVar[str] = ContextVar("call", default="")
+"""The trace's id of the call in hand, for the approvals that it asks for from whatever task or thread."""
+
+_NOT_BEGUN = ToolResult.failed("EXECUTION_FAILED", "The run was interrupted, so this call did not run.")
+_BROKEN_OFF = ToolResult.failed("EXECUTION_FAILED", "The run was interrupted, so this call may or may not have run.")
+
+
+@dataclass(slots=True)
+class _Step:
+    """One call. `label` is its id in the trace, which is its own even if the model gave two calls one id."""
+
+    call: Call
+    label: str
+    begun: Admitted | None = None
+    result: ToolResult | None = None
+
+
+class Turn:
+    """Approvals are asked one at a time. Calls that can leave this thread then run together."""
+
+    def __init__(self, calls: list[Call], recorder: Recorder, interrupts: Interrupts, *, blocking: bool) -> None:
+        self._recorder, self._interrupts, self._blocking = recorder, interrupts, blocking
+        self._steps: list[_Step] = []
+        for number, call in enumerate(calls, 1):
+            is_taken = any(step.label == call["id"] for step in self._steps)
+            self._steps.append(step := _Step(call, f"{call['id']}#{number}" if is_taken else call["id"]))
+            recorder.record(
+                "tool_call", call=step.label, tool=call["name"], arguments=read_arguments(call["arguments"])
+            )
+
+    def results(self) -> list[ToolResult]:
+        """One for each call, also after an interrupt."""
+        return [step.result or (_BROKEN_OFF if step.begun else _NOT_BEGUN) for step in self._steps]
+
+    def still_running(self) -> list[str]:
+        """After an interrupt, the tools that were on threads of their own, which nothing can stop."""
+        left = [step.begun.tool for step in self._steps if step.begun and not step.result]
+        return [tool.definition.name for tool in left if tool.definition.spec.timeout and not tool.call_path.is_async]
+
+    def refuse_all(self, result: ToolResult) -> None:
+        for step in self._steps:
+            self._record(step, result, 0.0)
+
+    async def run(
+        self, tools: Mapping[str, Tool], admit: Callable[[Call], Awaitable[Admitted | ToolResult]], learn: Learn
+    ) -> None:
+        """`learn` is told of each result before it is recorded."""
+        together: list[tuple[_Step, Admitted]] = []
+        for step in self._steps:
+            tool = tools.get(step.call["name"])
+            alone = len(self._steps) == 1 or (tool is not None and keeps_its_place(tool.definition))
+            if alone and together:
+                await self._run_together(together, learn)
+                together = []
+            self._interrupts.check()
+            self._recorder.show()
+            current_call.set(step.label)
+            admitted = await admit(step.call)
+            if isinstance(admitted, ToolResult):
+                self._record(step, admitted, 0.0)
+            elif not alone and _can_overlap(admitted):
+                together.append((step, admitted))
+            else:
+                await self._run_one(step, admitted, learn, self._blocking)
+        if together:
+            await self._run_together(together, learn)
+
+    async def _run_together(self, steps: list[tuple[_Step, Admitted]], learn: Learn) -> None:
+        import asyncio
+
+        async def run(step: _Step, admitted: Admitted) -> None:
+            current_call.set(step.label)
+            try:
+                await self._run_one(step, admitted, learn, False)
+                self._recorder.show()  # the others may take much longer
+            except KeyboardInterrupt:
+                self._interrupts.is_requested = True
+                for task in tasks:
+                    task.cancel()
+
+        async def run_all() -> None:
+            tasks.extend(asyncio.create_task(run(*each)) for each in steps)
+            self._interrupts.tasks.update(tasks)
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                self._interrupts.tasks.difference_update(tasks)
+
+        tasks: list[asyncio.Task[None]] = []
+        run_sync(run_all()) if self._blocking else await run_all()
+
+    async def _run_one(self, step: _Step, admitted: Admitted, learn: Learn, blocking: bool) -> None:
+        self._recorder.show()
+        started = time.perf_counter_ns()
+        with self._interrupts.writing(step.call["name"]) if _is_write(admitted) else nullcontext():
+            self._interrupts.check()
+            step.begun = admitted
+            result = admitted.invoke() if blocking else await admitted.ainvoke()
+        seconds = since(started)
+        learn(step.call, admitted, result)
+        self._record(step, result, seconds)
+
+    def _record(self, step: _Step, result: ToolResult, seconds: float) -> None:
+        step.result = result
+        self._recorder.record(
+            "tool_result",
+            call=step.label,
+            tool=step.call["name"],
+            error=result.error and result.error.code,
+            result=self._recorder.redactor.result_text(result),
+            images=len(result.images),
+            note=result.advice,
+            seconds=seconds,
+        )
+
+
+def _is_write(call: Admitted) -> bool:
+    """One that is declared to write or send, and is not written to be stopped."""
+    is_declared = call.tool.definition.spec.action in ("write_or_delete", "send_external")
+    return is_declared and not call.tool.call_path.stops_safely
+
+
+def _can_overlap(call: Admitted) -> bool:
+    """A sync tool stays on the caller's thread, where its `sqlite3` connection works, unless it has a timeout."""
+    try:
+        return call.tool.call_path.is_async or call.tool.definition.spec.timeout is not None
+    except ToolError:  # it cannot be loaded, which its call will report
+        return False

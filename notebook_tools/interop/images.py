@@ -1,0 +1,52 @@
+"""A result's images, in the formats and sizes that every provider takes. Any other would fail the whole request."""
+
+import io
+from collections.abc import Sequence
+
+from notebook_tools.core.results import Image, ToolResult
+
+FORMATS = ("image/png", "image/jpeg", "image/webp")
+MOST_BYTES = 3_750_000
+MOST_PIXELS = 8_000
+"""On either side."""
+MOST_IMAGES = 20
+
+_SMALLER = 2_000  # pixels; no model is shown more
+
+
+def fitted(result: ToolResult, formats: Sequence[str] = FORMATS) -> tuple[str, list[Image]]:
+    """The images, converted where they must be, and a text that owns up to those that cannot be shown."""
+    text, images = result.text, list[Image]()
+    for number, image in enumerate(result.images, 1):
+        try:
+            if not formats or len(images) == MOST_IMAGES:
+                raise ValueError(f"only {MOST_IMAGES} are sent" if formats else "this API takes no images from tools")
+            images.append(_fitted(image, formats))
+        except ValueError as reason:
+            text += f"\n[image {number} cannot be shown here: {reason}]"
+    return text, images
+
+
+def _fitted(image: Image, formats: Sequence[str]) -> Image:
+    try:
+        import PIL.Image
+    except ImportError:
+        is_huge = image.mime_type == "image/png" and max(image.data[16:20], image.data[20:24]) > MOST_PIXELS.to_bytes(4)
+        if image.mime_type not in formats or len(image.data) > MOST_BYTES or is_huge:
+            raise ValueError("it needs converting, and Pillow is not installed") from None
+        return image
+    try:
+        picture: PIL.Image.Image = PIL.Image.open(io.BytesIO(image.data))
+        kind = PIL.Image.MIME.get(picture.format or "", "")
+        if kind in formats and len(image.data) <= MOST_BYTES and max(picture.size) <= MOST_PIXELS:
+            return Image(image.data, kind)
+        picture = picture.convert("RGBA")
+        picture.thumbnail((_SMALLER, _SMALLER))
+        picture.save(buffer := io.BytesIO(), "PNG")
+        if buffer.tell() <= MOST_BYTES:
+            return Image(buffer.getvalue())
+        flat = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+        flat.save(buffer := io.BytesIO(), "JPEG", quality=80)
+        return Image(buffer.getvalue(), "image/jpeg")
+    except (OSError, SyntaxError, PIL.Image.DecompressionBombError):
+        raise ValueError(f"it is {image.mime_type}, and could not be read as a bitmap") from None

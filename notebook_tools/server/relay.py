@@ -1,0 +1,57 @@
+"""Another server's tools as the source of this one's, for a client that can only start a command."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from notebook_tools.core.errors import ToolError
+from notebook_tools.interop.mcp.client import McpToolset, from_mcp
+from notebook_tools.server.calls import Calls
+from notebook_tools.server.in_kernel import InKernel, ToolThread
+from notebook_tools.server.served_tools import logger
+from notebook_tools.tools.tool import Tool
+
+_LOOK_AGAIN = 2  # seconds
+
+
+class Relayed:
+    """While the other server is not there, there are no tools.
+
+    Args:
+        find: Gives its URL and `Authorization` as they are now, since a kernel may be restarted; or None.
+    """
+
+    def __init__(self, find: Callable[[], tuple[str, str | None] | None]) -> None:
+        self._find = find
+        self._address: object = None
+        self._tools: McpToolset | None = None
+        self._problem = ""
+
+    def stamp(self) -> object:
+        return time.monotonic() // _LOOK_AGAIN
+
+    def tools(self) -> list[Tool]:
+        address = self._find()
+        if self._tools is not None and address == self._address:
+            with suppress(ToolError):
+                self._tools = self._tools.listed_again()
+                return list(self._tools)
+        if self._tools is not None:
+            self._tools.close()
+        self._tools, self._address = None, address
+        try:
+            if address is None:
+                raise ToolError("No notebook of this project is serving. Run `toolset.serve()` in one.")
+            headers = {"Authorization": address[1] or "none"}  # so that no sign-in is tried
+            self._tools, self._problem = from_mcp(address[0], headers=headers, connect_timeout=5), ""
+        except ToolError as error:
+            if str(error) != self._problem:
+                logger.warning("%s", error)
+            self._problem = str(error)
+        return list(self._tools or ())
+
+
+def relayed_calls() -> Calls:
+    """The other server decides which of them overlap, beyond the usual turns."""
+    return Calls(partial(InKernel, injected=None, thread=ToolThread(), notebook=None))
