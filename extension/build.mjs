@@ -27,6 +27,7 @@ async function build() {
     outdir: "../notebook_tools/jupyter/static",
     banner: { js: "/* Built from extension/. Includes Preact (MIT licence, (c) Jason Miller). */" },
   });
+  await esbuild.build({ ...common, entryPoints: ["style/report.css"], outdir: "../notebook_tools/jupyter/static" });
   await esbuild.build({
     ...common,
     entryPoints: { index: "src/lab/index.ts", style: "style/index.css" },

@@ -7,6 +7,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from notebook_tools.store.drafts import read_drafts
 from tests.kernels import kernel_in
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,6 +42,8 @@ def test_notebook(path, tmp_path):
     text = run_all([cell.source for cell in cells], tmp_path)
     for answer in ANSWERS[path.stem]:
         assert answer in text
+    assert "Warning: " not in text
+    assert path.stem != "05_package" or read_drafts(tmp_path) == []
 
 
 @pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.stem)

@@ -30,7 +30,7 @@ export interface Schema {
   $defs?: Record<string, Schema>;
 }
 
-export type Status = "draft" | "changed" | "published" | "installed" | "stock";
+export type Status = "draft" | "changed" | "published" | "installed" | "stock" | "superseded" | "unknown";
 
 export interface Row {
   key: string;
@@ -38,6 +38,8 @@ export interface Row {
   summary: string;
   status: Status;
   action: string | null;
+  /** Whose draft it is. */
+  notebook?: string | null;
 }
 
 export interface GalleryData {
@@ -76,9 +78,19 @@ export interface CardData {
   /** Lives in this kernel, so it can be edited and published. */
   live: boolean;
   runnable: boolean;
+  /** It can be called from the notebook that the person is in. */
+  usable: boolean;
   /** There is a cell to edit it in. */
   editable: boolean;
   discardable: boolean;
+  /** It can be taken out of tools.toml. */
+  removable: boolean;
+  /** Whose tool this is, where that is not plain. */
+  note: string;
+  /** Changes whenever its answers may have. */
+  revision: string | number;
+  /** The arguments whose edits are in no cell yet. */
+  unsaved: string[];
   schema: Schema;
   examples: Record<string, Json>[];
   /** Every parameter's name, hidden or not, as in the signature. */
@@ -131,12 +143,15 @@ export interface Run {
 }
 
 export interface AgentData {
+  key: string;
   name: string;
   model: string;
   mission: string;
   where: string;
   /** Null where they are not known. */
   tools: string[] | null;
+  /** What it is granted, and is not there. */
+  missing: string[];
   runs: Run[];
 }
 
@@ -150,13 +165,16 @@ export interface Requests {
   card: [OnTool, CardData];
   model_view: [OnTool & { target: string; strict: boolean }, ModelView];
   source: [OnTool, { source: string; diff: string }];
-  cell: [OnTool & { purpose: "use" | "edit" }, string];
+  cell: [OnTool & { purpose: "use" | "edit" }, { code: string; warning: string }];
+  begin_editing: [OnTool, null];
   invoke: [OnTool & { arguments: string; approved: string[] }, Outcome];
-  /** Both reply with the code that makes the edit last. */
-  inject: [OnTool & { name: string; kind: SourceKind; text: string }, string];
-  reveal: [OnTool & { name: string }, string];
+  inject: [OnTool & { name: string; kind: SourceKind; text: string }, null];
+  reveal: [OnTool & { name: string }, null];
+  /** `code` is a new first line for the cell with the body `cell`; with no such cell, it is a cell of its own. */
+  lasting_code: [OnTool, { code: string; cell: string | null; note: string }];
   publish: [OnTool & { replace: boolean }, string];
-  discard: [OnTool, null];
+  discard: [OnTool & { notebook: string | null }, null];
+  unpublish: [OnTool, null];
   agents: [object, { agents: AgentData[]; problems: string[] }];
   timeline: [{ run: string }, string];
 }
@@ -165,8 +183,11 @@ export type Ask = <Op extends keyof Requests>(op: Op, args: Requests[Op][0]) => 
 
 /** What JupyterLab can do for the view. Other notebook front ends have none of it. */
 export interface Editing {
-  insertCell: (code: string) => void;
+  insertCell: (code: string) => Promise<void>;
   newTool: () => void;
+  /** Replace the `%%tool` line of the cell that has this body. */
+  rewriteCell: (body: string, line: string) => Promise<void>;
+  goToCell: (key: string) => Promise<void>;
 }
 
 /** All that the view needs from the place where it is shown. */
@@ -174,8 +195,14 @@ export interface Host extends Partial<Editing> {
   ask: Ask;
   /** What to say when a reply is slow. */
   waiting: string;
-  openNotebook?: (pathInProject: string, tool: string) => Promise<void>;
+  /** Why nothing will answer any more, if that is so. */
+  stopped?: string;
 }
+
+/** Sent to the window when the project has changed, so that the widgets on the page look again. */
+export const PROJECT_CHANGED = "notebook-tools:changed";
+/** ipywidgets gives this class to a view whose kernel is gone. */
+export const DISCONNECTED = "jupyter-widgets-disconnected";
 
 declare global {
   interface Window {

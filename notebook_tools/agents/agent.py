@@ -37,6 +37,7 @@ class Agent:
 
     Attributes:
         last_run: The latest run, also if it failed or was interrupted.
+        instance: For an agent with no name, what tells its runs from those of another.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Agent:
         self.nonLlmToolKwargs = nonLlmToolKwargs or {}
         self.tool_filter, self.hooks, self.is_super, self.max_steps = tool_filter, hooks, is_super, max_steps
         self.root = Path(root).resolve() if root else project_root()
+        self.instance = os.urandom(6).hex() if name == UNNAMED else ""
         self.unstored_consents: set[str] = set()
         self.last_run: Run | None = None
         self.trace_file = TraceFile(self.root, name)

@@ -23,10 +23,10 @@ catalogue.subscribe(_count_change)
 
 
 def register(agent: "Agent") -> None:
-    """Make `agent` the live one of its name, for as long as something holds it."""
-    _agents[agent.name] = agent
+    """Make `agent` the live one of its name, for as long as something holds it. Those with no name are kept apart."""
+    _agents[agent.instance or agent.name] = agent
 
 
 def live_agents() -> "list[Agent]":
-    """The latest agent of each name."""
+    """The latest agent of each name, and all that have none."""
     return list(_agents.values())

@@ -121,9 +121,11 @@ class Loop:
             self._keep_out_of_trace(prompt)
         elif prompt is not None or not messages or messages[-1]["role"] == "assistant":
             raise ToolError('A run needs a prompt, as text: agent.run("What was the revenue in the north?").')
-        self._recorder.record(
+        start = self._recorder.record(
             "run_start", agent=self._agent.name, model=self._model.name, started=time.time(), prompt=prompt or ""
         )
+        if self._agent.instance:
+            start["instance"] = self._agent.instance
 
     def _end(self, outcome: Outcome, output: str, problem: str = "") -> Run:
         self._recorder.record("run_end", outcome=outcome, steps=self._steps, output=output, problem=problem)

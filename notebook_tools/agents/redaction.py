@@ -26,6 +26,11 @@ class Redactor:
     def __bool__(self) -> bool:
         return bool(self.secrets or self.fields or self._pii)
 
+    @property
+    def hides_data(self) -> bool:
+        """Whether the author has asked for more than secrets to be kept out of the trace."""
+        return bool(self.fields or self._pii)
+
     def learn(self, value: Any) -> None:
         """Note what `value` holds under the fields, in JSON text within it too."""
         if self.fields:

@@ -44,10 +44,11 @@ class Recorder:
         self._events: list[Event] = []
         self._learned = 0
 
-    def record(self, event: str, **details: Any) -> None:
-        """`at` is in seconds from the start of the run."""
+    def record(self, event: str, **details: Any) -> Event:
+        """Add an event, and give it. `at` is in seconds from the start of the run."""
         at = (time.perf_counter_ns() - self._start) // 1000 / 1e6
-        self._events.append({"run": self._run, "event": event, "at": at, **details})
+        self._events.append(recorded := {"run": self._run, "event": event, "at": at, **details})
+        return recorded
 
     def show(self) -> None:
         """Bring a live display up to date, before something that may take a while."""

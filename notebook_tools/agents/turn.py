@@ -14,6 +14,8 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.policy import Admitted, keeps_its_place
 from notebook_tools.core.results import ToolResult
+from notebook_tools.interop.images import previews
+from notebook_tools.store.traces import Event
 from notebook_tools.tools.tool import Tool
 
 Call = dict[str, Any]
@@ -32,6 +34,7 @@ class _Step:
 
     call: Call
     label: str
+    event: Event
     begun: Admitted | None = None
     result: ToolResult | None = None
 
@@ -44,10 +47,9 @@ class Turn:
         self._steps: list[_Step] = []
         for number, call in enumerate(calls, 1):
             is_taken = any(step.label == call["id"] for step in self._steps)
-            self._steps.append(step := _Step(call, f"{call['id']}#{number}" if is_taken else call["id"]))
-            recorder.record(
-                "tool_call", call=step.label, tool=call["name"], arguments=read_arguments(call["arguments"])
-            )
+            label, arguments = f"{call['id']}#{number}" if is_taken else call["id"], read_arguments(call["arguments"])
+            event = recorder.record("tool_call", call=label, tool=call["name"], arguments=arguments, begun=False)
+            self._steps.append(_Step(call, label, event))
 
     def results(self) -> list[ToolResult]:
         """One for each call, also after an interrupt."""
@@ -111,11 +113,11 @@ class Turn:
         run_sync(run_all()) if self._blocking else await run_all()
 
     async def _run_one(self, step: _Step, admitted: Admitted, learn: Learn, blocking: bool) -> None:
-        self._recorder.show()
-        started = time.perf_counter_ns()
         with self._interrupts.writing(step.call["name"]) if _is_write(admitted) else nullcontext():
             self._interrupts.check()
-            step.begun = admitted
+            step.begun, step.event["begun"] = admitted, True
+            self._recorder.show()
+            started = time.perf_counter_ns()
             result = admitted.invoke() if blocking else await admitted.ainvoke()
         seconds = since(started)
         learn(step.call, admitted, result)
@@ -123,7 +125,7 @@ class Turn:
 
     def _record(self, step: _Step, result: ToolResult, seconds: float) -> None:
         step.result = result
-        self._recorder.record(
+        event = self._recorder.record(
             "tool_result",
             call=step.label,
             tool=step.call["name"],
@@ -133,6 +135,8 @@ class Turn:
             note=result.advice,
             seconds=seconds,
         )
+        if result.images and not self._recorder.redactor.hides_data:  # which cannot be masked in a picture
+            event["pictures"] = previews(result.images)
 
 
 def _is_write(call: Admitted) -> bool:

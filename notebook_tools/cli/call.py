@@ -17,6 +17,7 @@ from notebook_tools.cli.selection import find_tool
 
 if TYPE_CHECKING:
     from notebook_tools.core.results import ToolResult
+    from notebook_tools.tools.tool import Tool
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,20 +30,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_injected,
         action="append",
         default=[],
-        help="a value for a hidden argument: JSON, or else text",
+        help="a value for a hidden argument, read as its type; with no type, JSON or else text",
     )
     add_registry_option(parser)
     add_json_option(parser)
 
 
-def _injected(text: str) -> tuple[str, Any]:
+def _injected(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError("write it as ARG=VALUE")
+    return name, value
+
+
+def _value(tool: "Tool", name: str, text: str) -> Any:
+    from notebook_tools.core.supply import typed_value
+
+    parameter = tool.implementation.inputs.parameters.get(name)
+    if parameter is not None and parameter.annotation is not Any:
+        is_quoted = len(text) > 1 and text[0] == text[-1] == '"'
+        return typed_value(parameter, str(_as_json_or_text(text)) if is_quoted else text)
+    return _as_json_or_text(text)
+
+
+def _as_json_or_text(text: str) -> Any:
     try:
-        return name, json.loads(value)
+        return json.loads(text)
     except ValueError:
-        return name, value
+        return text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     if arguments == "-":
         arguments = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
     with stdout_to_stderr():
-        result = tool.invoke(arguments, dict(args.inject) or None)
+        result = tool.invoke(arguments, {name: _value(tool, name, text) for name, text in args.inject} or None)
     if args.json:
         print_json(_as_json(result))
     else:

@@ -12,7 +12,7 @@ from notebook_tools.core.collector import Collector
 from notebook_tools.core.context import Ctx
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.definition import Definition
-from notebook_tools.core.errors import Refusal, did_you_mean
+from notebook_tools.core.errors import Refusal, ToolError, did_you_mean
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
@@ -106,7 +106,7 @@ class Supplier:
             )
         kind = _env_type(argument.env_type, parameter.annotation)
         try:
-            return _converted(text, kind)
+            return from_text(text, kind)
         except ValueError:
             secrets.append(text)
             message = f"The environment variable {variable} does not hold a value of the right type. Correct it."
@@ -122,8 +122,8 @@ def _env_type(name: str | None, annotation: Any) -> Any:
     return annotation if get_origin(annotation) is kind else kind
 
 
-def _converted(text: str, annotation: Any) -> Any:
-    """A variable's text as the parameter's type: as it stands if that fits, or else read as JSON."""
+def from_text(text: str, annotation: Any) -> Any:
+    """Text as a parameter's type: as it stands if that fits, or else read as JSON. Raises `ValueError`."""
     if annotation is Any or annotation is str:
         return text
     form = json_form(annotation)
@@ -134,3 +134,12 @@ def _converted(text: str, annotation: Any) -> Any:
         return validator.validate_python(text)
     except ValueError:
         return validator.validate_json(text, strict=True)  # or "false" would be the number 0
+
+
+def typed_value(parameter: Parameter, text: str) -> Any:
+    """The value of a hidden argument that a person has typed. The error does not repeat it, since it may be secret."""
+    try:
+        return from_text(text, parameter.annotation)
+    except ValueError:
+        wanted = getattr(parameter.annotation, "__name__", None) or inspect.formatannotation(parameter.annotation)
+        raise ToolError(f"`{parameter.name}` takes {wanted}, and that text is not one. Correct it.") from None

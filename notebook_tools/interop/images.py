@@ -2,8 +2,13 @@
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from notebook_tools.core.results import Image, ToolResult
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 FORMATS = ("image/png", "image/jpeg", "image/webp")
 MOST_BYTES = 3_750_000
@@ -11,6 +16,7 @@ MOST_PIXELS = 8_000
 """On either side."""
 MOST_IMAGES = 20
 
+_PREVIEW_BYTES = 45_000
 _SMALLER = 2_000  # pixels; no model is shown more
 
 
@@ -25,6 +31,35 @@ def fitted(result: ToolResult, formats: Sequence[str] = FORMATS) -> tuple[str, l
         except ValueError as reason:
             text += f"\n[image {number} cannot be shown here: {reason}]"
     return text, images
+
+
+def previews(images: Sequence[Image]) -> list[str]:
+    """The first few as data URLs, small enough together for a trace."""
+    shown = fitted(ToolResult("", images=images[:4]))[1]
+    small = (_preview(image, _PREVIEW_BYTES // len(shown)) for image in shown)
+    return [f"data:{image.mime_type};base64,{image.base64}" for image in small if image]
+
+
+def _preview(image: Image, most: int) -> Image | None:
+    if len(image.data) <= most:
+        return image
+    with suppress(ImportError):
+        import PIL.Image
+
+        picture = PIL.Image.open(io.BytesIO(image.data)).convert("RGBA")
+        for side in (720, 360, 180):
+            picture.thumbnail((side, side))
+            if len((small := _as_jpeg(picture)).data) <= most:
+                return small
+    return None
+
+
+def _as_jpeg(picture: "PIL.Image.Image") -> Image:
+    import PIL.Image
+
+    flat = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    flat.save(buffer := io.BytesIO(), "JPEG", quality=80)
+    return Image(buffer.getvalue(), "image/jpeg")
 
 
 def _fitted(image: Image, formats: Sequence[str]) -> Image:
@@ -43,10 +78,6 @@ def _fitted(image: Image, formats: Sequence[str]) -> Image:
         picture = picture.convert("RGBA")
         picture.thumbnail((_SMALLER, _SMALLER))
         picture.save(buffer := io.BytesIO(), "PNG")
-        if buffer.tell() <= MOST_BYTES:
-            return Image(buffer.getvalue())
-        flat = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
-        flat.save(buffer := io.BytesIO(), "JPEG", quality=80)
-        return Image(buffer.getvalue(), "image/jpeg")
+        return Image(buffer.getvalue()) if buffer.tell() <= MOST_BYTES else _as_jpeg(picture)
     except (OSError, SyntaxError, PIL.Image.DecompressionBombError):
         raise ValueError(f"it is {image.mime_type}, and could not be read as a bitmap") from None

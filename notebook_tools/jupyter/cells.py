@@ -49,7 +49,7 @@ def run_tool_cell(shell: "InteractiveShell", line: str, cell: str) -> NativePy:
             ran = code is not None and _run(tree, code, namespace, elsewhere)
         spec = Spec.of({**options.spec, "nonLlmKwargs": _hidden(options, namespace)})
         function = function_named(name, attribute, namespace) if ran else None
-        origin = Origin("cell", function, attribute, cell, namespace)
+        origin = Origin("cell", function, attribute, cell, namespace, line=line)
         tool = NativePy.from_function(name, spec, origin, updating=earlier)
     namespace[attribute] = tool
     if name.isidentifier():

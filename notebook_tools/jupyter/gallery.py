@@ -32,7 +32,7 @@ class Gallery:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """What the gallery lists: each tool's `key`, `name`, `summary`, `status` and `action`."""
+        """Each listed tool's `key`, `name`, `summary`, `status` and `action`, and a draft's `notebook`."""
         return list(self._shared.current()["rows"])
 
     @property
@@ -42,11 +42,11 @@ class Gallery:
         return self._shared.view()
 
     def __getitem__(self, name: str) -> Tool:
-        """The tool of this name or key. For the draft of another kernel, its stored cell is run in this one."""
+        """The tool of this name or key. Another notebook's draft is given only if it works by itself."""
         keys = {row["name"]: row["key"] for row in reversed(self.rows)} | {row["key"]: row["key"] for row in self.rows}
         if name not in keys:
             raise UnknownToolError(no_such_tool(name, keys))
-        return self._shared.requests.adopt(keys[name])
+        return self._shared.requests.tool(name if keys[name].startswith("draft:") else keys[name])
 
     def __repr__(self) -> str:
         return forms.gallery_text(self._shared.current())
@@ -72,7 +72,7 @@ class _Shared:
         self.requests.session.watchers.append(self._follow)
 
     def current(self) -> dict[str, Any]:
-        self.requests.session.sync()
+        self.requests.refresh()
         return self._listed()
 
     def view(self) -> "View":

@@ -7,6 +7,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from notebook_tools.jupyter.cells import run_tool_cell
 from notebook_tools.jupyter.options import UsageError
 from notebook_tools.publishing.slicing.history import note_cell
+from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools.c3 import c3
 from notebook_tools.tools.native import NativePy
 
@@ -72,9 +73,11 @@ class ToolMagics(Magics):
         """
         if len(line.split()) != 1:
             raise UsageError("Write %tool_load NAME, naming one published tool. %tools lists them.")
-        from notebook_tools.jupyter.notebook_files import cell_for
+        from notebook_tools.jupyter.notebook_files import cell_for, what_else_it_sets
 
         self.shell.set_next_input(cell_for(line.strip()), replace=True)
+        if warning := what_else_it_sets(RegistryFile.read(None).entries[line.strip()], self.shell.user_ns):
+            print(warning)
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

@@ -1,17 +1,20 @@
 """Published tools back in notebook cells: one for `%tool_load`, or all of them as a notebook."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from notebook_tools.core.errors import UnknownToolError
 from notebook_tools.core.extras import require
+from notebook_tools.publishing import syntax
 from notebook_tools.publishing.export import tool_code
 from notebook_tools.publishing.export.renaming import source_lines
 from notebook_tools.publishing.export.shared_names import Namespace, joined
 from notebook_tools.publishing.export.tool_code import Imports
 from notebook_tools.publishing.literals import quoted
 from notebook_tools.publishing.publish import take_up
+from notebook_tools.store.edits import note_edit
 from notebook_tools.store.entry import Entry
+from notebook_tools.store.notebooks import notebook_name
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.toolset import no_such_tool
 
@@ -20,8 +23,23 @@ def cell_for(name: str, registry: RegistryPath = None) -> str:
     """The cell that makes a published tool again. From now on this notebook may publish it without `replace`."""
     file = RegistryFile.read(registry)
     entry = stored_entry(name, file)
-    take_up(file.path, entry)
+    begin_editing(file, entry, notebook_name(file.root))
     return cell_of(entry)
+
+
+def begin_editing(file: RegistryFile, entry: Entry, notebook: str | None) -> None:
+    """Let a notebook publish over this version of a tool, also after a restart."""
+    take_up(file.path, entry)
+    if notebook:
+        note_edit(file.root, notebook, entry)
+
+
+def what_else_it_sets(entry: Entry, among: Collection[str] | None = None) -> str:
+    """A warning, if a tool's cell also assigns variables that the notebook may have, or that are `among` these."""
+    body = [each for each in tool_code.statements_of(entry.source) if not tool_code.single_imports(each)]
+    names = sorted(syntax.bound_names(body) - {entry.name, entry.attribute})
+    listed = ", ".join(f"`{name}`" for name in names if among is None or name in among)
+    return listed and f"Running that cell also sets {listed} in the notebook, as published."
 
 
 def stored_entry(name: str, file: RegistryFile) -> Entry:

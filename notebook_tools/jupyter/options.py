@@ -5,6 +5,7 @@ import json
 import math
 import re
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,8 @@ USAGE = {
     "--permission": " | ".join(ToolPermission),
     "--redact": "FIELD",
 }
+HIDING = ("--inject", "--env", "--factory", "--supplied", "--hide")
+MARKING = ("--secret", "--not-secret")
 _SPEC_TEXT = {
     "--init": "initFunction",
     "--runtime": "actionRequirement",
@@ -68,7 +71,7 @@ class CellOptions:
 def parse_options(line: str) -> CellOptions:
     """Read the text after `%%tool`."""
     options = CellOptions()
-    words = iter(_words(line))
+    words = (word for word, _, _ in _words(line))
     for word in words:
         if word == "\\":
             raise UsageError("%%tool reads its options from one line. Put them all on it.")
@@ -94,10 +97,29 @@ def parse_options(line: str) -> CellOptions:
     return options
 
 
+def rewritten(line: str, argument: str, dropped: Collection[str], added: str) -> str:
+    """A valid line without these options of one argument, and with `added` at its end. The rest stays as typed."""
+    words, kept = _words(line), []
+    remark = line[words[-1][2] if words else 0 :].strip()
+    for word, start, end in (rest := iter(words)):
+        option, equals, value = word.partition("=")
+        if option[0] in "-\u2013\u2014" and not equals:
+            value, _, end = next(rest)
+        option = "--" + option.lstrip("-\u2013\u2014")
+        if not (option in dropped and value.partition("=")[0].strip() == argument):
+            kept.append(line[start:end])
+    return " ".join(filter(None, [*kept, added, remark and f" {remark}"]))
+
+
+def as_one_word(expression: str) -> str:
+    """An expression as it can follow `ARG=`."""
+    return expression if _end_of_expression(expression, 0) == len(expression) else f"({expression})"
+
+
 def _apply(options: CellOptions, option: str, value: str) -> None:
-    if option in ("--inject", "--env", "--factory", "--supplied", "--hide"):
+    if option in HIDING:
         _hide(options, option, value)
-    elif option in ("--secret", "--not-secret"):
+    elif option in MARKING:
         options.secret[value] = option == "--secret"
     elif option == "--function":
         options.function = value
@@ -145,8 +167,8 @@ def _misused(option: str) -> UsageError:
     return UsageError(f"%%tool: write it as {option} {USAGE[option]}")
 
 
-def _words(line: str) -> list[str]:
-    """Split at spaces. A word that starts with a quote is read as a shell would; any other as Python.
+def _words(line: str) -> list[tuple[str, int, int]]:
+    """Each word, start and end. One that starts with a quote is read as a shell would; any other as Python.
 
     So `unit="kg"` keeps its quotes, `ids={1, 2}` is one word, and `'a b'` is the text `a b`.
     """
@@ -157,13 +179,13 @@ def _words(line: str) -> list[str]:
         elif line[at] == "#":
             break
         elif quoted := line[at] in "'\"" and _SHELL_QUOTED.match(line, at):
-            words.append("".join(shlex.split(quoted[0])))
+            words.append(("".join(shlex.split(quoted[0])), at, quoted.end()))
             at = quoted.end()
         else:
             end = _end_of_expression(line, at)
             if spaced := _SPACED_EQUALS.match(line, at):
                 end = _end_of_expression(line, spaced.end())
-            words.append(line[at:end])
+            words.append((line[at:end], at, end))
             at = end
     return words
 

@@ -4,23 +4,31 @@ Changes are collected and handled together, at the end of a cell or as soon as t
 makes a thousand tools writes once.
 """
 
+import os
+from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.moments import running_shell
+from notebook_tools.jupyter.used_variables import UsedVariables
+from notebook_tools.jupyter.view.gallery_index import registry_of, stamp, status_of, stored_drafts
 from notebook_tools.jupyter.view.sheets import compared, sheet_of
-from notebook_tools.jupyter.view.shelf import registry_of, status_of
-from notebook_tools.publishing import syntax
 from notebook_tools.publishing.homes import Notebooks
-from notebook_tools.store.drafts import Sheet, update_drafts
+from notebook_tools.publishing.succession import is_same_code
+from notebook_tools.store.drafts import Sheet, drafts_path, update_drafts
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.project import project_root
+from notebook_tools.store.notebooks import current_notebook, notebook_name
+from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.store.staging import Stage
 from notebook_tools.tools import catalogue
-from notebook_tools.tools.tool import Tool
+from notebook_tools.tools.tool import Tool, folder_of
+
+_QUIET = 0.5  # seconds
 
 
 class Session:
@@ -28,77 +36,133 @@ class Session:
 
     Attributes:
         sheets: The live drafts, as of the last `sync`.
-        revision: Rises whenever they change.
+        superseded: Those that were published, have not changed here since, and have been published anew elsewhere.
+        revision: Rises whenever any of them changes.
+        revisions: For each name, rises whenever its tool may give other answers.
+        notebook: This notebook's name, as of the last `sync` that stored something.
         problem: Why drafts could not be stored, if they could not.
         watchers: Each is called after a `sync`, with the names of the tools that changed.
     """
 
     def __init__(self) -> None:
         self.sheets: dict[str, Sheet] = {}
-        self.revision = 0
+        self.superseded: set[str] = set()
+        self.revision, self.revisions = 0, Counter[str]()
+        self.notebook, self.kernel = notebook_name(project_root()), os.urandom(6).hex()
         self.problem = ""
         self.watchers: list[Callable[[Collection[str]], None]] = []
         self._changed = set(catalogue.drafts())
         self._published: dict[str, Entry] = {}
-        self._users: dict[str, tuple[int, set[str]]] = {}  # by variable: its value's id, and the drafts that use it
+        self._as_published: dict[str, Entry] = {}
+        self._stamps: tuple[object, object] = (None, None)
+        self._variables = UsedVariables(notebook_namespace)
+        self._doubtful: set[str] = set()
+        self._definitions: dict[str, object] = {name: tool.definition for name, tool in catalogue.drafts().items()}
+        self._timer: object = None
         catalogue.subscribe(self._note)
 
-    def sync(self, _cell_result: object = None) -> None:
-        """Handle the changes so far: to tools, to the variables that they use, and to the registry."""
-        names, self._changed = self._changed, set()
-        if names or self.sheets:
+    def current_sheets(self) -> dict[str, Sheet | None]:
+        """As `sheets`, with None for those that the gallery does not list."""
+        return {name: None if name in self.superseded else sheet for name, sheet in self.sheets.items()}
+
+    def sync(self, cell_result: Any = None) -> None:
+        """Handle the changes so far: to tools, to the variables that they use, and to the project's files."""
+        names: set[str] = set()
+        if self._changed or self.sheets:
             root = project_root()
-            names |= self._republished(root) | self._rebound()
-        if names:
-            self._store(names, root)
-            self.revision += 1
+            cell = getattr(getattr(cell_result, "info", None), "raw_cell", None) or ""
+            names = self._changed_by_others(root)
+            self.revisions.update(rebound := self._variables.changed())
+            names, self._changed = names | rebound | self._changed, set()
+            if names:
+                self._store(names, root)
+            self._look_soon(self._variables.named_in(cell) & self._published.keys() - names)
         for watcher in self.watchers:
             watcher(names)
 
-    def look_again(self, name: str) -> None:
-        """Notice what nobody announces: that data which a draft uses was changed in place."""
-        tool = catalogue.find(name)
-        if tool and name not in self._changed and describe(tool, project_root()) != self.sheets.get(name):
-            self._changed.add(name)
+    def look_again(self, *names: str) -> None:
+        """Notice what nobody announces: that an object which a draft uses was changed in place."""
+        doubtful, self._doubtful, root = {*names, *self._doubtful} - self._changed, set(), project_root()
+        for tool in filter(None, map(catalogue.find, doubtful)):
+            if self._described(tool, root) != self.sheets.get(tool.name):
+                self._changed.add(tool.name)
+                self.revisions[tool.name] += 1
         self.sync()
 
-    def _republished(self, root: Path) -> set[str]:
-        before, self._published = self._published, published_in(root)
-        if before is self._published:
-            return set()
-        return {name for name in {*before, *self._published} if before.get(name) != self._published.get(name)}
+    def _look_soon(self, names: set[str]) -> None:
+        """Once cells have stopped coming, so that none of them waits for it."""
+        self._doubtful |= names
+        if self._doubtful and (loop := _cell_loop()):
+            if self._timer is not None:
+                loop.remove_timeout(self._timer)
+            self._timer = loop.call_later(_QUIET, self.look_again)
 
-    def _rebound(self) -> set[str]:
-        """The drafts that use a variable, or a helper, that now stands for something else."""
-        namespace = notebook_namespace()
-        stale = [name for name, (identity, _) in self._users.items() if id(namespace.get(name)) != identity]
-        return {tool for name in stale for tool in self._users.pop(name)[1]}
+    def _changed_by_others(self, root: Path) -> set[str]:
+        """The drafts whose entries have changed, or that were discarded elsewhere; all, if the notebook was renamed."""
+        (registry, drafts), names = self._stamps, set[str]()
+        self._stamps = stamp(root / REGISTRY_NAME), stamp(drafts_path(root))
+        if registry != self._stamps[0]:
+            before, self._published = self._published, published_in(root)
+            names = {name for name in {*before, *self._published} if before.get(name) != self._published.get(name)}
+            names |= set() if before and self._published else self.sheets.keys()  # it may be broken, or mended
+        if drafts != self._stamps[1]:
+            current_notebook(afresh=True)
+            with suppress(ToolError):
+                for sheet in stored_drafts(root):
+                    if sheet.is_discarded and sheet.kernel == self.kernel and sheet.name not in self._changed:
+                        catalogue.discard(sheet.name)
+            names |= set() if notebook_name(root) == self.notebook else self.sheets.keys()
+        return names
 
-    def _watch_variables(self, tool: Tool, sheet: Sheet) -> None:
-        gathered = syntax.parse((sheet.entry or {}).get("source", ""))
-        followed = [argument.name for argument in tool.nonLlmKwargs if argument.namespace is not None]
-        for name in {*followed, *syntax.bound_names(gathered.body if gathered else ())}:
-            self._users.setdefault(name, (id(notebook_namespace().get(name)), set()))[1].add(tool.name)
+    def _described(self, tool: Tool, root: Path, histories: Notebooks | None = None) -> Sheet:
+        entry, is_named = self._published.get(tool.name), notebook_namespace().get(tool.name) is tool
+        sheet = replace(describe(tool, root, histories), kernel=self.kernel, variable=tool.name if is_named else None)
+        return replace(sheet, published_version=entry.version if entry else 0)
 
-    def _store(self, names: Collection[str], root: Path) -> None:
-        drafts = catalogue.drafts()
+    def _store(self, names: set[str], root: Path) -> None:
+        if (notebook := notebook_name(root)) != self.notebook:
+            self.notebook = notebook
+            names |= self.sheets.keys()
+        drafts, histories = catalogue.drafts(), Notebooks()
+        is_here = cache(lambda folder: project_root(folder) == root)
         changes: dict[str, Sheet | None] = {}
-        histories = Notebooks()
         for name in names:
             if name in drafts:
-                self.sheets[name] = sheet = describe(drafts[name], root, histories)
-                self._watch_variables(drafts[name], sheet)
-                changes[name] = None if status_of(sheet, self._published.get(name)) == "published" else sheet
+                self.sheets[name] = sheet = self._described(drafts[name], root, histories)
+                self._variables.watch(drafts[name], sheet)
+                changes[name] = sheet if self._is_news(sheet) and is_here(folder_of(drafts[name])) else None
             elif self.sheets.pop(name, None):
                 changes[name] = None
+        self.revision += 1
         if changes and kernel_shell() and not Stage.active():
             try:
-                update_drafts(root, changes)
-                self.problem = ""
+                was_current = self._stamps[1] == stamp(drafts_path(root))
+                update_drafts(root, changes, self.notebook, self.kernel)
+                self._stamps, self.problem = (self._stamps[0], was_current and stamp(drafts_path(root))), ""
             except ToolError as error:
                 self.problem = f"Drafts are not being kept. {error}"
 
+    def _is_news(self, sheet: Sheet) -> bool:
+        """Whether a draft is neither what is published, nor what was."""
+        entry, earlier = self._published.get(sheet.name), self._as_published.get(sheet.name)
+        self.superseded.discard(sheet.name)
+        if entry and status_of(sheet, entry) == "published":
+            self._as_published[sheet.name] = entry
+            return False
+        if (
+            entry
+            and earlier
+            and entry != earlier
+            and sheet.entry
+            and is_same_code(Entry.from_table(sheet.entry), earlier)
+        ):
+            self.superseded.add(sheet.name)
+        return sheet.name not in self.superseded
+
     def _note(self, tool: Tool) -> None:
+        if self._definitions.get(tool.name) is not tool.definition:  # publishing it changes no answer
+            self._definitions[tool.name] = tool.definition
+            self.revisions[tool.name] += 1
         first = not self._changed
         self._changed.add(tool.name)
         if first and kernel_shell():  # no cell need be running: a thread or a widget's callback may have done this
@@ -131,9 +195,13 @@ def notebook_namespace() -> dict[str, Any]:
     return shell.user_ns if shell else {}
 
 
+def _cell_loop() -> Any:
+    return getattr(getattr(kernel_shell(), "kernel", None), "io_loop", None)
+
+
 def schedule(function: Callable[..., object], *args: object) -> None:
     """Run a function on the thread that runs cells, once that is free. With no such loop to wait for, run it now."""
-    if loop := getattr(getattr(kernel_shell(), "kernel", None), "io_loop", None):
+    if loop := _cell_loop():
         loop.add_callback(function, *args)
     else:
         function(*args)

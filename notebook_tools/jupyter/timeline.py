@@ -1,5 +1,6 @@
 """A run as a timeline: plain HTML, so that it shows the same live, in a saved notebook and in the gallery."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from html import escape
@@ -12,8 +13,15 @@ from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell
 from notebook_tools.store.traces import Event
 
 _MOST_ROWS = 200
-_MOST_IN_A_CELL = 5
+_MOST_IN_A_CELL = 10
+_is_a_picture = re.compile(r"data:image/(png|jpeg|webp);base64,[\w+/=]+").fullmatch
 _OUTCOMES = {"step_limit": "step limit", "model_failed": "model failed", "no_answer": "no answer"}
+_UNANSWERED: dict[tuple[bool | None, bool], str] = {  # by whether the call has begun, and whether the run has ended
+    (True, False): "running…",
+    (False, False): "not started yet",
+    (True, True): "was running when the run stopped",
+    (False, True): "never started",
+}
 _DECIDERS = {
     "gate": "by the gate",
     "person": "by you",
@@ -29,6 +37,7 @@ class _Row:
     body: str
     start: float = 0.0
     seconds: float | None = None
+    has_begun: bool | None = None
 
 
 def timeline_html(events: Sequence[Event]) -> str:
@@ -40,7 +49,8 @@ def timeline_html(events: Sequence[Event]) -> str:
         gap = _Row("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
         rows = [*rows[: _MOST_ROWS // 2], gap, *rows[-_MOST_ROWS // 2 :]]
     lines = "".join(_row_html(row, whole) for row in rows)
-    return f'<div class="nbt-report">{REPORT_STYLE}{_heading(events)}<div class="nbt-steps">{lines}</div></div>'
+    steps = f'<table class="nbt-steps"><tbody>{lines}</tbody></table>'
+    return f'<div class="nbt-report">{REPORT_STYLE}{_heading(events)}{steps}</div>'
 
 
 def _heading(events: Sequence[Event]) -> str:
@@ -52,8 +62,8 @@ def _heading(events: Sequence[Event]) -> str:
     facts = [first.get("model", ""), f"{len(turns)} step{'s' * (len(turns) != 1)}", duration(last["at"])]
     facts += [f"{tokens:,} tokens"] if tokens else []
     return (
-        f'<div class="nbt-head"><b>{escape(first.get("agent", ""))}</b>'
-        f'<span class="nbt-mark nbt-is-{tone}">{escape(_OUTCOMES.get(outcome, outcome))}</span>'
+        f'<div class="nbt-head"><b>{escape(first.get("agent", ""))}</b> '
+        f'<span class="nbt-mark nbt-is-{tone}">{escape(_OUTCOMES.get(outcome, outcome))}</span> '
         f'<span class="nbt-aside">{escape(" · ".join(facts))}</span></div>'
     )
 
@@ -72,6 +82,7 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
                 running[event["call"]] = _Row(
                     "wait", "Call", folded(call_text(event["tool"], event["arguments"]), code=True)
                 )
+                running[event["call"]].has_begun = event.get("begun")
                 rows.append(running[event["call"]])
             case "approval":
                 running.get(event["call"], rows[-1]).body += _approval(event)
@@ -81,7 +92,11 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
                 rows.append(_Row("wait", "Note", folded(event["text"])))
             case "run_end" if event["problem"]:
                 rows.append(_Row("bad", "Stopped", folded(event["problem"])))
-    if events[-1]["event"] != "run_end" and not running:
+    has_ended = events[-1]["event"] == "run_end"
+    for row in running.values():
+        row.kind = row.kind if row.has_begun else ""
+        row.body += f'<div class="nbt-aside">{_UNANSWERED.get((row.has_begun, has_ended), "no result")}</div>'
+    if not has_ended and not running:
         rows.append(_Row("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
     return rows
 
@@ -99,7 +114,10 @@ def _complete(row: _Row, event: Event) -> None:
     row.kind = "bad" if event["error"] else "good"
     row.start, row.seconds = event["at"] - event["seconds"], event["seconds"] or None
     text = f"{event['error']}: {event['note']}" if event["note"] else event["result"]
-    row.body += f'<div class="nbt-returned">{folded(text, code=True)}</div>'
+    pictures = [url for url in event.get("pictures", ()) if _is_a_picture(url)]
+    text = re.sub(r"\[image \d+\]\n?", "", text).strip() if pictures and len(pictures) == event["images"] else text
+    shown = "".join(f'<img src="{url}" alt="Returned by the tool">' for url in pictures)
+    row.body += f'<div class="nbt-returned"><div>{folded(text, code=True)}{shown}</div></div>'
 
 
 def _row_html(row: _Row, whole: float) -> str:
@@ -108,8 +126,8 @@ def _row_html(row: _Row, whole: float) -> str:
         place = f"margin-left:{min(max(row.start / whole, 0), 0.97):.1%};width:{row.seconds / whole:.1%}"
         timing = f'{duration(row.seconds)}<div class="nbt-track"><div style="{place}"></div></div>'
     return (
-        f'<div class="nbt-step nbt-is-{row.kind or "plain"}"><div class="nbt-step-label">{row.label}</div>'
-        f'<div>{row.body}</div><div class="nbt-timing">{timing}</div></div>'
+        f'<tr class="nbt-step nbt-is-{row.kind or "plain"}"><td class="nbt-step-label">{row.label}</td>'
+        f'<td style="text-align: left">{row.body}</td><td class="nbt-timing">{timing}</td></tr>'
     )
 
 
@@ -119,6 +137,7 @@ class _Cell:
 
     number: int = -1
     displays: dict[str, Any] = field(default_factory=dict)
+    left_out: set[str] = field(default_factory=set)
 
 
 _cell = _Cell()
@@ -129,7 +148,7 @@ def _displays() -> dict[str, Any] | None:
     if (number := running_cell()) is None:
         return None
     if _cell.number != number:
-        _cell.number, _cell.displays = number, {}
+        _cell.number, _cell.displays, _cell.left_out = number, {}, set()
     return _cell.displays
 
 
@@ -140,17 +159,20 @@ def watcher() -> Watcher | None:
         return None
     from IPython.display import display
 
-    drawn = 0
+    drawn, left_out = "", _cell.left_out
 
     def draw(get_events: Callable[[], list[Event]]) -> None:
         nonlocal drawn
         events = get_events()
-        if len(events) == drawn:
+        run, html = events[0]["run"], timeline_html(events)
+        if html == drawn or run in left_out:
             return
-        drawn, run = len(events), events[0]["run"]
-        bundle = {"text/html": timeline_html(events), "text/plain": f"<timeline of {events[0]['agent']}>"}
         if run not in displays and len(displays) >= _MOST_IN_A_CELL:  # a loop of runs takes turns in the last place
-            displays[run] = displays.popitem()[1]
+            earlier, displays[run] = displays.popitem()
+            left_out.add(earlier)
+        drawn, count = html, len(left_out) * (run == next(reversed(displays), None))
+        note = f"<p><i>{count} more of this cell's runs are not shown. They are in .notebook-tools/traces.</i></p>"
+        bundle = {"text/html": note * bool(count) + html, "text/plain": f"<timeline of {events[0]['agent']}>"}
         if run in displays:
             displays[run].update(bundle, raw=True)
         else:

@@ -20,6 +20,7 @@ from notebook_tools.publishing.report import Display, Outcome, report
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.publishing.sharing import group_of, older_names
 from notebook_tools.store import notebooks
+from notebook_tools.store.edits import is_edited_in
 from notebook_tools.store.entry import Entry, RegistryError
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath, editing
 from notebook_tools.store.staging import Stage
@@ -189,7 +190,9 @@ def _notebook_after(entry: Entry, earlier: Entry, here: str | None, file: Regist
         owner is not None and notebooks.is_running_headless(file.root, owner)
     ):
         return owner
-    if any(map(earlier.same_tool, _taken_up.get((file.path, entry.name), ()))):
+    if is_edited_in(file.root, here, earlier) or any(
+        map(earlier.same_tool, _taken_up.get((file.path, entry.name), ()))
+    ):
         return here or owner
     if earlier.module is not None and earlier.module == entry.module:
         return owner

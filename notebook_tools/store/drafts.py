@@ -1,9 +1,9 @@
-"""Drafts in the project's local state, so that they outlive their kernel and other notebooks see them."""
+"""Drafts in the project's local state, so that other views can show them. Each belongs to its notebook."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,10 @@ class Sheet:
         masked: Whether a secret was taken out of the source, which then does not work as it stands.
         recipe: For a function, the table of an entry with this source, from which its cell is written again.
         entry: The table that publishing would write, kept only to compare with an earlier publication.
+        variable: What its notebook calls it.
+        kernel: Tells the kernel that stored it from any other, also after its notebook is renamed.
+        published_version: That of the tool of its name when it was stored; 0 if there was none.
+        is_discarded: It is kept only to tell its kernel so.
     """
 
     name: str
@@ -44,6 +48,10 @@ class Sheet:
     recipe: dict[str, Any] | None = None
     notebook: str | None = None
     entry: dict[str, Any] | None = None
+    variable: str | None = None
+    kernel: str | None = None
+    published_version: int | None = None
+    is_discarded: bool = False
 
 
 def drafts_path(root: Path) -> Path:
@@ -51,36 +59,65 @@ def drafts_path(root: Path) -> Path:
     return root / STATE_NAME / "drafts.jsonl"
 
 
-def read_drafts(root: Path) -> dict[str, Sheet]:
-    """The stored drafts by name. A damaged line costs only its own draft, which its cell makes again."""
+def read_drafts(root: Path) -> list[Sheet]:
+    """The stored drafts. A damaged line costs only its own draft, which its cell makes again."""
     try:
         lines = drafts_path(root).read_bytes().splitlines()
     except FileNotFoundError:
-        return {}
+        return []
     except OSError as error:
         raise ToolError(f"Could not read {drafts_path(root)}: {error.strerror}.") from None
-    drafts = {}
+    drafts = []
     for line in lines:
         with suppress(ValueError, TypeError):
             sheet = Sheet(**json.loads(line))
             if isinstance(sheet.name, str) and isinstance(sheet.description, str):  # all that a listing needs
-                drafts[sheet.name] = sheet
+                drafts.append(sheet)
     return drafts
 
 
-def update_drafts(root: Path, changes: Mapping[str, Sheet | None]) -> None:
-    """Store these drafts, and drop those given as None. What other kernels have stored is kept."""
+def update_drafts(
+    root: Path, changes: Mapping[str, Sheet | None], notebook: str | None = None, kernel: str | None = None
+) -> None:
+    """Store these drafts of one notebook, and drop those given as None. Other notebooks' are kept."""
+
+    def updated(stored: list[Sheet]) -> list[Sheet]:
+        own = [each for each in stored if each.notebook == notebook or (kernel and each.kernel == kernel)]
+        if {each.name: each for each in own if each.name in changes} == {k: v for k, v in changes.items() if v}:
+            return stored
+        replaced = {id(each) for each in own if each.name in changes}
+        return [*(each for each in stored if id(each) not in replaced), *filter(None, changes.values())]
+
+    if drafts_path(root).exists() or any(changes.values()):
+        _rewrite(root, updated)
+
+
+def discard_draft(root: Path, name: str, notebook: str | None) -> None:
+    """Drop one notebook's draft, and leave word for its kernel."""
+
+    def discarded(sheet: Sheet) -> Sheet:
+        is_it = (sheet.name, sheet.notebook) == (name, notebook)
+        return Sheet(name, "", {}, notebook=notebook, kernel=sheet.kernel, is_discarded=True) if is_it else sheet
+
+    if drafts_path(root).exists():
+        _rewrite(root, lambda stored: list(map(discarded, stored)))
+
+
+def rename_in_drafts(root: Path, renamed: Callable[[str], str]) -> None:
+    """Give each draft's notebook the name that it has now."""
+    if drafts_path(root).exists():
+        _rewrite(root, lambda stored: [replace(s, notebook=s.notebook and renamed(s.notebook)) for s in stored])
+
+
+def _rewrite(root: Path, change: Callable[[list[Sheet]], list[Sheet]]) -> None:
     from notebook_tools.store.atomic import locked, write_atomic, write_failure
 
     path = drafts_path(root)
-    if not path.exists() and not any(changes.values()):
-        return
     try:
         state_dir(root)
     except OSError as error:
         raise write_failure(path, error) from None
     with locked(path):
         stored = read_drafts(root)
-        if any(stored.get(name) != sheet for name, sheet in changes.items()):
-            kept = filter(None, {**stored, **changes}.values())
-            write_atomic(path, "".join(json.dumps(vars(sheet)) + "\n" for sheet in kept))
+        if (changed := change(stored)) != stored:
+            write_atomic(path, "".join(json.dumps(vars(sheet)) + "\n" for sheet in changed))

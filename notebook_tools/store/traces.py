@@ -5,7 +5,7 @@ import os
 import re
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,7 @@ class RunSummary:
     prompt: str
     outcome: str
     seconds: float
+    instance: str = ""
 
     @property
     def ok(self) -> bool:
@@ -101,14 +102,16 @@ def _is_full(file: Path) -> bool:
         return False
 
 
-def recent_runs(root: Path, limit: int = 10) -> dict[str, list[RunSummary]]:
-    """The latest runs of each agent that has any, newest first."""
+def recent_runs(root: Path, limit: int = 10, apart: Collection[str] = ()) -> dict[str, list[RunSummary]]:
+    """The latest runs of each agent that has any, newest first: by its name, or its instance if that is `apart`."""
     runs: dict[str, list[RunSummary]] = {}
     for file in _files(root):
         for run in _summaries(file):
-            if len(runs.setdefault(run.agent, [])) >= limit:
+            found = runs.setdefault(run.instance if run.instance in apart else run.agent, [])
+            if len(found) < limit:
+                found.append(run)
+            elif not (run.instance and apart):
                 break
-            runs[run.agent].append(run)
     return {agent: sorted(found, key=lambda run: -run.started) for agent, found in runs.items()}
 
 
@@ -128,7 +131,7 @@ def _summaries(file: Path) -> Iterator[RunSummary]:
         elif event.get("event") == "run_start" and event.get("run") == end.get("run"):
             with suppress(KeyError):
                 opening = (event[key] for key in ("run", "agent", "model", "started", "prompt"))
-                yield RunSummary(*opening, end["outcome"], end["at"])  # type: ignore[call-arg]
+                yield RunSummary(*opening, end["outcome"], end["at"], event.get("instance", ""))  # type: ignore[call-arg]
 
 
 def _events(lines: Sequence[bytes], holding: str) -> Iterator[Event]:

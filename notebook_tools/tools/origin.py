@@ -25,6 +25,7 @@ class Origin:
         init: The function that `initFunction` stands for.
         input_schema: The schema that an executor was given, hidden arguments included.
         entry: What it was loaded from, if it is a published tool.
+        line: The options of its `%%tool` cell.
     """
 
     style: Literal["source", "cell", "decorator", "subclass", "executor", "method"]
@@ -36,6 +37,7 @@ class Origin:
     init: Callable[[], Any] | None = None
     input_schema: dict[str, Any] | None = None
     entry: "Entry | None" = None
+    line: str | None = None
 
 
 def find_init(tool: str, spec: Spec, lookup: Callable[[str], Any]) -> Callable[[], Any] | None:

@@ -18,6 +18,7 @@ from notebook_tools.core.once import shared_once
 from notebook_tools.core.schema import copy_json
 from notebook_tools.core.trials import Trials
 from notebook_tools.tools import catalogue
+from notebook_tools.tools.edits import edits_to_keep, with_edits
 from notebook_tools.tools.origin import Origin
 
 if TYPE_CHECKING:
@@ -143,8 +144,8 @@ class Tool(metaclass=_ToolType):
     ) -> None:
         """Give the tool its code. If it has some already, that stays in place unless the new version is sound."""
         earlier = vars(self).get("_tool_state")
-        edits = _edits_to_keep(earlier, spec) if earlier and not spec.problems() else {}
-        definition = define(name, code, _with_edits(spec, edits, code) if edits else spec)
+        edits = edits_to_keep(earlier.edits, earlier.declared, spec) if earlier and not spec.problems() else {}
+        definition = define(name, code, with_edits(spec, edits, code) if edits else spec)
         declared = {argument.name: argument for argument in spec.nonLlmKwargs}
         if origin.init is not None:
             code.init = shared_once(origin.init)
@@ -284,10 +285,11 @@ class Tool(metaclass=_ToolType):
         return self
 
     def removeNonLlmKwargs(self, names: Iterable[str]) -> Self:
-        """Show hidden arguments to the model again."""
+        """Show hidden arguments to the model again. One that it is shown already stays so."""
         hidden = {argument.name: argument for argument in self.definition.spec.nonLlmKwargs}
         revealed = [getattr(name, "name", name) for name in ([names] if isinstance(names, str) else names)]
-        if problems := [f"{n!r} is not hidden.{did_you_mean(str(n), hidden)}" for n in revealed if n not in hidden]:
+        known = {*hidden, *self.implementation.inputs.parameters}
+        if problems := [f"{n!r} is not hidden.{did_you_mean(str(n), hidden)}" for n in revealed if n not in known]:
             raise DefinitionError.of(self.name, [f"{p} Hidden are: {', '.join(hidden) or 'none'}." for p in problems])
         self._edit("nonLlmKwargs", [argument for name, argument in hidden.items() if name not in revealed])
         return self
@@ -371,23 +373,14 @@ class Tool(metaclass=_ToolType):
         return mimebundle(self)
 
 
-def _edits_to_keep(earlier: _State, spec: Spec) -> dict[str, InjectedArg]:
-    """What the API hid stays hidden in a re-run, unless the cell now says something new of that argument."""
-    restated = {
-        argument.name
-        for argument in spec.nonLlmKwargs
-        if argument.name not in earlier.declared or not argument.says_the_same(earlier.declared[argument.name])
-    }
-    return {name: edit for name, edit in earlier.edits.items() if name not in restated}
+def declared_by(tool: Tool) -> dict[str, InjectedArg]:
+    """The arguments that a tool's own cell or decorator hides, whatever has been edited since."""
+    return dict(state.declared) if (state := vars(tool).get("_tool_state")) else {}
 
 
-def _with_edits(spec: Spec, edits: dict[str, InjectedArg], code: Implementation) -> Spec:
-    hidden = {argument.name: argument for argument in spec.nonLlmKwargs}
-    for name, edit in edits.items():
-        if parameter := code.inputs.parameters.get(name):
-            # If it relied on a default that is now gone, it stays hidden and its caller must supply it.
-            hidden[name] = replace(edit, noDefaults=True) if parameter.required and not edit.has_source else edit
-    return replace(spec, nonLlmKwargs=list(hidden.values()))
+def folder_of(tool: Tool) -> str:
+    """The working directory in which a draft was made."""
+    return tool._tool_state.folder
 
 
 def collector_of(tool: Tool) -> "Collector":

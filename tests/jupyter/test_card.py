@@ -92,9 +92,9 @@ def test_the_gallery_follows_this_kernel_and_others(kernel, project):
     with kernel_in(project) as other:  # which never loads the extension
         other.run("from notebook_tools import Gallery, NativePy, tool\n@tool\ndef theirs(): ...")
         other.run("NativePy.createFromPySrc('def made(): ...', 'made');")
-        assert other.run("rates = {'eu': 5}\nGallery()['weigh'].call(n=2)") == "(10, 'kg')"
-        assert "Run its cell" in str(other.attempt("Gallery()['leaky']").outputs)
-    assert {"decorated", "theirs", "made"} <= read_drafts(project).keys()
+        assert other.run("weigh = rates = 5\nGallery()['weigh'].call(n=2), weigh") == "((4, 'kg'), 5)"
+        assert "a secret is typed" in str(other.attempt("Gallery()['leaky']").outputs)
+    assert {"decorated", "theirs", "made"} <= {sheet.name for sheet in read_drafts(project)}
     kernel.run("pass")
     assert {"theirs", "made"} <= {row["name"] for row in gallery()["rows"]}
     saved = json.dumps([list(kernel.client.widget_state.values()), [cell.outputs for cell in kernel.client.nb.cells]])

@@ -1,13 +1,15 @@
 """What the gallery lists, and what its requests do, without a kernel or a browser."""
 
+import json
+
 import pytest
 
-from notebook_tools import Gallery, NativePy, Registry, Tool, ToolError
+from notebook_tools import Gallery, InjectedArg, NativePy, Registry, Tool, ToolError
 from notebook_tools.jupyter import card
 from notebook_tools.jupyter.view.live import LiveRequests
 from notebook_tools.jupyter.view.requests import Requests
 from notebook_tools.jupyter.view.sheets import sheet_of
-from notebook_tools.store.drafts import update_drafts
+from notebook_tools.store.drafts import drafts_path, update_drafts
 from notebook_tools.store.entry import Entry, Injection
 from notebook_tools.store.installed import POINTER, packages_dir
 from notebook_tools.store.registry_file import editing
@@ -42,7 +44,9 @@ def test_listing_and_showing_run_no_code_and_trying_does(tmp_path):
     requests = LiveRequests(tmp_path)
     assert [(row["name"], row["status"]) for row in Gallery().rows[:2]] == [("noisy", "published"), ("echo", "stock")]
     assert "no stored schema" in requests.card("noisy")["warnings"][0]
-    assert "def noisy" in requests.source("noisy")["source"] and "%%tool noisy" in requests.cell("noisy", "edit")
+    assert (
+        "def noisy" in requests.source("noisy")["source"] and "%%tool noisy" in requests.cell("noisy", "edit")["code"]
+    )
     assert "noisy  [published" in card.mimebundle(Registry.open()["noisy"])["text/plain"]
     assert not (tmp_path / "ran").exists()
     assert requests.invoke("noisy", "{}")["text"] == "1"
@@ -75,7 +79,7 @@ def test_a_stored_draft_is_compared_with_the_registry_as_it_is_now(tmp_path):
     store(tmp_path, name="f", source="def f(): return 1")
     assert Requests(tmp_path).card("f")["status"] == "changed"
     assert Requests(tmp_path).source("f")["diff"].endswith("-def f(): return 1\n+def f(): return 2")
-    Requests(tmp_path).discard("f")
+    Requests(tmp_path).discard("f", None)
     assert Requests(tmp_path).card("f")["status"] == "published"
 
 
@@ -84,12 +88,12 @@ def test_the_cell_that_uses_a_tool_runs():
     Tool("odd-names", "", {**schema, "required": ["class", "n"]}, lambda **arguments: arguments)
     requests = LiveRequests(Gallery().root)
     requests.refresh()
-    for key, expected in (("odd-names", {"class": "a", "n": 2}), ("stock:echo", None)):
-        imports, call = requests.cell(key, "use").split("\n\n")
-        namespace = {}
-        exec(imports, namespace)
-        value = eval(call, namespace)
-        assert value == expected if expected else value is not None
+    for key, expected in (("odd-names", {"class": "a", "n": 2}), ("stock:echo", "a")):
+        imports, call = requests.cell(key, "use")["code"].split("\n\n")
+        exec(imports, namespace := {})
+        with pytest.raises(NameError, match="FILL_IN"):
+            eval(call, namespace)
+        assert str(expected) in str(eval(call.replace("FILL_IN", '"a"', 1).replace("FILL_IN", "2"), namespace))
     with pytest.raises(ToolError, match="odd-names"):
         Gallery()["odd_names"]
 
@@ -100,7 +104,38 @@ def test_declared_agents_are_listed_with_their_faults(tmp_path):
         '[agents.defaults]\naccess = ["echo", "pkg:pdf/count"]\n'
     )
     [agent] = Requests(tmp_path).agents()["agents"]
-    assert (agent["name"], agent["tools"], agent["runs"]) == ("clerk", ["echo", "pkg:pdf/count"], [])
+    assert (agent["name"], agent["tools"], agent["missing"]) == ("clerk", ["echo"], ["pkg:pdf/count"])
     with (tmp_path / "tools.toml").open("a") as file:
         file.write('autonomy = "total"\n')
     assert "autonomy" in Requests(tmp_path).agents()["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("source", "hidden", "obstacle"),
+    [
+        ("import math\nSCALE = 2\ndef f(x: int = 1): return math.sqrt(x) * SCALE", [], ""),
+        ("def f(rate): ...", [InjectedArg("rate", namespace={"rate": 2})], ""),
+        ("def f(): return RATE", [], "needs `RATE`"),
+        ("def f(table: 'Frame'): ...", [InjectedArg("table", noDefaults=True)], "needs `Frame`"),
+        ("def f(table): ...", [InjectedArg("table", list(range(5000)))], "needs `table=...`"),
+        ("def f(key): ...", [InjectedArg("key", "plum-tractor", secret=True)], "needs `key=...`"),
+        ("def f(db): ...", [InjectedArg("db", factory=lambda: 1)], "needs `db=...`"),
+        ("print('ready')\ndef f(): ...", [], "does more than define it"),
+        ("def f(): return open('rates.csv').read()", [], "needs `rates.csv`"),
+    ],
+)
+def test_a_draft_is_offered_elsewhere_only_if_it_works_there(tmp_path, source, hidden, obstacle):
+    (tmp_path / "rates.csv").touch()
+    update_drafts(tmp_path, {"f": sheet_of(make(source, *hidden), tmp_path)})
+    shown = Requests(tmp_path, "other.ipynb").card("f")
+    assert (shown["usable"], shown["editable"]) == (not obstacle, not obstacle) and obstacle in shown["note"]
+
+
+def test_a_draft_that_the_first_release_stored_opens(tmp_path):
+    recipe = {"name": "f", "inject": [{"name": "rate", "value": "rate"}], "source": "def f(rate): ..."}
+    hidden = [{"name": "rate", "shown": "2", "kind": "expression", "text": "rate"}]
+    old = {"name": "f", "description": "Old.", "schema": {}, "injected": hidden, "source": recipe["source"]}
+    (tmp_path / ".notebook-tools").mkdir()
+    drafts_path(tmp_path).write_text(json.dumps(old | {"recipe": recipe, "notebook": "a.ipynb"}))
+    shown = Requests(tmp_path).card("f")
+    assert (shown["description"], shown["notebook"], shown["injected"]) == ("Old.", "a.ipynb", hidden)

@@ -83,7 +83,7 @@ def test_a_tool_on_its_timeout_thread_can_ask_the_person(notebook):
 
 def test_a_loop_of_runs_does_not_flood_the_cell(notebook):
     notebook.run("for n in range(30): Agent('a', ScriptedModel([f'answer {n}'])).run_sync('go')")
-    assert len(notebook.outputs) == 5 and "answer 29" in notebook.frames[-1]
+    assert len(notebook.outputs) == 10 and "answer 29" in notebook.frames[-1] and "20 more of" in notebook.frames[-1]
 
 
 def test_an_evaluation_draws_a_bar_and_then_its_table_and_asks_nobody(notebook):

@@ -42,7 +42,7 @@ def asker(made):
 def all_that_is_shown(made, root):
     ask = asker(made)
     replies = [ask("card"), ask("source"), ask("model_view", target="openai", strict=False)]
-    cells = [ask("cell", purpose=purpose) for purpose in ("use", "edit")]
+    cells = [ask("cell", purpose="use")]
     return json.dumps([replies, cells, vars(sheet_of(made, root)), Gallery().rows, forms.card_html(replies[0])])
 
 
@@ -135,7 +135,7 @@ def test_text_stays_text_in_the_static_forms(text):
         parser.handle_starttag = lambda tag, attributes, tags=tags: tags.add(tag)
         parser.handle_data = words.append
         parser.feed(html)
-        assert tags <= {"div", "b", "small", "p", "table", "thead", "tbody", "tr", "th", "td", "code"}
+        assert tags <= {"div", "b", "small", "p", "table", "thead", "tbody", "tr", "th", "td", "code", "i"}
         assert any(text[:150] in word for word in words)
 
 
@@ -190,7 +190,8 @@ def test_the_code_that_a_card_shows_makes_the_same_edit(monkeypatch, kind, text,
         return {"mine": make("def f(x='own'): return x", InjectedArg("x", "before")), "limit": 5, "x": "followed"}
 
     edited = notebook()
-    code = injecting.inject(edited["mine"], "x", kind, text, edited)
+    injecting.inject(edited["mine"], "x", kind, text, edited)
+    code = injecting.lasting_code(edited["mine"], edited)["code"]
     restarted = notebook()
     exec(code, restarted)
     for namespace in (edited, restarted):
@@ -312,5 +313,29 @@ def test_every_kind_of_tool_has_a_card_that_runs_it(maker, status):
     assert ask("card")["status"] == status
     assert '"n"' in ask("model_view", target="anthropic", strict=False)["json"]
     assert bool(ask("source")["diff"]) == (status == "changed")
-    assert not ask("card")["editable"] or ask("cell", purpose="edit").count("def ") == 1
+    assert not ask("card")["editable"] or ask("cell", purpose="edit")["code"].count("def ") == 1
     assert ask("invoke", arguments='{"n": 21}')["text"] == "42"
+
+
+@pytest.mark.parametrize(
+    ("line", "edits", "expected"),
+    [
+        ("--action read  # mine", [("a", "expression", "1 + 1")], "--action read --inject a=(1 + 1)  # mine"),
+        ("--inject a=1 --secret a --hide b", [("a",), ("b", "env", "B")], "--env b=B"),
+        ("--inject=a=1 --description 'a b'", [("a", "caller", "")], "--description 'a b' --supplied a"),
+        ("", [("a", "expression", "1"), ("a",), ("day", "text", "2030-01-02")], "--inject day=date(2030, 1, 2)"),
+        ("--inject a=1", [("a",), ("a", "expression", "1")], None),
+    ],
+)
+def test_the_line_to_keep_takes_the_cell_to_the_cards_state(line, edits, expected):
+    shell, body = InteractiveShell(), "import datetime\ndef f(a=0, b=0, day: datetime.date | None = None): ..."
+    shell.run_line_magic("load_ext", "notebook_tools")
+    made = shell.run_cell_magic("tool", line, body)
+    for name, *source in edits:
+        injecting.inject(made, name, *source, shell.user_ns) if source else injecting.reveal(made, name)
+    assert bool(injecting.unsaved_edits(made)) == bool(expected)
+    if expected:
+        assert injecting.lasting_code(made, shell.user_ns)["code"] == f"%%tool {expected}"
+        before = repr(made.nonLlmKwargs)
+        shell.run_cell_magic("tool", expected, body)
+        assert (injecting.unsaved_edits(made), repr(made.nonLlmKwargs)) == ({}, before)

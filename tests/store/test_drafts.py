@@ -15,7 +15,7 @@ def sheet(name, description=""):
 @given(st.text(st.characters()))
 def test_any_text_comes_back(tmp_path, text):
     update_drafts(tmp_path, {"a": sheet("a", text), "b": sheet("b")})
-    assert read_drafts(tmp_path) == {"a": sheet("a", text), "b": sheet("b")}
+    assert read_drafts(tmp_path) == [sheet("a", text), sheet("b")]
 
 
 def test_writers_keep_each_others_drafts(tmp_path):
@@ -23,7 +23,7 @@ def test_writers_keep_each_others_drafts(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda name: update_drafts(tmp_path, {name: sheet(name)}), names))
     update_drafts(tmp_path, {"tool_0": None})
-    assert set(read_drafts(tmp_path)) == set(names[1:])
+    assert {each.name for each in read_drafts(tmp_path)} == set(names[1:])
 
 
 def test_a_damaged_line_costs_only_its_own_draft(tmp_path):
@@ -31,7 +31,7 @@ def test_a_damaged_line_costs_only_its_own_draft(tmp_path):
     first, second = drafts_path(tmp_path).read_bytes().splitlines()
     wrong_type = second.replace(b'"b"', b'"c"').replace(b'"description": ""', b'"description": 5')
     drafts_path(tmp_path).write_bytes(b"\r\n".join([first[:20], b"\xff", b"[1]", b'{"name": "x"}', wrong_type, second]))
-    assert list(read_drafts(tmp_path)) == ["b"]
+    assert read_drafts(tmp_path) == [sheet("b")]
 
 
 def test_nothing_is_written_without_a_change(tmp_path):

@@ -1,9 +1,12 @@
 /** What the extension does to notebooks: insert cells, make tools of them, and find them again. */
 import type { JupyterFrontEnd } from "@jupyterlab/application";
-import { type INotebookTracker, NotebookActions, NotebookPanel } from "@jupyterlab/notebook";
+import { type INotebookTracker, type Notebook, NotebookActions, NotebookPanel } from "@jupyterlab/notebook";
 import { FIRST_TOOL, LOAD_EXTENSION } from "../view/gallery";
 
 const TOOL_MAGIC = /^\s*%%tool\b/;
+const FIRST_LINE = /^\s*.*/;
+const BLANK = "FILL_IN";
+const LOAD_QUIETLY = 'get_ipython().extension_manager.load_extension("notebook_tools")';
 const LOADS_EXTENSION = /^\s*%(?:re)?load_ext\s+notebook_tools\b/m;
 
 const sourcesOf = (panel: NotebookPanel) => panel.content.widgets.map((cell) => cell.model.sharedModel.getSource());
@@ -20,9 +23,6 @@ function ensureLoaded(panel: NotebookPanel): void {
     return;
   notebook.model?.sharedModel.insertCell(index, { cell_type: "code", source: LOAD_EXTENSION });
   notebook.activeCellIndex = index + 1;
-  panel.sessionContext.ready.then(() => {
-    panel.sessionContext.session?.kernel?.requestExecute({ code: LOAD_EXTENSION, silent: true });
-  });
 }
 
 export class Cells {
@@ -47,6 +47,9 @@ export class Cells {
     this.app.shell.activateById(panel.id);
     await notebook.scrollToItem(notebook.activeCellIndex);
     notebook.mode = "edit";
+    const [editor, blank] = [notebook.activeCell?.editor, code.indexOf(BLANK)];
+    const [start, end] = [blank, blank + BLANK.length].map((offset) => blank >= 0 && editor?.getPositionAt(offset));
+    if (start && end) editor?.setSelection({ start, end });
   }
 
   newTool(): Promise<void> {
@@ -66,21 +69,36 @@ export class Cells {
     ensureLoaded(panel);
   }
 
-  /** Open a notebook at the last cell that defines the tool or, failing that, names it. */
-  async reveal(path: string, tool: string): Promise<void> {
-    await this.app.serviceManager.contents.get(path, { content: false }).catch(() => {
-      throw new Error(`${path} is no longer there. It may have been moved or renamed.`);
+  async rewrite(body: string, line: string): Promise<void> {
+    const cells = this.notebooks.currentWidget?.content.widgets.map((cell) => cell.model.sharedModel) ?? [];
+    const cell = cells.findLast((each) => {
+      const source = each.getSource();
+      return TOOL_MAGIC.test(source) && source.replace(FIRST_LINE, "").trim() === body.trim();
     });
+    if (!cell) throw new Error("The tool's cell has changed since it ran. Run it again, or copy the line into it.");
+    cell.updateSource(0, FIRST_LINE.exec(cell.getSource())?.[0].length ?? 0, line);
+  }
+
+  /** The code cells of the notebooks that are open, saved or not, by path. */
+  unsaved(): Record<string, string[]> {
+    const open = this.notebooks.filter((panel) => panel.context.isReady);
+    const code = (panel: NotebookPanel) =>
+      panel.content.widgets.map(({ model }) => (model.type === "code" ? model.sharedModel.getSource() : ""));
+    return Object.fromEntries(open.map((panel) => [panel.context.localPath, code(panel)]));
+  }
+
+  async reveal(path: string, index: number): Promise<void> {
     const panel = await this.app.commands.execute("docmanager:open", { path });
     if (!(panel instanceof NotebookPanel)) return;
     await panel.context.ready;
-    const name = tool.replace(/[^\w-]/g, "");
-    const patterns = [String.raw`(?:def|class|%%tool)\s+${name}(?![\w-])`, `["']${name}["']`];
-    const sources = sourcesOf(panel);
-    const found = patterns.map((pattern) => sources.findLastIndex((source) => new RegExp(pattern).test(source)));
-    const index = found.find((each) => each >= 0);
-    if (index === undefined) return;
     panel.content.activeCellIndex = index;
     await panel.content.scrollToItem(index);
+  }
+
+  /** After a restart the first cell to run may be a `%%tool` cell, so its kernel loads the magic just before. */
+  prepareFor(notebook: Notebook, source: string): void {
+    if (!TOOL_MAGIC.test(source)) return;
+    const kernel = this.notebooks.find((panel) => panel.content === notebook)?.sessionContext.session?.kernel;
+    kernel?.requestExecute({ code: LOAD_QUIETLY, silent: true, store_history: false, stop_on_error: false });
   }
 }

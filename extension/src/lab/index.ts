@@ -5,8 +5,10 @@ import { PathExt } from "@jupyterlab/coreutils";
 import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { INotebookTracker, NotebookActions } from "@jupyterlab/notebook";
 import { LabIcon } from "@jupyterlab/ui-components";
+import type { Editing } from "../protocol";
 import { Cells } from "./cells";
 import { addOutputRenderer } from "./output";
+import { type Place, request } from "./server";
 import { Sidebar } from "./sidebar";
 
 const icon = new LabIcon({
@@ -24,18 +26,24 @@ function activate(
   files: IDefaultFileBrowser | null,
 ): void {
   const cells = new Cells(app, notebooks);
-  const editing = { insertCell: (code: string) => cells.insert(code), newTool: () => cells.newTool() };
+  const server = app.serviceManager.serverSettings;
+  const place = (): Place => {
+    const notebook = notebooks.currentWidget?.context.localPath;
+    return { folder: notebook === undefined ? (files?.model.path ?? "") : PathExt.dirname(notebook), notebook };
+  };
+  const editing: Editing = {
+    insertCell: (code) => cells.insert(code),
+    newTool: () => cells.newTool(),
+    rewriteCell: (body, line) => cells.rewrite(body, line),
+    goToCell: async (key) => {
+      const args = { key, unsaved: cells.unsaved() };
+      const { path, cell } = await request<{ path: string; cell: number }>(server, "locate", place(), args);
+      await cells.reveal(path, cell);
+    },
+  };
   window.notebookToolsEditing = editing;
 
-  const sidebar = new Sidebar({
-    server: app.serviceManager.serverSettings,
-    editing,
-    folder: () => {
-      const notebook = notebooks.currentWidget?.context.localPath;
-      return notebook === undefined ? (files?.model.path ?? "") : PathExt.dirname(notebook);
-    },
-    reveal: (path, tool) => cells.reveal(path, tool),
-  });
+  const sidebar = new Sidebar({ server, editing, place });
   sidebar.title.icon = icon;
   sidebar.title.caption = "Tool Gallery";
   app.shell.add(sidebar, "left", { rank: 450 });
@@ -43,6 +51,9 @@ function activate(
   notebooks.currentChanged.connect(() => sidebar.refresh());
   files?.model.pathChanged.connect(() => sidebar.refresh());
   NotebookActions.executed.connect(() => sidebar.refresh());
+  NotebookActions.executionScheduled.connect((_, { notebook, cell }) => {
+    cells.prepareFor(notebook, cell.model.sharedModel.getSource());
+  });
   notebooks.widgetAdded.connect((_, panel) => addOutputRenderer(panel));
 
   const commands = {

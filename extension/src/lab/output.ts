@@ -5,6 +5,7 @@
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { IRenderMime } from "@jupyterlab/rendermime";
 import { Panel } from "@lumino/widgets";
+import { DISCONNECTED } from "../protocol";
 
 const OURS = "application/vnd.notebook-tools.view+json";
 const WIDGET = "application/vnd.jupyter.widget-view+json";
@@ -47,4 +48,11 @@ export function addOutputRenderer(panel: NotebookPanel): void {
   // Not `safe`: an untrusted notebook gets only the sanitised HTML, as it would without this extension.
   const factory = { safe: false, mimeTypes: [OURS], createRenderer: () => new Output(panel, widgetsReady) };
   panel.content.rendermime.addFactory(factory, -20);
+
+  // ipywidgets itself notices only a restart that was asked for, and not a crash, a shutdown or another kernel.
+  const disconnect = () => {
+    for (const view of panel.node.querySelectorAll(".nbt")) view.parentElement?.classList.add(DISCONNECTED);
+  };
+  panel.sessionContext.statusChanged.connect((_, status) => /restarting|dead/.test(status) && disconnect());
+  panel.sessionContext.kernelChanged.connect((_, { oldValue }) => oldValue && disconnect());
 }

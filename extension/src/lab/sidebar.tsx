@@ -1,13 +1,13 @@
 /** The gallery in JupyterLab's sidebar. It asks the server, so it needs no kernel. */
-import { PathExt, URLExt } from "@jupyterlab/coreutils";
-import { ServerConnection } from "@jupyterlab/services";
+import type { ServerConnection } from "@jupyterlab/services";
 import { Poll } from "@lumino/polling";
 import { Widget } from "@lumino/widgets";
 import { render } from "preact";
-import type { Editing, GalleryData, Host } from "../protocol";
+import { type Editing, type GalleryData, type Host, PROJECT_CHANGED } from "../protocol";
 import { Gallery } from "../view/gallery";
 import { Root } from "../view/host";
 import { Notice } from "../view/parts";
+import { type Place, request } from "./server";
 
 /** `root` is the project's folder on the server. `gallery` is null if the revision that was sent is still current. */
 interface Listing {
@@ -18,13 +18,13 @@ interface Listing {
 interface Options {
   server: ServerConnection.ISettings;
   editing: Editing;
-  /** The folder whose project is shown. */
-  folder: () => string;
-  reveal: (path: string, tool: string) => Promise<void>;
+  place: () => Place;
 }
 
 export class Sidebar extends Widget {
-  private shown?: { root: string; gallery: GalleryData; host: Host };
+  private shown?: { root: string; folder: string; gallery: GalleryData; host: Host };
+  private problem = "";
+  private summons = 0;
   private readonly poll = new Poll({
     factory: () => this.load(),
     frequency: { interval: 3000, backoff: false },
@@ -35,6 +35,7 @@ export class Sidebar extends Widget {
     super();
     this.id = "notebook-tools-sidebar";
     this.addClass("nbt-sidebar");
+    this.node.tabIndex = -1;
   }
 
   refresh(): void {
@@ -51,54 +52,56 @@ export class Sidebar extends Widget {
     this.refresh();
   }
 
-  private async request<T>(op: string, folder: string, args: object): Promise<T> {
-    const { server } = this.options;
-    // Polling must not count as activity, or an idle server would never be culled.
-    const url = `${URLExt.join(server.baseUrl, "notebook-tools", op)}?no_track_activity=1`;
-    const init = { method: "POST", body: JSON.stringify({ folder, args }) };
-    const response = await ServerConnection.makeRequest(url, init, server);
-    const reply = await response.json().catch(() => ({
-      error: "The Notebook Tools server extension does not answer. If it was just installed, restart JupyterLab.",
-    }));
-    if (!response.ok || reply.error) throw new Error(reply.error ?? reply.message);
-    return reply.result;
+  /** The keyboard leaves the notebook at once, where letters are commands, and goes on to the search box. */
+  protected onActivateRequest(): void {
+    this.node.focus();
+    this.summons += 1;
+    this.draw();
   }
 
   private hostFor(root: string): Host {
+    const { server, editing, place } = this.options;
     return {
-      ...this.options.editing,
+      ...editing,
       waiting: "Waiting for the server.",
-      openNotebook: (path, tool) => this.options.reveal(PathExt.join(root, path), tool),
       ask: async (op, args) => {
-        const result = await this.request<never>(op, root, args);
-        if (op === "discard") this.refresh();
+        const result = await request<never>(server, op, { ...place(), folder: root }, args);
+        if (op === "discard" || op === "unpublish") {
+          this.refresh();
+          window.dispatchEvent(new Event(PROJECT_CHANGED));
+        }
         return result;
       },
     };
   }
 
+  /** If the server fails to answer, the same folder's gallery stays, under a notice. */
   private async load(): Promise<void> {
-    const folder = this.options.folder();
+    const place = this.options.place();
     try {
       const known = this.shown?.gallery.revision ?? "";
-      const { root, gallery } = await this.request<Listing>("gallery", folder, { known });
-      if (!gallery || folder !== this.options.folder()) return;
+      const { root, gallery } = await request<Listing>(this.options.server, "gallery", place, { known });
+      if (place.folder !== this.options.place().folder || !(gallery || this.problem)) return;
       const host = this.shown?.root === root ? this.shown.host : this.hostFor(root);
-      this.shown = { root, gallery, host };
-      render(
-        <Root host={host}>
-          <Gallery key={root} data={gallery} />
-        </Root>,
-        this.node,
-      );
+      if (this.shown?.root !== root && !this.node.contains(document.activeElement)) this.summons = 0;
+      if (gallery) this.shown = { root, gallery, host, folder: place.folder };
+      this.problem = "";
     } catch (error) {
-      this.shown = undefined;
-      render(
-        <div class="nbt">
-          <Notice kind="error" text={(error as Error).message} />
-        </div>,
-        this.node,
-      );
+      if (this.shown?.folder !== place.folder) this.shown = undefined;
+      this.problem = `${this.shown ? "This list may be out of date. " : ""}${(error as Error).message}`;
     }
+    this.draw();
+  }
+
+  private draw(): void {
+    const { shown, problem, summons } = this;
+    const notice = problem && <Notice kind="error" text={problem} />;
+    const view = shown && (
+      <Root host={shown.host}>
+        {notice}
+        <Gallery key={shown.root} data={shown.gallery} summons={summons} />
+      </Root>
+    );
+    render(view ?? <div class="nbt">{notice}</div>, this.node);
   }
 }

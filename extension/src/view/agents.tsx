@@ -68,6 +68,12 @@ function Agent({ agent, gallery, onShowTool }: AgentsProps & { agent: AgentData 
             </Button>
           )}
         </dd>
+        {agent.missing.length > 0 && (
+          <>
+            <dt>Not found</dt>
+            <dd class="nbt-missing nbt-field-error">{agent.missing.join(", ")}</dd>
+          </>
+        )}
         <dt>Recent runs</dt>
         <dd>
           {agent.runs.map((run) => (
@@ -90,7 +96,7 @@ export function Agents(props: AgentsProps) {
         <Notice kind="error" text={text} />
       ))}
       {agents?.map((agent) => (
-        <Agent key={agent.name} agent={agent} {...props} />
+        <Agent key={agent.key} agent={agent} {...props} />
       ))}
       {agents?.length === 0 && (
         <div class="nbt-welcome nbt-stack">

@@ -1,8 +1,9 @@
 /** A tool's card: a few lines that say what the model sees, and panels that open below them. */
 import { useState } from "preact/hooks";
 import type { CardData } from "../protocol";
+import { Actions } from "./actions";
 import { useAnswer, useHost, useTask } from "./host";
-import { InjectedArguments } from "./injected";
+import { InjectedArguments, UnsavedEdits } from "./injected";
 import { ModelSees } from "./model";
 import { ActionBadge, Button, Code, Notice, Pending, Prose, StatusBadge } from "./parts";
 import { membersOf, typeText } from "./schema";
@@ -90,42 +91,8 @@ function Report({ text }: { text: string }) {
   );
 }
 
-/** What can be done with a tool from the gallery, where its cell is not at hand. */
-function Actions({ card }: { card: CardData }) {
-  const { ask, insertCell, openNotebook } = useHost();
-  const [task, start] = useTask<unknown>();
-  const [code, setCode] = useState("");
-  const [confirming, setConfirming] = useState(false);
-  const { key, name, notebook } = card;
-  const cell = (purpose: "use" | "edit") => start(ask("cell", { key, purpose }).then(insertCell ?? setCode));
-  return (
-    <>
-      <div class="nbt-bar">
-        <Button onClick={() => cell("use")}>{insertCell ? "Use in a cell" : "Code to use it"}</Button>
-        {card.editable && (
-          <Button onClick={() => cell("edit")}>{insertCell ? "Edit in a cell" : "Code to edit it"}</Button>
-        )}
-        {notebook && openNotebook && (
-          <Button onClick={() => start(openNotebook(notebook, name))}>Go to notebook</Button>
-        )}
-        {card.discardable && <Button onClick={() => setConfirming(true)}>Discard draft</Button>}
-      </div>
-      {confirming && card.discardable && (
-        <Notice kind="warning" text={`Discard the draft of \`${name}\`? Its cell and tools.toml stay as they are.`}>
-          <Button onClick={() => start(ask("discard", { key })).then(() => setConfirming(false))}>Discard</Button>
-          <Button kind="quiet" onClick={() => setConfirming(false)}>
-            Keep
-          </Button>
-        </Notice>
-      )}
-      <Pending progress={task} />
-      {code && <Code text={code} language="python" label="Code for a cell" />}
-    </>
-  );
-}
-
 export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean }) {
-  const { ask } = useHost();
+  const { ask, stopped } = useHost();
   const [open, setOpen] = useState<Panel | null>(inGallery ? "What the model sees" : null);
   // The form stays mounted once seen, so that what was typed survives a look at another panel.
   const [tried, setTried] = useState(false);
@@ -151,7 +118,7 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
           <StatusBadge status={status} long />
           <ActionBadge action={card.action} />
           <span class="nbt-muted nbt-grow">{card.facts.join(" · ")}</span>
-          {card.live && (status === "draft" || status === "changed") && !unusable.length && (
+          {card.live && !stopped && (status === "draft" || status === "changed") && !unusable.length && (
             <Button kind="primary" busy={publishing.busy} onClick={() => publish(false)}>
               {publishing.busy ? "Publishing…" : status === "changed" ? "Publish changes" : "Publish"}
             </Button>
@@ -161,6 +128,8 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
           <Prose text={card.description || "No description. Add a docstring: a model chooses tools by it."} />
         </p>
         {!inGallery && <Signature card={card} />}
+        {card.note && <Notice kind="info" text={card.note} />}
+        {card.unsaved.length > 0 && !stopped && <UnsavedEdits card={card} />}
         {unusable.map(({ name, type }) => (
           <Notice
             kind="warning"
@@ -198,7 +167,9 @@ export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean 
             ) : (
               panel
             )}
-            {panel === "Source" && status === "changed" && <span class="nbt-if-wide"> and changes</span>}
+            {panel === "Source" && ["changed", "superseded"].includes(status) && (
+              <span class="nbt-if-wide"> and changes</span>
+            )}
           </button>
         ))}
       </nav>

@@ -58,7 +58,7 @@ function Items({ name, shape, root, entry, errors, onChange }: FieldProps) {
         />
       ))}
       {items.length < (shape.maxItems ?? Infinity) && (
-        <Button kind="quiet" label={`Add item to ${name}`} onClick={() => onChange([...items, undefined])}>
+        <Button kind="quiet" repeats label={`Add item to ${name}`} onClick={() => onChange([...items, undefined])}>
           + Add item
         </Button>
       )}
@@ -70,7 +70,7 @@ function Items({ name, shape, root, entry, errors, onChange }: FieldProps) {
 function Group(props: FieldProps) {
   const { name, shape, entry, required, onChange } = props;
   const optional = blank(shape, required) === undefined;
-  const open = !optional || entry !== undefined;
+  const open = !optional || (entry !== undefined && entry !== null);
   const list = shape.kind === "list";
   return (
     <>
@@ -84,15 +84,16 @@ function Group(props: FieldProps) {
   );
 }
 
-const INPUT_TYPES: Record<string, "date" | "time" | "password"> = { date: "date", time: "time", password: "password" };
+const EXAMPLES: Record<string, string> = { date: "YYYY-MM-DD", time: "hh:mm", "date-time": "YYYY-MM-DDThh:mm:ssZ" };
 
+/** Every box takes text: a browser's own boxes for numbers and dates drop or rewrite what they cannot read. */
 function Control({ id, shape, entry, errors, required, sensitive, onChange }: FieldProps & { id: string }) {
   const text = typeof entry === "string" ? entry : "";
   const fallback = shape.default === undefined || shape.default === null ? "" : valueText(shape.default);
   const common = { id, "aria-invalid": errors.length > 0, "aria-describedby": `${id}-help`, "aria-required": required };
-  // Clearing a box leaves the argument out, except that required text may be empty.
-  const cleared = required && shape.kind === "string" && !shape.nullable ? "" : undefined;
-  const onInput = ({ currentTarget }: { currentTarget: { value: string } }) => onChange(currentTarget.value || cleared);
+  const onInput = ({ currentTarget }: { currentTarget: { value: string } }) =>
+    onChange(currentTarget.value || undefined);
+  const chosen = entry === null ? "None" : entry === "" ? "empty text" : "";
   const typed = { ...common, value: text, onInput };
 
   if (shape.kind === "boolean" && !shape.nullable && (required || shape.default !== undefined)) {
@@ -102,21 +103,19 @@ function Control({ id, shape, entry, errors, required, sensitive, onChange }: Fi
   if (shape.kind === "boolean" || shape.kind === "choice") {
     return (
       <select {...typed}>
-        <option value="">{fallback ? `${fallback} (default)` : required ? "Choose…" : "Not given"}</option>
+        <option value="">
+          {chosen ? chosen : fallback ? `${fallback} (default)` : required ? "Choose…" : "Not given"}
+        </option>
         {(shape.enum ?? [true, false]).map((option) => (
           <option value={JSON.stringify(option)}>{valueText(option)}</option>
         ))}
       </select>
     );
   }
-  if (shape.kind === "number") {
-    const step = shape.multipleOf ?? (shape.type === "integer" ? 1 : "any");
-    const [min, max] = [shape.minimum ?? shape.exclusiveMinimum, shape.maximum ?? shape.exclusiveMaximum];
-    return <input {...typed} type="number" min={min} max={max} step={step} placeholder={fallback} />;
-  }
-  const type = sensitive ? "password" : INPUT_TYPES[shape.format ?? ""];
-  if (type) return <input {...typed} type={type} autocomplete="off" />;
-  const example = shape.kind === "json" ? "JSON" : shape.format === "date-time" ? "YYYY-MM-DDThh:mm:ssZ" : "";
+  const example = shape.kind === "json" ? "JSON" : EXAMPLES[shape.format ?? ""];
+  const box = { ...typed, spellcheck: false, autocomplete: "off", placeholder: chosen || fallback || example };
+  if (sensitive || shape.format === "password") return <input {...box} type="password" />;
+  if (shape.kind === "number" || (example && shape.kind === "string")) return <input {...box} type="text" />;
   // A text area, so that pasted code keeps its lines. Enter still runs the form; Shift+Enter starts a line.
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -124,23 +123,40 @@ function Control({ id, shape, entry, errors, required, sensitive, onChange }: Fi
     (event.target as HTMLTextAreaElement).form?.requestSubmit();
   };
   const rows = Math.min(text.split("\n").length, 10);
-  return <textarea {...typed} rows={rows} spellcheck={false} placeholder={fallback || example} onKeyDown={onKeyDown} />;
+  return <textarea {...box} rows={rows} onKeyDown={onKeyDown} />;
+}
+
+/** An empty box leaves its argument out, so None and the empty text have buttons. */
+function SpecialValues({ name, shape, entry, required, onChange }: FieldProps) {
+  const choices: [string, Entry][] = [];
+  if (shape.nullable && !required && shape.default !== null) choices.push(["None", null]);
+  if (shape.kind === "string" && !shape.format && !shape.minLength && shape.default !== "") choices.push(["empty", ""]);
+  return choices.map(([label, value]) => (
+    <Button
+      kind="quiet"
+      label={`Send ${label} for ${name}`}
+      pressed={entry === value}
+      onClick={() => onChange(entry === value ? undefined : value)}
+    >
+      Send {label}
+    </Button>
+  ));
 }
 
 function Field(props: FieldProps) {
   const { name, shape, root, required, errors, onRemove } = props;
   const id = useUniqueId();
   const grouped = shape.kind === "object" || shape.kind === "list";
-  const typeIsPlain = !["number", "json"].includes(shape.kind) && (!shape.format || shape.format in INPUT_TYPES);
+  const typeIsPlain = !["number", "json"].includes(shape.kind) && !shape.format;
   const help = [shape.description, typeIsPlain ? "" : typeText(shape, root), ...limitsOf(shape)].filter(Boolean);
   const shown = grouped ? errors.filter(({ path }) => !path.length) : errors;
   return (
     <div class={onRemove ? "nbt-field nbt-item" : "nbt-field"}>
       <label for={id} id={`${id}-label`}>
         {name}
-        {required && !onRemove && <span class="nbt-required" title="Required" />}
+        {required && !onRemove && <span class="nbt-required" title="Required" aria-hidden="true" />}
       </label>
-      <div>
+      <div class="nbt-control">
         {grouped ? (
           <fieldset id={id} aria-labelledby={`${id}-label`} aria-describedby={`${id}-help`}>
             <Group {...props} />
@@ -148,6 +164,7 @@ function Field(props: FieldProps) {
         ) : (
           <Control {...props} id={id} />
         )}
+        <SpecialValues {...props} />
         <div id={`${id}-help`} class="nbt-help">
           {shown.map(({ path, message }) => (
             <div class="nbt-field-error">{path.length ? `${path.join(".")}: ${message}` : message}</div>

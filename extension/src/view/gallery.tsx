@@ -1,5 +1,5 @@
 /** The gallery: every tool of a project, and its agents. Wide, the card is beside the list; narrow, it replaces it. */
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { GalleryData, Row } from "../protocol";
 import { Agents } from "./agents";
 import { Card } from "./card";
@@ -68,10 +68,12 @@ interface Selection {
 interface ToolsProps {
   data: GalleryData;
   selection: Selection | null;
-  onSelect: (selection: Selection) => void;
+  onSelect: (selection: Selection | null) => void;
+  /** Rises when the keyboard is wanted in the search box. */
+  summons: number;
 }
 
-function Tools({ data, selection, onSelect }: ToolsProps) {
+function Tools({ data, selection, onSelect, summons }: ToolsProps) {
   const [query, setQuery] = useState("");
   const [status, setStatus] = useState(ANY);
   const [action, setAction] = useState(ANY);
@@ -89,9 +91,23 @@ function Tools({ data, selection, onSelect }: ToolsProps) {
   const focus = (selector: string) => body.current?.querySelector<HTMLElement>(selector)?.focus();
   const wasOpen = useRef(open);
   useEffect(() => {
-    if (open !== wasOpen.current) focus(open ? ".nbt-back button" : ".nbt-list");
+    if (open !== wasOpen.current && body.current?.closest(".nbt")?.matches(":focus-within, :hover")) {
+      focus(open ? ".nbt-back button" : ".nbt-list");
+    }
     wasOpen.current = open;
   }, [open]);
+  useEffect(() => {
+    const search = body.current?.querySelector("input");
+    if (!summons || !search) return;
+    search.focus();
+    search.select();
+  }, [summons]);
+
+  const onSearchKey = ({ key }: KeyboardEvent) => {
+    if (key === "ArrowDown") focus(".nbt-list");
+    if (key === "Enter" && rows[0]) onSelect({ key: rows[0].key, open: true });
+    if (key === "Escape") setQuery("");
+  };
 
   return (
     <div ref={body} class={open ? "nbt-tools nbt-showing-card" : "nbt-tools"}>
@@ -103,7 +119,7 @@ function Tools({ data, selection, onSelect }: ToolsProps) {
           placeholder="Search tools"
           value={query}
           onInput={(event) => setQuery(event.currentTarget.value)}
-          onKeyDown={(event) => event.key === "ArrowDown" && focus(".nbt-list")}
+          onKeyDown={onSearchKey}
         />
         <Select
           label="Status"
@@ -123,7 +139,12 @@ function Tools({ data, selection, onSelect }: ToolsProps) {
         />
       </div>
       <div class="nbt-results">
-        <ToolList rows={rows} selected={selected?.key ?? null} onSelect={(key, open) => onSelect({ key, open })} />
+        <ToolList
+          key={[query, status, action].join()}
+          rows={rows}
+          selected={selected?.key ?? null}
+          onSelect={(key, open) => onSelect({ key, open })}
+        />
         <p class="nbt-count nbt-muted" role="status">
           {rows.length ? "" : "Nothing matches: "}
           {rows.length === data.rows.length ? "" : `${rows.length.toLocaleString()} of `}
@@ -133,7 +154,8 @@ function Tools({ data, selection, onSelect }: ToolsProps) {
       <div class="nbt-detail">
         {selected ? (
           <>
-            <div class="nbt-back">
+            {/* biome-ignore lint/a11y/noStaticElementInteractions: it only hears its button's keys */}
+            <div class="nbt-back" onKeyDown={({ key }) => key === "Escape" && onSelect({ ...selected, open: false })}>
               <Button kind="quiet" onClick={() => onSelect({ ...selected, open: false })}>
                 ‹ All tools
               </Button>
@@ -150,20 +172,42 @@ function Tools({ data, selection, onSelect }: ToolsProps) {
   );
 }
 
-export function Gallery({ data }: { data: GalleryData }) {
+export function Gallery({ data, summons = 0 }: { data: GalleryData; summons?: number }) {
   const [tab, setTab] = useState<"Tools" | "Agents">("Tools");
   const [selection, setSelection] = useState<Selection | null>(null);
   const show = (key: string) => {
     setSelection({ key, open: true });
     setTab("Tools");
   };
+  const home = () => {
+    setSelection(null);
+    setTab("Tools");
+  };
+  const [answered, setAnswered] = useState(0);
+  useLayoutEffect(() => {
+    if (summons) home();
+    setAnswered(summons);
+  }, [summons]);
+  const showTab = (name: typeof tab) => {
+    setAnswered(0);
+    setTab(name);
+  };
   return (
     <section class="nbt-gallery" aria-label="Gallery">
       <header>
-        <span class="nbt-crumbs nbt-muted">Agents › Gallery ›</span>
+        <nav class="nbt-crumbs nbt-muted" aria-label="Breadcrumb">
+          <button type="button" aria-label="Go to the agents" onClick={() => showTab("Agents")}>
+            Agents
+          </button>
+          {" › "}
+          <button type="button" aria-label="Go to the start of the gallery" onClick={home}>
+            Gallery
+          </button>
+          {" ›"}
+        </nav>
         <nav class="nbt-tabs" aria-label="Gallery sections">
           {(["Tools", "Agents"] as const).map((name) => (
-            <button type="button" aria-current={tab === name} onClick={() => setTab(name)}>
+            <button type="button" aria-current={tab === name} onClick={() => showTab(name)}>
               {name}
             </button>
           ))}
@@ -176,7 +220,7 @@ export function Gallery({ data }: { data: GalleryData }) {
         <Notice kind="error" text={text} />
       ))}
       {tab === "Tools" ? (
-        <Tools data={data} selection={selection} onSelect={setSelection} />
+        <Tools data={data} selection={selection} onSelect={setSelection} summons={answered} />
       ) : (
         <Agents gallery={data} onShowTool={show} />
       )}

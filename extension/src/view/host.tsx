@@ -10,7 +10,12 @@ export function Root({ host, children }: { host: Host; children: ComponentChildr
   const keepKeys = (event: KeyboardEvent) => event.ctrlKey || event.metaKey || event.stopPropagation();
   return (
     // biome-ignore lint/a11y/noStaticElementInteractions: it only keeps its children's keys from going further
-    <div class="nbt" onKeyDown={keepKeys}>
+    <div class={host.stopped ? "nbt nbt-stopped" : "nbt"} onKeyDown={keepKeys}>
+      {host.stopped && (
+        <p class="nbt-notice nbt-notice-warning" role="status">
+          {host.stopped}
+        </p>
+      )}
       <HostContext.Provider value={host}>{children}</HostContext.Provider>
     </div>
   );
@@ -41,7 +46,7 @@ export function useAnswer<Op extends keyof Requests>(op: Op, args: Requests[Op][
     return () => {
       wanted = false;
     };
-  }, [host, op, JSON.stringify(args), revision]);
+  }, [host.ask, op, JSON.stringify(args), revision]);
   return progress;
 }
 

@@ -1,14 +1,14 @@
 /** "Injected arguments": hide a parameter from the model, say where its value comes from, or reveal it again. */
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { CardData, Injected, SourceKind } from "../protocol";
-import { useHost, useTask } from "./host";
-import { Button, Code, Pending, Select } from "./parts";
+import { useAnswer, useHost, useTask } from "./host";
+import { Button, Code, Notice, Pending, Select } from "./parts";
 import { membersOf } from "./schema";
 
 /** For each source of a value: its name, and the placeholder of its text box if it has one. */
 const SOURCES: Record<SourceKind, [string, string?]> = {
   expression: ["Python value", 'a variable, or 10, "eu", [1, 2]'],
-  text: ["Text", "taken exactly as typed"],
+  text: ["Text", "read as the parameter's type"],
   secret: ["Secret text", "never shown or saved"],
   env: ["Environment variable", "NAME_OF_VARIABLE"],
   factory: ["Factory function", "a function in this notebook"],
@@ -83,7 +83,7 @@ function Editor({ parameter, onApply, onCancel }: EditorProps) {
 interface RowProps {
   card: CardData;
   parameter: Parameter;
-  start: (work: Promise<string>) => Promise<boolean>;
+  start: (work: Promise<null>) => Promise<boolean>;
 }
 
 function ParameterRow({ card: { key, live }, parameter, start }: RowProps) {
@@ -125,10 +125,8 @@ function ParameterRow({ card: { key, live }, parameter, start }: RowProps) {
 }
 
 export function InjectedArguments({ card }: { card: CardData }) {
-  const { insertCell } = useHost();
-  const [edit, start] = useTask<string>();
+  const [edit, start] = useTask<null>();
   const parameters = parametersOf(card);
-  const code = edit.value;
   if (!parameters.length) return <p class="nbt-muted">This tool has no parameters.</p>;
   return (
     <div class="nbt-stack">
@@ -138,15 +136,37 @@ export function InjectedArguments({ card }: { card: CardData }) {
         ))}
       </ul>
       <Pending progress={edit} />
-      {code && (
-        <>
-          <div class="nbt-bar" role="status">
-            <span class="nbt-grow nbt-muted">To keep this edit when the kernel restarts, put this in a cell:</span>
-            {insertCell && <Button onClick={() => insertCell(code)}>Insert cell</Button>}
-          </div>
-          <Code text={code} language="python" label="Code that makes the edit last" />
-        </>
-      )}
     </div>
+  );
+}
+
+/** Shown for as long as the card's edits differ from what the notebook's code would give. */
+export function UnsavedEdits({ card }: { card: CardData }) {
+  const { insertCell, rewriteCell } = useHost();
+  const answer = useAnswer("lasting_code", { key: card.key }, card.revision);
+  const [writing, start] = useTask<string>();
+  if (!answer.value) return <Pending progress={answer} />;
+  const { code, cell, note } = answer.value;
+  const write = async () => {
+    await (cell === null ? insertCell?.(code) : rewriteCell?.(cell, code));
+    return code;
+  };
+  if (writing.value === code) {
+    return (
+      <Notice kind="success" text={`The notebook has these edits now, and keeps them once it is saved. ${note}`} />
+    );
+  }
+  const names = card.unsaved.map((name) => `\`${name}\``).join(", ");
+  const place = cell === null ? "put this in a later cell" : "start the cell with this line";
+  return (
+    <>
+      <Notice kind="warning" text={`A restart will undo what you changed in ${names}. To keep it, ${place}. ${note}`}>
+        {insertCell && (
+          <Button onClick={() => start(write())}>{cell === null ? "Insert cell" : "Write it into the cell"}</Button>
+        )}
+      </Notice>
+      <Code text={code} language="python" label="Code that makes the edit last" />
+      <Pending progress={writing} />
+    </>
   );
 }

@@ -23,12 +23,15 @@ export function ToolList({ rows, selected, onSelect }: ListProps) {
   const count = Math.ceil(window.innerHeight / ROW_HEIGHT) + 2 * MARGIN;
 
   useLayoutEffect(() => setTop(list.current?.scrollTop ?? 0), [rows]);
+  // A new list starts at its top, with the best match, wherever the selected row is.
+  const followed = useRef(selected);
   useEffect(() => {
     const element = list.current;
-    if (!element || index < 0) return;
+    if (!element || index < 0 || followed.current === selected) return;
+    followed.current = selected;
     const lowest = (index + 1) * ROW_HEIGHT - element.clientHeight;
     element.scrollTop = Math.min(Math.max(element.scrollTop, lowest), index * ROW_HEIGHT);
-  }, [index]);
+  }, [selected]);
 
   const onKeyDown = (event: KeyboardEvent) => {
     const moves = {
@@ -75,6 +78,7 @@ export function ToolList({ rows, selected, onSelect }: ListProps) {
           >
             <div>
               <span class="nbt-name">{row.name}</span>
+              {row.notebook && <span class="nbt-muted nbt-owner">{row.notebook}</span>}
               <StatusBadge status={row.status} />
             </div>
             <div>

@@ -5,7 +5,7 @@ import type { Status } from "../protocol";
 import { highlight, type Language } from "./highlight";
 import { type Progress, useHost } from "./host";
 
-export const STATUS_LABELS: Record<Status, string> = {
+export const STATUS_LABELS: Partial<Record<Status, string>> = {
   draft: "Draft",
   changed: "Changed",
   published: "Published",
@@ -13,8 +13,14 @@ export const STATUS_LABELS: Record<Status, string> = {
   stock: "Stock",
 };
 
+const LONG_LABELS: Partial<Record<Status, string>> = {
+  changed: "Changed since publishing",
+  superseded: "Published, newer elsewhere",
+  unknown: "Status unknown",
+};
+
 export function StatusBadge({ status, long }: { status: Status; long?: boolean }) {
-  const label = long && status === "changed" ? "Changed since publishing" : STATUS_LABELS[status];
+  const label = (long && LONG_LABELS[status]) || (STATUS_LABELS[status] ?? "Unknown");
   return <span class={`nbt-status nbt-status-${status}`}>{label}</span>;
 }
 
@@ -57,9 +63,12 @@ interface ButtonProps {
   kind?: "primary" | "quiet";
   label?: string;
   busy?: boolean;
+  pressed?: boolean;
+  /** Whether the second click of a double click counts too. */
+  repeats?: boolean;
 }
 
-export function Button({ onClick, children, kind, label, busy }: ButtonProps) {
+export function Button({ onClick, children, kind, label, busy, pressed, repeats }: ButtonProps) {
   // A busy button is not `disabled`, which would drop the keyboard's focus.
   return (
     <button
@@ -67,7 +76,8 @@ export function Button({ onClick, children, kind, label, busy }: ButtonProps) {
       class={kind ? `nbt-button nbt-${kind}` : "nbt-button"}
       aria-label={label}
       aria-disabled={busy}
-      onClick={() => busy || onClick()}
+      aria-pressed={pressed}
+      onClick={(event) => busy || (event.detail > 1 && !repeats) || onClick()}
     >
       {children}
     </button>

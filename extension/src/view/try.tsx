@@ -1,13 +1,14 @@
 /** "Try it": call the tool as a model would, and see what the model would get. */
 import { useState } from "preact/hooks";
-import type { CardData, Outcome } from "../protocol";
-import { type Entry, fromJson, toJson } from "./entries";
+import type { CardData, FieldError, Outcome } from "../protocol";
+import { type Entry, fromJson, isUnchanged, Writer } from "./entries";
 import { Members } from "./form";
 import { useHost, useTask } from "./host";
 import { Button, Code, duration, Notice, Pending } from "./parts";
 import { shapeOf } from "./schema";
 
-function Result({ outcome }: { outcome: Outcome }) {
+function Result({ outcome, isOld }: { outcome: Outcome; isOld: boolean }) {
+  if (isOld) return <Notice kind="info" text="The tool, or a value that it uses, has changed. Run it again." />;
   return (
     <section class="nbt-stack" aria-label="Result">
       <div class="nbt-bar">
@@ -36,15 +37,22 @@ export function TryIt({ card }: { card: CardData }) {
   const root = card.schema;
   const shape = shapeOf(root, root);
   const [approved, setApproved] = useState<string[]>([]);
+  const [sent, setSent] = useState({ entry, revision: card.revision, unreadable: [] as FieldError[] });
   const invoke = (approved: string[]) => {
+    const writer = new Writer(root);
+    const text = writer.write(entry, shape, true) ?? "{}";
     setApproved(approved);
-    start(ask("invoke", { key: card.key, arguments: toJson(entry, shape, true, root) ?? "{}", approved }));
+    setSent({ entry, revision: card.revision, unreadable: writer.errors });
+    if (writer.errors.length) start(Promise.reject(new Error("Nothing was run. Correct the fields that are marked.")));
+    else start(ask("invoke", { key: card.key, arguments: text, approved }));
   };
+  const isOld = sent.revision !== card.revision;
+  const errors = [...sent.unreadable, ...((!isOld && run.value?.fields) || [])];
   const submit = (event: Event) => {
     event.preventDefault();
     if (!run.busy) invoke([]);
   };
-  const question = run.value?.question;
+  const question = !isOld && run.value?.question;
   // The browser's own validation is off: the point is to see what the tool tells a model that gets it wrong.
   return (
     <form class="nbt-stack" noValidate onSubmit={submit}>
@@ -52,7 +60,7 @@ export function TryIt({ card }: { card: CardData }) {
         shape={shape}
         root={root}
         entry={entry}
-        errors={run.value?.fields ?? []}
+        errors={errors.filter(({ path }) => isUnchanged(sent.entry, entry, path))}
         sensitive={card.sensitive}
         onChange={setEntry}
       />
@@ -72,7 +80,7 @@ export function TryIt({ card }: { card: CardData }) {
       <div aria-live="polite">
         {run.error && <Pending progress={run} />}
         {run.busy && <p class="nbt-muted nbt-slow">Still running, or waiting for the kernel to finish a cell.</p>}
-        {run.value && <Result outcome={run.value} />}
+        {run.value && <Result outcome={run.value} isOld={isOld} />}
       </div>
       {question && (
         <Notice kind="warning" text="This call needs your approval, for the reason above.">

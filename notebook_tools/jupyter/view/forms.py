@@ -11,7 +11,12 @@ from typing import Any
 Data = dict[str, Any]
 
 MOST_ROWS = 30
-_STATUS = {"changed": "changed since publishing"}
+_STATUS = {
+    "changed": "changed since publishing",
+    "superseded": "published, newer elsewhere",
+    "unknown": "status unknown",
+}
+_SNAPSHOT = "<div><small><i>A snapshot from when this cell ran. Run it again for the live view.</i></small></div>"
 _BEGIN = (
     "This project has no tools yet. Run %load_ext notebook_tools, then start a cell with %%tool and write a function."
 )
@@ -60,20 +65,21 @@ def _offered(card: Data) -> list[Sequence[str]]:
         member = given if isinstance(given, dict) else {}
         need = "required" if name in card["schema"].get("required", ()) else "optional"
         default = _json(member["default"]) if "default" in member else need
-        rows.append((name, _type_text(member), default, member.get("description", "")))
+        rows.append((name, type_text(member), default, member.get("description", "")))
     return rows
 
 
-def _type_text(schema: Any) -> str:
+def type_text(schema: Any) -> str:
+    """A type in a few words."""
     match schema:
         case {"enum": choices}:
             return " | ".join(map(_json, choices))
         case {"const": only}:
             return _json(only)
         case {"anyOf": options} | {"oneOf": options}:
-            return " or ".join(map(_type_text, options))
+            return " or ".join(map(type_text, options))
         case {"type": "array", "items": {**item}} if item:
-            return f"list of {_type_text(item)}"
+            return f"list of {type_text(item)}"
         case {"$ref": str(name)} | {"format": str(name)} | {"type": str(name)}:
             return name.rpartition("/")[2]
         case {"type": [*names]}:
@@ -127,6 +133,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _framed(title: str, aside: str, parts: Iterable[str]) -> str:
     style = "max-width: 896px; padding: 8px 12px; border: 1px solid rgba(128, 128, 128, 0.4); border-radius: 6px"
+    style += "; overflow-wrap: anywhere"
     heading = f"<div><b>{escape(title)}</b> &nbsp; <small>{escape(aside)}</small></div>"
     # The classes keep MathJax from reading two dollar signs in a description as a formula.
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{heading}{"".join(parts)}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{heading}{"".join(parts)}{_SNAPSHOT}</div>'

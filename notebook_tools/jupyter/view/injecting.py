@@ -1,71 +1,170 @@
-"""Turning what was typed into a card into an injected argument, and into the code that does the same."""
+"""Edits on a card to what is hidden, and the code that makes them last."""
 
-import json
+from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.masking import mask
+from notebook_tools.core.moments import now, running_shell
+from notebook_tools.core.supply import typed_value
+from notebook_tools.jupyter.options import HIDING, MARKING, as_one_word, rewritten
 from notebook_tools.publishing.hidden import variable_name
-from notebook_tools.tools.tool import Tool
+from notebook_tools.publishing.literals import quoted
+from notebook_tools.publishing.plain import NotPlain, encode, imports_for
+from notebook_tools.store.project import project_root
+from notebook_tools.tools.tool import Tool, declared_by
 
 
-def inject(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, Any]) -> str:
-    """Hide an argument, with its value from the source `kind`. Returns the code that makes the edit last."""
-    argument, keywords = _argument(name, kind, text, namespace)
-    before = {hidden.name for hidden in tool.nonLlmKwargs}
-    variable = variable_of(tool, namespace)
-    if kind == "default" and name in before:
+@dataclass
+class Edit:
+    """One argument as the card has left it.
+
+    Attributes:
+        argument: None if it is revealed.
+        option: What says the same on a `%%tool` line.
+        keywords: What says the same in an `InjectedArg`, after its name.
+        variable: For a secret, the environment variable that the code reads in its place.
+        in_another_cell: How code outside the tool's own cell had hidden it, if any had.
+    """
+
+    argument: InjectedArg | None
+    option: str = ""
+    keywords: str = ""
+    imports: list[str] = field(default_factory=list)
+    variable: str = ""
+    in_another_cell: InjectedArg | None = None
+    cell: int = field(default_factory=lambda: now().cell)
+
+
+_edits: dict[int, tuple[Tool, dict[str, Edit]]] = {}
+
+
+def inject(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, Any]) -> None:
+    """Hide an argument, with its value from the source `kind`."""
+    argument, edit = _hiding(tool, name, kind, text, namespace)
+    elsewhere = _in_another_cell(tool, name)
+    if kind == "default" and name in _hidden(tool):
         # An update with no source keeps the earlier one, so the list is set whole: the argument is never exposed.
         tool.nonLlmKwargs = [argument if hidden.name == name else hidden for hidden in tool.nonLlmKwargs]
-        variable += f".removeNonLlmKwargs([{_quoted(name)}])"
     else:
         tool.updateNonLlmKwargs([argument])
-    [applied] = (hidden for hidden in tool.nonLlmKwargs if hidden.name == name)
-    note = ""
+    applied = _hidden(tool)[name]
     if kind in ("text", "secret", "expression") and applied.is_secret(tool.redact_fields):
         secrets = applied.secrets(applied.current(), tool.redact_fields)
         if kind != "expression" or mask(text, secrets) != text:
-            env = variable_name(tool.name, name)
-            keywords = f", env={_quoted(env)}"
-            note = f"# A secret does not belong in a notebook: set {env} in the environment or in .env.\n"
-    update = f"{variable}.updateNonLlmKwargs([InjectedArg(name={_quoted(name)}{keywords})])"
-    return _with_imports(note + update, "InjectedArg", namespace)
+            variable = variable_name(tool.name, name)
+            edit = Edit(None, f"--env {name}={variable}", f", env={quoted(variable)}", variable=variable)
+    edit.argument, edit.in_another_cell = applied, elsewhere
+    _edits.setdefault(id(tool), (tool, {}))[1][name] = edit
 
 
-def reveal(tool: Tool, name: str, namespace: dict[str, Any]) -> str:
-    """Show an argument to the model again. Returns the code that makes the edit last."""
+def reveal(tool: Tool, name: str) -> None:
+    """Show an argument to the model again."""
+    edit = Edit(None, in_another_cell=_in_another_cell(tool, name))
     tool.removeNonLlmKwargs([name])
-    return _with_imports(f"{variable_of(tool, namespace)}.removeNonLlmKwargs([{_quoted(name)}])", "", namespace)
+    _edits.setdefault(id(tool), (tool, {}))[1][name] = edit
+
+
+def unsaved_edits(tool: Tool) -> dict[str, Edit]:
+    """The edits that still hold, and that running the notebook again would not make."""
+    hidden, declared = _hidden(tool), declared_by(tool)
+    return {
+        name: edit
+        for name, edit in _edits.get(id(tool), (tool, {}))[1].items()
+        if hidden.get(name) is edit.argument
+        and not _is_the_same(edit.argument, edit.in_another_cell or declared.get(name))
+        and not (edit.argument is None and _is_revealed_since(edit.cell, name))
+    }
+
+
+def lasting_code(tool: Tool, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The `code` for all unsaved edits. It is a new first line for `cell`, or if that is None, a cell of its own."""
+    edits, line = unsaved_edits(tool), tool.origin.line
+    variables = " and ".join(edit.variable for edit in edits.values() if edit.variable)
+    note = variables and f"A secret does not belong in a notebook: set {variables} in the environment or in .env."
+    if line is not None and not any(edit.in_another_cell for edit in edits.values()):
+        for name, edit in edits.items():
+            line = rewritten(line, name, HIDING + MARKING * bool(edit.variable or not edit.option), edit.option)
+        return {"code": f"%%tool {line}".strip(), "cell": tool.origin.source, "note": note}
+    code, names = variable_of(tool, namespace), ["Gallery"] * variable_of(tool, namespace).startswith("Gallery()")
+    if shown := [quoted(name) for name, edit in edits.items() if not edit.keywords]:
+        code += f".removeNonLlmKwargs([{', '.join(shown)}])"
+    if hidden := [f"InjectedArg(name={quoted(name)}{edit.keywords})" for name, edit in edits.items() if edit.argument]:
+        code, names = f"{code}.updateNonLlmKwargs([{', '.join(hidden)}])", [*names, "InjectedArg"]
+    imports = sorted({line for edit in edits.values() for line in edit.imports})
+    imports += [f"from notebook_tools import {', '.join(names)}"] * bool(names)
+    return {"code": "\n".join([*imports, "", code]).strip(), "cell": None, "note": note}
 
 
 def variable_of(tool: Tool, namespace: dict[str, Any]) -> str:
     """An expression for the tool: the notebook's own name for it, if it has one."""
     names = (name for name in (tool.name, *namespace) if namespace.get(name) is tool and not name.startswith("_"))
-    return next(names, f"Gallery()[{_quoted(tool.name)}]")
+    return next(names, f"Gallery()[{quoted(tool.name)}]")
 
 
-def _argument(name: str, kind: str, text: str, namespace: dict[str, Any]) -> tuple[InjectedArg, str]:
-    """The argument, and its keywords after `name` as code."""
+def _hidden(tool: Tool) -> dict[str, InjectedArg]:
+    return {argument.name: argument for argument in tool.nonLlmKwargs}
+
+
+def _in_another_cell(tool: Tool, name: str) -> InjectedArg | None:
+    current, earlier = _hidden(tool).get(name), _edits.get(id(tool), (tool, {}))[1].get(name)
+    if earlier is not None and earlier.argument is current:
+        return earlier.in_another_cell
+    return None if current is declared_by(tool).get(name) else current
+
+
+def _is_the_same(one: InjectedArg | None, other: InjectedArg | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    is_plain = type(one.current()) in (str, int, float)
+    has_its_value = one.current() is other.current() or (is_plain and repr(one.current()) == repr(other.current()))
+    return has_its_value and one.factory is other.factory and one.says_the_same(other)
+
+
+def _is_revealed_since(cell: int, name: str) -> bool:
+    """Revealing again changes nothing in the tool, so only the history shows that a cell now does it."""
+    later = shell.history_manager.input_hist_raw[cell + 1 :] if (shell := running_shell()) else ()
+    return any("removeNonLlmKwargs" in source and name in source for source in later)
+
+
+def _hiding(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, Any]) -> tuple[InjectedArg, Edit]:
     code = text.strip()
     if not code and kind in ("secret", "env", "factory", "expression"):
         raise DefinitionError(f"Type where `{name}` gets its value, or choose another source.")
     match kind:
         case "text":
-            return InjectedArg(name, text, expression=repr(text)), f", defaultValue={_quoted(text)}"
+            value = typed_value(tool.implementation.inputs.parameters[name], text)
+            code = _written(value)
+            edit = Edit(None, f"--inject {name}={as_one_word(code)}", f", defaultValue={code}", imports_for(code))
+            return InjectedArg(name, value, expression=code), edit
         case "secret":
-            return InjectedArg(name, text, secret=True), ""
+            value = typed_value(tool.implementation.inputs.parameters[name], text)
+            return InjectedArg(name, value, secret=True), Edit(None)
         case "env":
-            return InjectedArg(name, env=code), f", env={_quoted(code)}"
+            return InjectedArg(name, env=code), Edit(None, f"--env {name}={code}", f", env={quoted(code)}")
         case "factory":
-            return InjectedArg(name, factory=_evaluate(code, namespace), expression=code), f", factory={code}"
+            argument = InjectedArg(name, factory=_evaluate(code, namespace), expression=code)
+            return argument, Edit(None, f"--factory {name}={as_one_word(code)}", f", factory={code}")
         case "expression" if code == name and name in namespace:  # as `--inject name` does
-            return InjectedArg(name, namespace=namespace), ", namespace=globals()"
+            return InjectedArg(name, namespace=namespace), Edit(None, f"--inject {name}", ", namespace=globals()")
         case "expression":
-            return InjectedArg(name, _evaluate(code, namespace), expression=code), f", defaultValue={code}"
+            argument = InjectedArg(name, _evaluate(code, namespace), expression=code)
+            return argument, Edit(None, f"--inject {name}={as_one_word(code)}", f", defaultValue={code}")
         case "caller":
-            return InjectedArg(name, noDefaults=True), ", noDefaults=True"
-    return InjectedArg(name), ""
+            return InjectedArg(name, noDefaults=True), Edit(None, f"--supplied {name}", ", noDefaults=True")
+    return InjectedArg(name), Edit(None, f"--hide {name}")
+
+
+def _written(value: Any) -> str:
+    """The code for a value that was typed as text. That of a secret is never used."""
+    if isinstance(value, Enum):
+        return f"{type(value).__name__}.{value.name}"
+    try:
+        return "None" if hasattr(value, "get_secret_value") else encode(value, project_root())
+    except NotPlain:
+        raise DefinitionError(f'A {type(value).__name__} cannot be kept as text. Choose "Python value".') from None
 
 
 def _evaluate(code: str, namespace: dict[str, Any]) -> Any:
@@ -76,12 +175,3 @@ def _evaluate(code: str, namespace: dict[str, Any]) -> Any:
         raise DefinitionError(
             f'{type(error).__name__}: {reason}. This box takes Python; for plain text, choose "Text".'
         ) from None
-
-
-def _with_imports(code: str, needed: str, namespace: dict[str, Any]) -> str:
-    names = [name for name in ("Gallery" * ("Gallery()[" in code), needed) if name and name not in namespace]
-    return f"from notebook_tools import {', '.join(names)}\n\n{code}" if names else code
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -1,21 +1,19 @@
 """The requests that only a kernel can answer: trying, editing and publishing live tools."""
 
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 from pathlib import Path
 
-from IPython.utils.capture import capture_output
-
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.moments import running_shell
 from notebook_tools.jupyter import session
-from notebook_tools.jupyter.cells import run_tool_cell
-from notebook_tools.jupyter.view import agents, injecting, snippets
+from notebook_tools.jupyter.view import agents, injecting
+from notebook_tools.jupyter.view.gallery_index import GalleryIndex, Item, registry_of, status_of, stock
 from notebook_tools.jupyter.view.requests import Data, Requests
 from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
-from notebook_tools.jupyter.view.shelf import Item, Shelf, stock
-from notebook_tools.jupyter.view.trying import try_tool
+from notebook_tools.jupyter.view.trying import caught_output, try_tool
 from notebook_tools.publishing.publish import publish
 from notebook_tools.publishing.registry import PublishedTool
+from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import project_root
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
@@ -25,7 +23,7 @@ from notebook_tools.workers.installed import InstalledTool, find_installed
 class LiveRequests(Requests):
     """Answers a gallery in a kernel."""
 
-    OPS = (*Requests.OPS, "refresh", "invoke", "inject", "reveal", "publish")
+    OPS = (*Requests.OPS, "refresh", "invoke", "inject", "reveal", "lasting_code", "publish")
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
@@ -33,81 +31,87 @@ class LiveRequests(Requests):
         self._loaded: dict[str, PublishedTool] = {}
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.root, self.session.sheets if self.root == project_root() else {})
+    def index(self) -> GalleryIndex:
+        if self.root != project_root():
+            return GalleryIndex(self.root)
+        return GalleryIndex(self.root, self.session.current_sheets(), self.session.notebook, self.session.kernel)
 
     def live_tool(self, key: str) -> Tool | None:
-        return catalogue.find(key) if key in self.shelf.live else None
+        item = self.item(key)
+        return catalogue.find(item.sheet.name) if item.is_live else None
 
     def tool(self, key: str) -> Tool:
-        """The tool to call. A stored one is kept, so that its set-up runs once."""
+        """The tool to call. A stored one is kept, so that its set-up runs once.
+
+        Another notebook's draft runs in a module of its own, so it neither sees nor changes anything in this one.
+        """
         item = self.item(key)
         if tool := self.live_tool(key):
             return tool
         if item.status == "stock":
             return stock()[key]
-        if item.published is None or item.status == "changed":
-            place = f" in {item.sheet.notebook}" if item.sheet.notebook else ""
-            raise ToolError(f"{key!r} is a draft of another kernel. Run its cell{place}, and publish it.")
-        if key not in self._loaded or self._loaded[key].entry != item.published:
+        if obstacle := self._obstacle(item):
+            place = item.sheet.notebook or "its notebook"
+            raise ToolError(f"The draft {item.sheet.name!r} works only in {place}, since {obstacle}. Publish it there.")
+        entry = item.published if item.published and not key.startswith("draft:") else None
+        stored = entry or Entry.from_table(item.sheet.recipe or {})
+        if key not in self._loaded or self._loaded[key].entry != stored:
             installed = find_installed(key) if item.status == "installed" else None
-            self._loaded[key] = installed or PublishedTool(item.published, item.root)
-        return self._loaded[key]
-
-    def adopt(self, key: str) -> Tool:
-        """As `tool`, but another kernel's draft is made here first, by running its stored cell."""
-        item, shell = self.item(key), running_shell()
-        is_stored = item.status in ("draft", "changed") and not self.live_tool(key)
-        if not (is_stored and shell and item.sheet.recipe) or item.sheet.masked:
-            return self.tool(key)
-        cell = snippets.for_editing(item)
-        if cell.startswith("%%tool"):
-            return run_tool_cell(shell, *cell.removeprefix("%%tool").split("\n", 1))
-        shell.ex(cell)
-        return catalogue.drafts()[key]
+            self._loaded[key] = installed or PublishedTool(stored, item.root)
+        return self._loaded[key] if entry else self._loaded[key].load()
 
     def version(self) -> Hashable:
-        return super().version(), self.session.revision, tuple(map(id, agents.live_agents()))
+        return super().version(), self.session.revision, agents.live_version()
 
     def gallery(self) -> Data:
         data = super().gallery()
         return {**data, "problems": [*data["problems"], *filter(None, [self.session.problem])]}
 
     def card(self, key: str) -> Data:
-        card = super().card(key)
+        card, tool = super().card(key), self.live_tool(key)
         blocked = any(parameter["required"] for parameter in card["unoffered"])
-        return {**card, "runnable": not blocked and (card["live"] or not card["discardable"])}
+        is_what_runs = card["usable"] and not (card["discardable"] and card["removable"])
+        card["runnable"] = not blocked and (card["live"] or is_what_runs)
+        if tool is not None:
+            card |= {"unsaved": list(injecting.unsaved_edits(tool)), "revision": self.session.revisions[tool.name]}
+        return card
 
     def agents(self) -> Data:
         return agents.agents_of(self.root, agents.live_agents())
 
     def refresh(self) -> None:
-        self.session.sync()
+        self.session.look_again()
 
     def invoke(self, key: str, arguments: str, approved: Collection[str] = ()) -> Data:
         return try_tool(self.tool(key), arguments, approved)
 
-    def inject(self, key: str, name: str, kind: str, text: str) -> str:
-        code = injecting.inject(self.tool(key), name, kind, text, session.notebook_namespace())
+    def inject(self, key: str, name: str, kind: str, text: str) -> None:
+        injecting.inject(self.tool(key), name, kind, text, session.notebook_namespace())
         self.session.sync()
-        return code
 
-    def reveal(self, key: str, name: str) -> str:
-        code = injecting.reveal(self.tool(key), name, session.notebook_namespace())
+    def reveal(self, key: str, name: str) -> None:
+        injecting.reveal(self.tool(key), name)
         self.session.sync()
-        return code
+
+    def lasting_code(self, key: str) -> Data:
+        return injecting.lasting_code(self.tool(key), session.notebook_namespace())
 
     def publish(self, key: str, replace: bool) -> str:
         """Publish, and give the report that a cell would have shown."""
-        with capture_output():
+        with caught_output():
             report = publish([self.tool(key)], replace=replace)
         self.session.sync()
         return report
 
-    def discard(self, key: str) -> None:
-        if self.live_tool(key):
-            catalogue.discard(key)
-        super().discard(key)
+    def discard(self, key: str, notebook: str | None) -> None:
+        if tool := self.live_tool(key):
+            catalogue.discard(tool.name)
+        else:
+            super().discard(key, notebook)
+        self.session.sync()
+
+    def unpublish(self, key: str) -> None:
+        super().unpublish(key)
         self.session.sync()
 
 
@@ -126,7 +130,13 @@ class CardRequests(LiveRequests):
         if type(tool).__module__.startswith("notebook_tools.builtin."):
             return Item(key, "stock", sheet_of(tool, root), root)
         known = self.session.sheets.get(key) if tool is catalogue.find(key) else None
-        return Item.of_draft(known or session.describe(tool, root), root, session.published_in(root).get(key))
+        sheet = known or session.describe(tool, root)
+        try:
+            entry = registry_of(root).entries.get(key)
+        except ToolError as error:
+            return Item(key, "unknown", replace(sheet, problems=[str(error)]), root, is_live=True)
+        status = "superseded" if known and key in self.session.superseded else status_of(sheet, entry)
+        return Item(key, status, sheet, root, entry, is_live=True)
 
     def live_tool(self, key: str) -> Tool | None:
         as_stored = isinstance(self.subject, PublishedTool) and not self.subject.edited

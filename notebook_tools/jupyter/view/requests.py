@@ -13,15 +13,17 @@ from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import mask
 from notebook_tools.interop import providers
+from notebook_tools.jupyter.notebook_files import begin_editing
 from notebook_tools.jupyter.view import agents, snippets
 from notebook_tools.jupyter.view.actions import action_review
+from notebook_tools.jupyter.view.gallery_index import GalleryIndex, Item, registry_of
 from notebook_tools.jupyter.view.hints import hints
+from notebook_tools.jupyter.view.recipes import why_it_stays
 from notebook_tools.jupyter.view.sheets import secrets_of_entry
-from notebook_tools.jupyter.view.shelf import Item, Shelf
+from notebook_tools.publishing.publish import unpublish
 from notebook_tools.publishing.status import entry_diff
-from notebook_tools.store.drafts import update_drafts
+from notebook_tools.store.drafts import discard_draft
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.notebooks import OUTSIDE
 from notebook_tools.store.traces import read_run
 from notebook_tools.tools.tool import Tool
 
@@ -35,14 +37,17 @@ _AS_IT_IS = ("name", "description", "action", "schema", "examples", "order", "in
 class Requests:
     """Answers the view. Each name in `OPS` is a method."""
 
-    OPS: ClassVar[tuple[str, ...]] = ("card", "model_view", "source", "cell", "discard", "agents", "timeline")
+    OPS: ClassVar[tuple[str, ...]] = (
+        *("card", "model_view", "source", "cell", "agents", "timeline"),
+        *("discard", "unpublish", "begin_editing"),
+    )
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, notebook: str | None = None) -> None:
+        self.root, self._notebook = root, notebook
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.root)
+    def index(self) -> GalleryIndex:
+        return GalleryIndex(self.root, notebook=self._notebook)
 
     def answer(self, op: str, args: Mapping[str, Any]) -> Data:
         """The reply to a request: its `result`, or an `error` to show. Nothing is raised into a notebook's output."""
@@ -56,14 +61,14 @@ class Requests:
             return {"error": f"{type(error).__name__}: {error}"}
 
     def item(self, key: str) -> Item:
-        return self.shelf.item(key)
+        return self.index.item(key)
 
     def live_tool(self, key: str) -> Tool | None:
         """The tool of this process that a key stands for, which can be edited."""
         return None
 
     def version(self) -> Hashable:
-        return self.shelf.version()
+        return self.index.version()
 
     def revision(self) -> str:
         """A token that changes whenever the gallery, or a card in it, may have."""
@@ -71,8 +76,8 @@ class Requests:
 
     def gallery(self) -> Data:
         revision = self.revision()
-        rows, problems = self.shelf.listing()
-        return {"project": self.shelf.root.name, "rows": rows, "problems": problems, "revision": revision}
+        rows, problems = self.index.listing()
+        return {"project": self.root.name, "rows": rows, "problems": problems, "revision": revision}
 
     def card(self, key: str) -> Data:
         item = self.item(key)
@@ -85,13 +90,53 @@ class Requests:
             "status": item.status,
             "live": tool is not None,
             "runnable": False,
-            "editable": item.status == "published" or bool(sheet.recipe),
-            "discardable": item.status in ("draft", "changed"),
+            "usable": self._is_own(item) or not self._obstacle(item),
+            "editable": self._to_edit(item) is not None,
+            "discardable": item.is_draft,
+            "removable": item.published is not None and item.key == sheet.name,
+            "note": self._note(item),
+            "revision": hashlib.sha256(repr((sheet, item.published)).encode()).hexdigest()[:16],
+            "unsaved": [],
             "sensitive": [name for name in sheet.schema.get("properties", ()) if is_credential_name(name)],
             "warnings": [*sheet.problems, *cautions, *([_TYPED_SECRET] if sheet.masked else [])],
             "suggestion": suggestion,
-            "notebook": None if (sheet.notebook or "").startswith(OUTSIDE) else sheet.notebook,
+            "notebook": sheet.notebook,
         }
+
+    def _is_own(self, item: Item) -> bool:
+        """Whether it is a draft of the notebook that the person is working in."""
+        return item.is_live or (item.is_draft and self._notebook is not None and item.sheet.notebook == self._notebook)
+
+    def _obstacle(self, item: Item) -> str:
+        """Why the tool cannot be used outside its own notebook, if it cannot."""
+        is_stored = item.status in ("stock", "installed") or (item.published and item.key == item.sheet.name)
+        return "" if is_stored else why_it_stays(item.sheet, item.root)
+
+    def _to_edit(self, item: Item) -> Entry | None:
+        """A notebook's own draft has a cell already."""
+        if item.status in ("stock", "installed") or (item.is_draft and self._is_own(item)) or self._obstacle(item):
+            return None
+        return (
+            item.published
+            if item.published and item.key == item.sheet.name
+            else Entry.from_table(item.sheet.recipe or {})
+        )
+
+    def _note(self, item: Item) -> str:
+        """Whose tool this is, where that is not plain."""
+        place, entry = item.sheet.notebook or "another notebook", item.published
+        if entry and (
+            item.status == "superseded" or (item.is_draft and entry.notebook not in (None, item.sheet.notebook))
+        ):
+            origin = f" from {entry.notebook}" * bool(entry.notebook)
+            whose = "this notebook's own" if self._is_own(item) else f"the draft in {place}"
+            return f"Version {entry.version}{origin} is what is published and runs elsewhere. This is {whose}."
+        if not item.is_draft or self._is_own(item):
+            return ""
+        if entry and item.key == entry.name:
+            return f"This change in {place} is not published. Other notebooks use version {entry.version}."
+        obstacle = self._obstacle(item)
+        return f"A draft in {place}." + f" Publish it there to use it elsewhere, since {obstacle}." * bool(obstacle)
 
     def model_view(self, key: str, target: str, strict: bool) -> Data:
         """The tool as a provider gets it, and hints. With no `target`, only its size in the commonest format."""
@@ -119,12 +164,24 @@ class Requests:
         item = self.item(key)
         return {"source": item.sheet.source, "diff": _diff(item)}
 
-    def cell(self, key: str, purpose: str) -> str:
+    def cell(self, key: str, purpose: str) -> Data:
         item = self.item(key)
-        return snippets.for_editing(item) if purpose == "edit" else snippets.for_use(item)
+        if purpose == "edit" and (entry := self._to_edit(item)):
+            return snippets.for_editing(entry)
+        if purpose == "edit" or (self._obstacle(item) and not self._is_own(item)):
+            raise ToolError(f"`{item.sheet.name}` works only in {item.sheet.notebook or 'its notebook'}. Go there.")
+        return {"code": snippets.for_use(item, is_own=self._is_own(item)), "warning": ""}
 
-    def discard(self, key: str) -> None:
-        update_drafts(self.root, {key: None})
+    def begin_editing(self, key: str) -> None:
+        if entry := registry_of(self.root).entries.get(key):
+            begin_editing(registry_of(self.root), entry, self.index.notebook)
+
+    def discard(self, key: str, notebook: str | None) -> None:
+        """`notebook` is whose draft the person saw, since a key may have come to mean another's."""
+        discard_draft(self.root, self.item(key).sheet.name, notebook)
+
+    def unpublish(self, key: str) -> None:
+        unpublish([key], self.root)
 
     def agents(self) -> Data:
         return agents.agents_of(self.root, [])
@@ -136,7 +193,7 @@ class Requests:
 
 
 def _diff(item: Item) -> str:
-    if item.status != "changed" or item.published is None:
+    if item.status not in ("changed", "superseded") or item.published is None:
         return ""
     if item.sheet.entry:
         diff = entry_diff(item.published, Entry.from_table(item.sheet.entry))

@@ -1,55 +1,57 @@
 """The cells that the gallery inserts."""
 
-import re
 from keyword import iskeyword
 from typing import Any
 
-from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import mask
-from notebook_tools.jupyter.notebook_files import cell_of
-from notebook_tools.jupyter.view.sheets import secrets_of_entry
-from notebook_tools.jupyter.view.shelf import Item, stock
+from notebook_tools.jupyter.notebook_files import cell_of, what_else_it_sets
+from notebook_tools.jupyter.view.forms import type_text
+from notebook_tools.jupyter.view.gallery_index import Item, stock
+from notebook_tools.jupyter.view.sheets import secrets_of_entry, sheet_of_entry
 from notebook_tools.publishing.literals import quoted
+from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry
 
-_BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
+BLANK = "FILL_IN"
+"""Stands for a value that the person must give. Left as it is, it stops the cell."""
 
 
-def for_use(item: Item) -> str:
-    """A cell that calls the tool, with its first example or with blanks to fill in."""
+def for_use(item: Item, *, is_own: bool) -> str:
+    """A cell that calls the tool. Outside its own notebook, a changed tool is called as it is published."""
+    sheet = item.sheet
     if item.status == "stock":
         kind = type(stock()[item.key]).__name__
         imported, tool = f"notebook_tools.builtin import {kind}", f"{kind}()"
-    elif item.status == "published":
+    elif item.published and item.key == sheet.name and not (is_own and item.is_draft):
         imported, tool = "notebook_tools import Registry", f"Registry.open()[{quoted(item.key)}]"
+        sheet = sheet_of_entry(item.published, item.root)
+    elif is_own and sheet.variable:
+        return f"{sheet.variable}.call({_arguments(sheet)})"
     else:
         imported, tool = "notebook_tools import Gallery", f"Gallery()[{quoted(item.key)}]"
-    sheet = item.sheet
-    members = sheet.schema.get("properties", {})
-    blanks = {name: _blank(members.get(name)) for name in sheet.schema.get("required", ())}
-    supplied = {argument["name"]: ... for argument in sheet.injected if argument["kind"] == "caller"}
-    arguments = {**(sheet.examples[0] if sheet.examples else blanks), **supplied}
-    return f"from {imported}\n\n{tool}.call({', '.join(_keyword(*pair) for pair in arguments.items())})"
+    return f"from {imported}\n\n{tool}.call({_arguments(sheet)})"
 
 
-def for_editing(item: Item) -> str:
-    """A cell that makes the tool again, with its options."""
-    if item.status == "published" and item.published:
-        return mask(cell_of(item.published), secrets_of_entry(item.published))
-    if item.sheet.recipe is None:
-        raise ToolError(f"{item.sheet.name!r} is not a plain function. Edit it where it was made.")
-    return re.sub(r"(?<= --inject )(\w+)=\1(?=\s)", r"\1", cell_of(Entry.from_table(item.sheet.recipe)))
+def for_editing(entry: Entry) -> dict[str, str]:
+    """The `code` of a cell that makes a tool again, with its options, and a `warning` of what else that changes."""
+    return {"code": mask(cell_of(entry), secrets_of_entry(entry)), "warning": what_else_it_sets(entry)}
 
 
-def _blank(schema: Any) -> Any:
-    match schema:
-        case {"enum": [first, *_]} | {"const": first} | {"minimum": first}:
-            return first
-        case {"type": str(kind)}:
-            return _BLANKS.get(kind)
-    return ...
+def _arguments(sheet: Sheet) -> str:
+    """Its first example, or else a blank for each argument that is required."""
+    members, given = sheet.schema.get("properties", {}), sheet.examples[0] if sheet.examples else {}
+    blanks = {name: type_text(members.get(name)) for name in sheet.schema.get("required", ()) if name not in given}
+    blanks |= {each["name"]: "hidden from the model" for each in sheet.injected if each["kind"] == "caller"}
+    known = [_keyword(name, _literal(value)) for name, value in given.items()]
+    if not blanks:
+        return ", ".join(known)
+    lines = [f"{_keyword(name, BLANK)},  # {' '.join(kind.split())}" for name, kind in blanks.items()]
+    return "".join(f"\n    {line}" for line in (*(f"{each}," for each in known), *lines)) + "\n"
 
 
-def _keyword(name: str, value: Any) -> str:
-    text = "..." if value is ... else quoted(value) if isinstance(value, str) else repr(value)
+def _literal(value: Any) -> str:
+    return quoted(value) if isinstance(value, str) else repr(value)
+
+
+def _keyword(name: str, text: str) -> str:
     return f"{name}={text}" if name.isidentifier() and not iskeyword(name) else f"**{{{quoted(name)}: {text}}}"

@@ -1,12 +1,14 @@
 """Running a tool from its card."""
 
+import io
 import json
 import logging
 import re
+import sys
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from IPython.utils.capture import capture_output
 
@@ -30,11 +32,11 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str,
         questions.append(json.dumps([name, asked], sort_keys=True))
         return questions[-1] in approved
 
-    with calling_as(Caller(gate=gate, attended=False)), capture_output() as captured, _logs_masked(tool):
+    with calling_as(Caller(gate=gate, attended=False)), caught_output() as caught, _logs_masked(tool):
         started = time.perf_counter()
         result = tool.invoke(arguments)
         seconds = time.perf_counter() - started
-    error, printed = result.error, captured.stdout + captured.stderr
+    error, printed = result.error, "".join(caught)
     return {
         "code": error and error.code,
         "text": result.text,
@@ -45,6 +47,36 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str,
         "printed": printed and mask(printed, collector_of(tool).all())[:MAX_TEXT],
         "seconds": seconds,
     }
+
+
+class _Catcher(io.TextIOBase):
+    """A handler that is made during a call keeps this stream, so afterwards it writes where it would have."""
+
+    def __init__(self, stream: TextIO, caught: list[str]) -> None:
+        self.stream, self.take = stream, caught.append
+
+    def write(self, text: str) -> int:
+        self.take(text)
+        return len(text)
+
+    def flush(self) -> None:
+        self.stream.flush()
+
+    def release(self) -> None:
+        self.take = self.stream.write  # type: ignore[assignment]
+
+
+@contextmanager
+def caught_output() -> Iterator[list[str]]:
+    """Collects what the block prints, and drops what it displays."""
+    caught: list[str] = []
+    out, errors = _Catcher(sys.stdout, caught), _Catcher(sys.stderr, caught)
+    try:
+        with capture_output(stdout=False, stderr=False), redirect_stdout(out), redirect_stderr(errors):
+            yield caught
+    finally:
+        out.release()
+        errors.release()
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,11 +12,18 @@ def server(tmp_path_factory):
         yield running
 
 
+@contextmanager
+def opened(request, browser):
+    if not find_browser(browser):
+        (pytest.fail if os.environ.get("NOTEBOOK_TOOLS_REQUIRE_BROWSER") else pytest.skip)(NO_BROWSER[browser])
+    server = request.getfixturevalue("server")
+    with open_lab(server, browser) as lab:
+        yield lab
+        assert [url for url in lab.requests if not url.startswith((server.url, "blob:", "data:"))] == []
+        lab.close_all()
+
+
 @pytest.fixture(scope="module")
 def lab(request):
-    if not find_browser():
-        (pytest.fail if os.environ.get("NOTEBOOK_TOOLS_REQUIRE_BROWSER") else pytest.skip)(NO_BROWSER)
-    server = request.getfixturevalue("server")
-    with open_lab(server) as opened:
-        yield opened
-        assert [url for url in opened.requests if not url.startswith((server.url, "blob:", "data:"))] == []
+    with opened(request, "chromium") as lab:
+        yield lab

@@ -1,7 +1,8 @@
-"""A real JupyterLab on loopback, and a driver for it in Chromium. The browser tests and the benchmark share them."""
+"""A real JupyterLab on loopback, and a driver for it in a browser. The browser tests and the benchmark share them."""
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -13,11 +14,17 @@ from pathlib import Path
 
 import nbformat
 
-PATIENCE = 90
+PATIENCE = int(os.environ.get("NOTEBOOK_TOOLS_TEST_PATIENCE", "90"))
 """Seconds to wait for anything. It only matters when a test fails, or on a very busy machine."""
-NO_BROWSER = "no Chromium or Chrome on PATH: install one, or set NOTEBOOK_TOOLS_BROWSER to its path"
+NO_BROWSER = {
+    "chromium": "no Chromium or Chrome on PATH: install one, or set NOTEBOOK_TOOLS_BROWSER to its path",
+    "firefox": "no Firefox on PATH: install it",
+}
 
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+_BROWSERS = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome", "chrome"),
+    "firefox": ("firefox", "firefox-esr"),
+}
 _QUIET_BROWSER = [
     "--disable-gpu",
     "--disable-quic",
@@ -32,9 +39,21 @@ _SETTINGS = {
 }
 
 
-def find_browser():
-    named = os.environ.get("NOTEBOOK_TOOLS_BROWSER")
-    return next(filter(None, map(shutil.which, [named] if named else _BROWSERS)), None)
+def find_browser(kind="chromium"):
+    named = kind == "chromium" and os.environ.get("NOTEBOOK_TOOLS_BROWSER")
+    return next(filter(None, map(shutil.which, [named] if named else _BROWSERS[kind])), None)
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def box(scope, name):
+    return scope.get_by_role("textbox", name=name, exact=True)
+
+
+def result(card):
+    return card.get_by_role("figure", name="What the model gets").locator("pre")
 
 
 @dataclass
@@ -91,12 +110,13 @@ def _wait_for_url(process, runtime, log):
 
 
 @contextmanager
-def open_lab(server, **page_options):
+def open_lab(server, kind="chromium", **page_options):
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_browser(), args=_QUIET_BROWSER)
+        options = {"args": _QUIET_BROWSER} if kind == "chromium" else {"channel": "moz-firefox"}
+        browser = getattr(playwright, kind).launch(executable_path=find_browser(kind), **options)
         yield Lab(server, browser.new_page(**{"viewport": {"width": 1400, "height": 1000}, **page_options}))
         browser.close()
 
@@ -109,7 +129,11 @@ class Lab:
         self.requests = []
         page.set_default_timeout(PATIENCE * 1000)
         page.on("request", lambda request: self.requests.append(request.url))
-        page.goto(f"{server.url}lab?token={server.token}")
+        page.goto(f"{server.url}lab?reset&token={server.token}")
+        self.wait_until_ready()
+
+    def wait_until_ready(self):
+        page = self.page
         page.wait_for_function("window.jupyterapp")
         page.evaluate("jupyterapp.restored.then(() => null)")
         page.locator("#jupyterlab-splash").wait_for(state="detached")
@@ -162,7 +186,18 @@ class Lab:
 
     def printed(self, source):
         """Run `source`, and give the text that it shows."""
-        return self.run(source).locator(".jp-OutputArea-output").first.inner_text().strip()
+        return self.run(source).locator(".jp-OutputArea-output", has_text=re.compile(".")).first.text_content().strip()
+
+    def restart(self):
+        self.on_notebook("panel => panel.sessionContext.restartKernel()")
+        self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
+
+    def find(self, project, name):
+        """The rows that the sidebar finds for a tool's name."""
+        self.command("notebook-tools:gallery")
+        self.sidebar.locator(".nbt-project", has_text=project).wait_for()
+        self.sidebar.get_by_label("Search tools").fill(name)
+        return self.sidebar.get_by_role("listbox").get_by_role("option").filter(has_text=name)
 
     def wait_for_file(self, path):
         deadline = time.monotonic() + PATIENCE

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from notebook_tools.store.drafts import read_drafts
+from tests.jupyter.browser.lab import box, button, result
 
 SECRET = "plum-tractor-velvet"
 
@@ -26,24 +27,6 @@ def in_the_shop(lab, shop):
     lab.open("shop/main.ipynb")
 
 
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def result(card):
-    return card.get_by_role("figure", name="What the model gets").locator("pre")
-
-
-def find_in_sidebar(lab, name):
-    lab.command("notebook-tools:gallery")
-    search, back = lab.sidebar.get_by_label("Search tools"), button(lab.sidebar, "‹ All tools")  # noqa: RUF001
-    lab.sidebar.locator(".nbt-project", has_text="shop").wait_for()
-    if back.is_visible():
-        back.click()
-    search.fill(name)
-    return lab.sidebar.get_by_role("listbox").get_by_role("option").filter(has_text=name).first
-
-
 def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
     lab.add_cell("")
     lab.notebook.locator(".jp-Cell.jp-mod-active .cm-content").click()
@@ -61,17 +44,15 @@ def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
     card.get_by_label("Value of rate").fill("2.5")
     lab.page.keyboard.press("Enter")
     expect(card.locator(".nbt-offered b")).to_have_text(["item", "count"])
-    expect(card.locator("pre")).to_contain_text(
-        'price.updateNonLlmKwargs([InjectedArg(name="rate", defaultValue=2.5)])'
-    )
+    expect(card.locator("pre")).to_have_text("%%tool --action read --inject rate=2.5")
 
     button(card, "What the model sees").click()
     card.get_by_label("Format").select_option("anthropic")
-    expect(card.locator("pre")).to_contain_text("input_schema")
-    expect(card.locator("pre")).not_to_contain_text("rate")
+    expect(card.locator(".nbt-panel pre")).to_contain_text("input_schema")
+    expect(card.locator(".nbt-panel pre")).not_to_contain_text("rate")
 
     button(card, "Try it").click()
-    card.get_by_label("item").fill("tea")
+    box(card, "item").fill("tea")
     card.get_by_label("count").fill("4")
     button(card, "Run").click()
     expect(result(card)).to_have_text("10.0")
@@ -82,7 +63,7 @@ def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
     [entry] = tomllib.loads((shop / "tools.toml").read_text())["tools"]
     assert (entry["name"], entry["notebook"]) == ("price", "main.ipynb")
 
-    row = find_in_sidebar(lab, "price")
+    row = lab.find("shop", "price")
     expect(row).to_contain_text("Published")
     row.click()
     expect(lab.sidebar.get_by_role("rowheader")).to_have_text(["item", "count"])
@@ -94,47 +75,6 @@ def test_write_hide_try_publish_and_find_in_the_sidebar(lab, shop):
     expect(lab.sidebar).to_contain_text("Changed since publishing")
 
 
-ORDER = """%%tool --example '{"id": 7, "size": "large", "day": "2030-01-02", "lines": [{"sku": "a"}]}'
-import datetime
-from typing import Annotated, Literal
-from pydantic import BaseModel, Field
-
-class Line(BaseModel):
-    sku: str
-    count: Annotated[int, Field(ge=1, le=9)] = 1
-    instead: "Line | None" = None
-
-def order(id: int, size: Literal["small", "large"], day: datetime.date, lines: list[Line], gift: bool = True,
-          extra=None):
-    return f"{id} {size} {day:%d.%m.%Y} {[(x.sku, x.count, x.instead and x.instead.sku) for x in lines]} {gift} {extra}"
-"""
-
-
-def test_the_form_builds_every_kind_of_value_and_puts_errors_beside_their_fields(lab):
-    card = lab.run(ORDER)
-    button(card, "Try it").click()
-    button(card, "Run").click()
-    expect(card.get_by_label("day")).to_have_attribute("aria-invalid", "true")
-
-    button(card, "Fill with example").click()
-    card.get_by_label("count").fill("12")
-    button(card, "Run").click()
-    expect(card.get_by_label("count")).to_have_attribute("aria-invalid", "true")
-    expect(card.locator(".nbt-field-error")).to_have_text([re.compile("9")])
-
-    card.get_by_label("count").fill("3")
-    button(card, "+ Fill in instead").click()
-    card.get_by_label("sku").nth(1).fill("b")
-    button(card, "Add item to lines").click()
-    card.get_by_label("sku").nth(2).fill('"c"')
-    card.get_by_label(re.compile("^id")).fill("9007199254740993")
-    card.get_by_label("gift").uncheck()
-    card.get_by_label("extra").fill('{"k": [1]}')
-    lab.page.keyboard.press("Enter")
-    expected = """9007199254740993 large 02.01.2030 [('a', 3, 'b'), ('"c"', 1, None)] False {'k': [1]}"""
-    expect(result(card)).to_have_text(expected)
-
-
 def test_a_parameter_with_no_json_form_is_hidden_from_the_card_and_used_on_its_own_thread(lab):
     lab.run("import sqlite3\ndb = sqlite3.connect(':memory:')")
     card = lab.run("%%tool\ndef ask(sql: str, db: sqlite3.Connection):\n    return db.execute(sql).fetchone()[0]")
@@ -143,7 +83,7 @@ def test_a_parameter_with_no_json_form_is_hidden_from_the_card_and_used_on_its_o
     button(card, "Hide db").click()
     button(card, "Apply").click()
     button(card, "Try it").click()
-    card.get_by_label("sql").fill("select 6 -- a comment")
+    box(card, "sql").fill("select 6 -- a comment")
     for key in ("Shift+Enter", "*", "7", "Enter"):
         lab.page.keyboard.press(key)
     expect(result(card)).to_have_text("42")
@@ -156,7 +96,7 @@ def test_a_typed_secret_reaches_the_tool_and_nothing_that_is_saved(lab, shop):
     card.get_by_label("Source of word").select_option("Secret text")
     card.get_by_label("Value of word").fill(SECRET)
     button(card, "Apply").click()
-    expect(card.locator("pre")).to_contain_text('env="VAULT_WORD"')
+    expect(card.locator("pre")).to_contain_text("--env word=VAULT_WORD")
     button(card, "Try it").click()
     button(card, "Run").click()
     expect(result(card)).to_have_text(f'["***",{len(SECRET)}]')
@@ -190,7 +130,7 @@ def test_markup_stays_text(lab):
         button(card, panel).click()
     button(card, "Run").click()
     expect(result(card)).to_have_text(markup)
-    expect(find_in_sidebar(lab, "markup")).to_contain_text(markup)
+    expect(lab.find("shop", "markup")).to_contain_text(markup)
     expect(lab.page.locator(":is(.nbt, .nbt-output) :is(img, script)")).to_have_count(0)
     assert lab.page.evaluate("window.ran") is None
 
@@ -236,20 +176,17 @@ def test_the_gallery_follows_the_kernel_and_works_by_keyboard(lab):
 def test_the_sidebar_inserts_cells_that_work_and_discards_drafts(lab, shop):
     source = "%%tool --inject times=3 --action read\ndef repeat(text: str, times: int) -> str:\n    return text * times"
     lab.run(source).locator(".nbt").wait_for()
-    find_in_sidebar(lab, "repeat").click()
+    lab.find("shop", "repeat").click()
     button(lab.sidebar, "Use in a cell").click()
     active = lab.notebook.locator(".jp-Cell.jp-mod-active")
-    expect(active).to_contain_text('["repeat"].call(')
-    assert lab.printed(lab.sources()[-1].replace('text=""', 'text="ab"')) == "'ababab'"
-
-    button(lab.sidebar, "Edit in a cell").click()
-    expect(active).to_contain_text("%%tool repeat")
-    assert "times=3" in lab.sources()[-1]
+    expect(active).to_contain_text("text=FILL_IN,  # string")
+    lab.page.keyboard.insert_text("'aa'")  # over the blank, which is selected
+    assert lab.printed(lab.sources()[-1]) == "'aaaaaa'"
 
     button(lab.sidebar, "Discard draft").click()
     button(lab.sidebar, "Discard").click()
     expect(lab.sidebar).to_contain_text("Nothing matches")
-    assert "repeat" not in read_drafts(shop)
+    assert [sheet for sheet in read_drafts(shop) if sheet.name == "repeat" and not sheet.is_discarded] == []
 
 
 def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab):
@@ -276,9 +213,9 @@ def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab)
 
     card = lab.notebook.get_by_role("region", name="Tool double")
     card.wait_for()
-    lab.on_notebook("panel => panel.sessionContext.restartKernel()")
-    button(card, "Publish").click()
-    expect(card.get_by_role("alert")).to_contain_text("Run the cell again")
+    lab.restart()
+    lab.command("notebook:run-cell")  # only the `%%tool` cell
+    expect(button(card, "Publish")).to_be_visible()
 
 
 def test_a_card_is_live_again_when_its_notebook_is_reopened(lab):
@@ -296,7 +233,7 @@ def test_with_no_kernel_the_sidebar_and_saved_cards_still_show(lab):
     lab.run("'a later cell'")
     lab.close_all()
     lab.command("filebrowser:go-to-path", path="shop")
-    find_in_sidebar(lab, "lasting").click()
+    lab.find("shop", "lasting").click()
     button(lab.sidebar, "Source").click()
     expect(lab.sidebar.locator("pre")).to_contain_text("def lasting(n: int):")
     assert lab.page.evaluate("[...jupyterapp.serviceManager.sessions.running()].length") == 0
@@ -307,13 +244,14 @@ def test_with_no_kernel_the_sidebar_and_saved_cards_still_show(lab):
     expect(cell.locator(".nbt-live-form")).to_contain_text("model not found")
     expect(cell.locator(".nbt-live-form")).to_be_hidden()
     expect(cell.locator(".nbt-static-form").get_by_text("Outlives its kernel.")).to_be_visible()
+    expect(cell.get_by_text("A snapshot from when this cell ran")).to_be_visible()
 
 
 def test_a_guards_question_is_asked_in_the_card(lab, shop):
     (shop / "records").mkdir()
     card = lab.run("from notebook_tools.builtin import BashTool\nBashTool()")
     button(card, "Try it").click()
-    card.get_by_label("command").fill("rm -rf records")
+    box(card, "command").fill("rm -rf records")
     button(card, "Run").click()
     expect(result(card)).to_contain_text("DENIED")
     assert (shop / "records").exists()

@@ -1,0 +1,211 @@
+"""Every tool that a project can see, read without running any tool's code."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from notebook_tools.core.credentials import credentials_by_shape
+from notebook_tools.core.errors import ToolError, UnknownToolError
+from notebook_tools.core.masking import mask
+from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
+from notebook_tools.store.drafts import Sheet, drafts_path, read_drafts
+from notebook_tools.store.entry import Entry
+from notebook_tools.store.installed import installed_packages, installed_stamp
+from notebook_tools.store.project import REGISTRY_NAME, STATE_NAME
+from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.tools.tool import Tool
+
+_LONGEST_SUMMARY = 200
+
+
+@dataclass(frozen=True)
+class Item:
+    """One tool of the gallery.
+
+    Attributes:
+        key: Its name, or with a prefix that keeps it apart from another tool of that name.
+        status: draft, changed, published, installed or stock; for a card, also superseded or unknown.
+        root: The folder that its entry's paths start from.
+        published: The entry of its name in the registry, if there is one.
+        is_live: It is a draft of this kernel.
+    """
+
+    key: str
+    status: str
+    sheet: Sheet
+    root: Path
+    published: Entry | None = None
+    is_live: bool = False
+
+    @property
+    def is_draft(self) -> bool:
+        return self.status in ("draft", "changed")
+
+
+def draft_key(sheet: Sheet) -> str:
+    """The key that always means this notebook's draft."""
+    return f"draft:{sheet.notebook or ''}/{sheet.name}"
+
+
+def status_of(sheet: Sheet, published: Entry | None) -> str:
+    """How a draft stands to the registry's entry of its name."""
+    if published is None:
+        return "draft"
+    return "published" if sheet.entry and Entry.from_table(sheet.entry).same_tool(published) else "changed"
+
+
+def stamp(path: Path) -> Hashable:
+    """A cheap value that changes when a file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def registry_of(root: Path) -> RegistryFile:
+    """A project's registry, parsed again only if it has changed. It is shared, so do not edit it."""
+    return _read_registry(root, stamp(root / REGISTRY_NAME))
+
+
+@lru_cache(maxsize=4)
+def _read_registry(root: Path, _version: Hashable) -> RegistryFile:
+    return RegistryFile.read(root / REGISTRY_NAME)
+
+
+def stored_drafts(root: Path) -> list[Sheet]:
+    """A project's stored drafts, read again only if they have changed."""
+    return _read_drafts(root, stamp(drafts_path(root)))
+
+
+@lru_cache(maxsize=4)
+def _read_drafts(root: Path, _version: Hashable) -> list[Sheet]:
+    return read_drafts(root)
+
+
+@dataclass
+class GalleryIndex:
+    """A project's drafts, published tools, installed tools and stock tools.
+
+    A name stands for the published tool, or for its own notebook's change to it. With none published, it stands for
+    this notebook's draft, or else the only one. Every other draft is listed apart.
+
+    Attributes:
+        live: The drafts of this kernel, in place of what it or its notebook has stored. None hides the stored one.
+        notebook: The one that the person is working in.
+    """
+
+    root: Path
+    live: Mapping[str, Sheet | None] = field(default_factory=dict)
+    notebook: str | None = None
+    kernel: str | None = None
+
+    def version(self) -> Hashable:
+        """Changes whenever anything on disk that the gallery shows does."""
+        files = [self.root / REGISTRY_NAME, drafts_path(self.root), *(self.root / STATE_NAME).glob("traces/*.jsonl")]
+        return self.root, self.notebook, tuple(map(stamp, files)), installed_stamp()
+
+    def listing(self) -> tuple[list[dict[str, Any]], list[str]]:
+        """A row for each tool, the project's own first, and why any part of the project could not be read."""
+        problems: list[str] = []
+        drafts, entries = self._own(problems.append)
+        rows = []
+        for name in sorted(drafts.keys() | (entries or {}).keys(), key=lambda name: (name.lower(), name)):
+            entry = (entries or {}).get(name)
+            for key, sheet in self._of_one_name(drafts.get(name, []), entry).items():
+                if sheet is None and entry is not None:
+                    rows.append(_row(key, "published", entry))
+                elif sheet is not None:
+                    rows.append(_row(key, "unknown" if entries is None else status_of(sheet, entry), sheet))
+        rows += [_row(key, "installed", entry) for key, entry, _ in _installed()]
+        rows += [_row(key, "stock", tool) for key, tool in stock().items()]
+        return rows, problems
+
+    def item(self, key: str) -> Item:
+        """The tool with this key."""
+        drafts, entries = self._own(lambda problem: None)
+        name = key.rpartition("/")[2] if key.startswith("draft:") else key
+        entry, sheets = (entries or {}).get(name), drafts.get(name, [])
+        found = {draft_key(sheet): sheet for sheet in sheets} | self._of_one_name(sheets, entry)
+        if sheet := found.get(key):
+            status = "unknown" if entries is None else status_of(sheet, entry)
+            return Item(key, status, sheet, self.root, entry, self._is_live(sheet))
+        if key == name and entry is not None:
+            return Item(key, "published", sheet_of_entry(entry, self.root), self.root, entry)
+        if key == name and sheets:
+            keys = ", ".join(repr(draft_key(sheet)) for sheet in sheets)
+            raise UnknownToolError(f"Several notebooks have a draft {name!r}. Publish one, or name it: {keys}.")
+        for installed_key, entry, root in _installed():
+            if installed_key == key:
+                return Item(key, "installed", sheet_of_entry(entry, root), root, entry)
+        if key in stock():
+            return Item(key, "stock", replace(sheet_of(stock()[key], self.root), notebook=None), self.root)
+        raise UnknownToolError(f"The project has no tool {key!r}. It may have been discarded or unpublished.")
+
+    def _is_live(self, sheet: Sheet) -> bool:
+        return self.live.get(sheet.name) is sheet
+
+    def _of_one_name(self, sheets: list[Sheet], entry: Entry | None) -> dict[str, Sheet | None]:
+        """The rows by key. None stands for the entry."""
+        sheets = [each for each in sheets if self._is_live(each) or not _is_overtaken(each, entry)]
+        own = [each for each in sheets if self._is_live(each)] or [s for s in sheets if s.notebook == self.notebook]
+        if entry is None:
+            first = own or sheets * (len(sheets) == 1)
+        else:
+            first = [each for each in own if entry.notebook is None or status_of(each, entry) == "published"]
+            first += [each for each in sheets if each.notebook == entry.notebook]
+        rows: dict[str, Sheet | None] = {first[0].name: first[0]} if first else {entry.name: None} if entry else {}
+        return rows | {draft_key(each): each for each in sheets if not first or each is not first[0]}
+
+    def _own(self, report: Callable[[str], object]) -> tuple[dict[str, list[Sheet]], Mapping[str, Entry] | None]:
+        """The drafts by name, and the entries; None if the registry cannot be read."""
+        drafts = {name: [sheet] for name, sheet in self.live.items() if sheet}
+        try:
+            for sheet in stored_drafts(self.root):
+                is_replaced = sheet.name in self.live and sheet.notebook == self.notebook
+                if not (sheet.is_discarded or is_replaced or (self.kernel and sheet.kernel == self.kernel)):
+                    drafts.setdefault(sheet.name, []).append(sheet)
+        except ToolError as error:
+            report(str(error))
+        try:
+            return drafts, registry_of(self.root).entries
+        except ToolError as error:
+            report(str(error))
+            return drafts, None
+
+
+def _is_overtaken(sheet: Sheet, entry: Entry | None) -> bool:
+    """Whether a stored draft is what is published, or its notebook has published since without its kernel."""
+    if entry is None or status_of(sheet, entry) == "published":
+        return entry is not None
+    is_older = sheet.published_version is not None and sheet.published_version < entry.version
+    return is_older and sheet.notebook is not None and sheet.notebook == entry.notebook
+
+
+def _row(key: str, status: str, tool: Sheet | Entry | Tool) -> dict[str, Any]:
+    opening = tool.description.partition("\n\n")[0]
+    summary = " ".join(mask(opening, credentials_by_shape(opening)).split())
+    if len(summary) > _LONGEST_SUMMARY:
+        summary = summary[:_LONGEST_SUMMARY].rsplit(" ", 1)[0] + "…"
+    row = {"key": key, "name": tool.name, "summary": summary, "status": status, "action": tool.action}
+    return row | {"notebook": tool.notebook} if isinstance(tool, Sheet) and status != "published" else row
+
+
+def _installed() -> Iterator[tuple[str, Entry, Path]]:
+    for package in installed_packages():
+        for entry in package.entries.values():
+            yield f"pkg:{package.name}/{entry.name}", entry, package.root
+
+
+def stock() -> dict[str, Tool]:
+    """The stock tools by key. They work in the folder that is current."""
+    return _stock_in(Path.cwd())
+
+
+@lru_cache(maxsize=1)
+def _stock_in(_folder: Path) -> dict[str, Tool]:
+    from notebook_tools.builtin import stock_tools
+
+    return {f"stock:{tool.name}": tool for tool in stock_tools()}
