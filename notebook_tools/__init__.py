@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from notebook_tools.core.definition import ToolPermission as ToolPermission
     from notebook_tools.core.errors import DomainError as DomainError
     from notebook_tools.core.errors import ToolError as ToolError
+    from notebook_tools.core.identity import act_as as act_as
+    from notebook_tools.core.identity import acting_as as acting_as
     from notebook_tools.core.injection import InjectedArg as InjectedArg
     from notebook_tools.core.policy import ApprovalGate as ApprovalGate
     from notebook_tools.core.policy import PolicyHooks as PolicyHooks
@@ -53,6 +55,8 @@ _HOMES = {
     "ToolPermission": "core.definition",
     "ToolResult": "core.results",
     "Toolset": "tools.toolset",
+    "act_as": "core.identity",
+    "acting_as": "core.identity",
     "c3": "tools.c3",
     "load_ipython_extension": "jupyter.magics",
     "load_saved": "publishing.support",

@@ -6,6 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from notebook_tools import act_as
 from notebook_tools.tools import catalogue
 
 settings.register_profile(
@@ -34,5 +35,6 @@ def isolated_user(tmp_path_factory):
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
+    act_as(None)
     for name in catalogue.drafts():
         catalogue.discard(name)

@@ -51,7 +51,7 @@ export interface GalleryData {
   revision: string;
 }
 
-export type SourceKind = "expression" | "text" | "secret" | "env" | "factory" | "caller" | "default";
+export type SourceKind = "expression" | "text" | "secret" | "env" | "factory" | "identity" | "caller" | "default";
 
 export interface Injected {
   name: string;
@@ -125,6 +125,7 @@ export interface Outcome {
   text: string;
   /** For the author alone. */
   advice: string;
+  traceback: string;
   /** Names the call that a guard stopped for approval. Sent back under `approved`, it lets that call alone run. */
   question: string | null;
   images: string[];
@@ -167,7 +168,7 @@ export interface Requests {
   source: [OnTool, { source: string; diff: string }];
   cell: [OnTool & { purpose: "use" | "edit" }, { code: string; warning: string }];
   begin_editing: [OnTool, null];
-  invoke: [OnTool & { arguments: string; approved: string[] }, Outcome];
+  invoke: [OnTool & { arguments: string; approved: string[]; claims: Record<string, string> }, Outcome];
   inject: [OnTool & { name: string; kind: SourceKind; text: string }, null];
   reveal: [OnTool & { name: string }, null];
   /** `code` is a new first line for the cell with the body `cell`; with no such cell, it is a cell of its own. */
@@ -179,7 +180,18 @@ export interface Requests {
   timeline: [{ run: string }, string];
 }
 
-export type Ask = <Op extends keyof Requests>(op: Op, args: Requests[Op][0]) => Promise<Requests[Op][1]>;
+/** What a tool has said with `ctx.progress`. */
+export interface Report {
+  done: number;
+  total: number | null;
+  message: string | null;
+}
+
+export type Ask = <Op extends keyof Requests>(
+  op: Op,
+  args: Requests[Op][0],
+  onUpdate?: (update: never) => void,
+) => Promise<Requests[Op][1]>;
 
 /** What JupyterLab can do for the view. Other notebook front ends have none of it. */
 export interface Editing {

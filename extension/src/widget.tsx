@@ -7,7 +7,7 @@ import { Gallery } from "./view/gallery";
 import { Root } from "./view/host";
 
 type State = { data: CardData | GalleryData };
-type Reply = { id: string; result?: never; error?: string };
+type Reply = { id: string; result?: never; error?: string; update?: never };
 
 const KERNEL_GONE = "The kernel that made this has stopped. Run the cell again.";
 
@@ -20,12 +20,14 @@ class Kernel {
     model.on("msg:custom", (reply: Reply) => this.receive(reply));
   }
 
-  readonly ask: Ask = (op, args) =>
+  readonly ask: Ask = (op, args, onUpdate) =>
     new Promise((resolve, reject) => {
       const id = Math.random().toString(36);
-      this.pending.set(id, ({ result, error }) =>
-        error === undefined ? resolve(result as never) : reject(new Error(error)),
-      );
+      this.pending.set(id, (reply) => {
+        if ("update" in reply) onUpdate?.(reply.update as never);
+        else if (reply.error === undefined) resolve(reply.result as never);
+        else reject(new Error(reply.error));
+      });
       try {
         if (this.isGone) throw new Error();
         this.model.send({ id, op, args });
@@ -42,7 +44,7 @@ class Kernel {
 
   private receive(reply: Reply): void {
     this.pending.get(reply.id)?.(reply);
-    this.pending.delete(reply.id);
+    if (!("update" in reply)) this.pending.delete(reply.id);
   }
 }
 

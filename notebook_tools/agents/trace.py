@@ -21,7 +21,10 @@ MAX_LINE = 100_000
 
 _PROCESS, _numbers = os.urandom(3).hex(), itertools.count()
 
-_WRITTEN = frozenset(("prompt", "text", "arguments", "result", "reason", "note", "output", "problem"))
+_WRITTEN = frozenset(("prompt", "text", "arguments", "result", "reason", "note", "output", "problem")) | {
+    "progress",
+    "traceback",
+}
 """The keys whose values come from people, models and tools. The others are ours, and hold nothing to mask."""
 
 

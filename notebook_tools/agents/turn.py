@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from notebook_tools.agents.conversation import read_arguments
 from notebook_tools.agents.interrupts import Interrupts
 from notebook_tools.agents.trace import Recorder, since
+from notebook_tools.core.context import Progress, progress_listener
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
 from notebook_tools.core.policy import Admitted, keeps_its_place
@@ -118,10 +120,19 @@ class Turn:
             step.begun, step.event["begun"] = admitted, True
             self._recorder.show()
             started = time.perf_counter_ns()
-            result = admitted.invoke() if blocking else await admitted.ainvoke()
+            listening = progress_listener.set(partial(self._show_progress, step) if self._recorder.watcher else None)
+            try:
+                result = admitted.invoke() if blocking else await admitted.ainvoke()
+            finally:
+                progress_listener.reset(listening)
         seconds = since(started)
         learn(step.call, admitted, result)
         self._record(step, result, seconds)
+
+    def _show_progress(self, step: _Step, report: Progress) -> None:
+        if step.result is None:
+            step.event["progress"] = str(report)
+            self._recorder.show()
 
     def _record(self, step: _Step, result: ToolResult, seconds: float) -> None:
         step.result = result
@@ -135,6 +146,8 @@ class Turn:
             note=result.advice,
             seconds=seconds,
         )
+        if result.error and result.error.traceback:
+            event["traceback"] = result.error.traceback
         if result.images and not self._recorder.redactor.hides_data:  # which cannot be masked in a picture
             event["pictures"] = previews(result.images)
 

@@ -2,10 +2,15 @@
 
 import argparse
 import json
+import mimetypes
 import sys
+from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.cli.common import (
+    act_as_asked,
+    add_identity_options,
     add_json_option,
     add_registry_option,
     note,
@@ -14,6 +19,8 @@ from notebook_tools.cli.common import (
     stdout_to_stderr,
 )
 from notebook_tools.cli.selection import find_tool
+from notebook_tools.core.context import progress_listener
+from notebook_tools.core.errors import ToolError
 
 if TYPE_CHECKING:
     from notebook_tools.core.results import ToolResult
@@ -31,6 +38,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help="a value for a hidden argument, read as its type; with no type, JSON or else text",
+    )
+    add_identity_options(parser)
+    parser.add_argument(
+        "--images", metavar="FOLDER", type=Path, default=Path(), help="where to save images (default: here)"
     )
     add_registry_option(parser)
     add_json_option(parser)
@@ -66,15 +77,35 @@ def run(args: argparse.Namespace) -> int:
     arguments = args.arguments
     if arguments == "-":
         arguments = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
+    act_as_asked(args)
+    if sys.stderr.isatty():
+        progress_listener.set(lambda report: note(str(report)))
     with stdout_to_stderr():
         result = tool.invoke(arguments, {name: _value(tool, name, text) for name, text in args.inject} or None)
     if args.json:
         print_json(_as_json(result))
     else:
-        print_text(result.text)
+        print_text(_with_images_saved(result, args.images / tool.name))
+    if result.error and result.error.traceback:
+        note(result.error.traceback + (f"\nThe tool is from {tool.entry.notebook}." if tool.entry.notebook else ""))
     if advice := result.advice.removeprefix(result.error.message if result.error else "").strip():
         note(advice)
     return 0 if result.ok else 1
+
+
+def _with_images_saved(result: "ToolResult", stem: Path) -> str:
+    """The text, with the file of each image in its place. No file is overwritten."""
+    text = result.text
+    for number, image in enumerate(result.images, 1):
+        suffix = mimetypes.guess_extension(image.mime_type) or ".img"
+        file = next(path for n in count(1) if not (path := Path(f"{stem}-{n}{suffix}")).exists())
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(image.data)
+        except OSError as error:
+            raise ToolError(f"Could not save {file}: {error.strerror}. Give another folder with --images.") from None
+        text = text.replace(f"[image {number}]", f"[image {number}, saved as {file}]")
+    return text
 
 
 def _as_json(result: "ToolResult") -> dict[str, Any]:

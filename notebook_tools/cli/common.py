@@ -20,6 +20,38 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
+def add_identity_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--as NAME` and `--claim`, for tools that need to know who is calling."""
+    parser.add_argument("--as", dest="person", metavar="NAME", help="call on behalf of this person")
+    add_claim_option(parser)
+
+
+def add_claim_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--claim NAME=VALUE`, which `claims_of` reads."""
+    text = "something more about the person, such as email=ada@example.com; repeat a name to give it a list"
+    parser.add_argument("--claim", metavar="NAME=VALUE", type=_claim, action="append", default=[], help=text)
+
+
+def _claim(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value) or name == "sub":
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE, with a name other than sub")
+    return name, value
+
+
+def claims_of(args: argparse.Namespace) -> dict[str, str | list[str]]:
+    """What `--claim` has said."""
+    lists = {name: [value for key, value in args.claim if key == name] for name, _ in args.claim}
+    return {name: values[0] if len(values) == 1 else values for name, values in lists.items()}
+
+
+def act_as_asked(args: argparse.Namespace) -> None:
+    """Follow `--as` and `--claim`."""
+    from notebook_tools.core.identity import act_as
+
+    act_as(args.person, **claims_of(args))
+
+
 def print_text(text: str) -> None:
     """Print as UTF-8 whatever the locale, since tools and their results hold any character."""
     if isinstance(sys.stdout, io.TextIOWrapper):

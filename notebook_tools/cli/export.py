@@ -12,7 +12,7 @@ from notebook_tools.interop.providers import FRAMEWORKS, TARGETS
 from notebook_tools.store.atomic import write_atomic
 from notebook_tools.tools.toolset import Toolset
 
-_AS_CODE = ("notebook", "python")
+_AS_CODE = ("notebook", "python", "requirements", "dockerfile")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,4 +54,14 @@ def _as_code(args: argparse.Namespace) -> str:
         raise ToolError(f"--strict is for a provider's format, not for {args.to}.")
     file = registry_file(args.registry)
     entries = [stored_entry(name, file) for name in dict.fromkeys(args.names or file.entries)]
+    if args.to in ("requirements", "dockerfile"):
+        from notebook_tools.packages import deployment
+
+        if args.to == "dockerfile" and args.names:
+            raise ToolError("An image holds the whole registry. To serve only some tools, add --only to its CMD.")
+        return (
+            deployment.requirements_text(entries, note)
+            if args.to == "requirements"
+            else deployment.dockerfile(file, note)
+        )
     return (notebook_for(entries) if args.to == "notebook" else module_for(entries, file.root)).rstrip("\n")

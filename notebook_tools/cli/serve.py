@@ -1,4 +1,4 @@
-"""`notebook-tools serve`: the published tools over MCP."""
+"""`notebook-tools serve`: the published tools over MCP, and over plain HTTP."""
 
 import argparse
 import gc
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.cli.common import add_registry_option, note, print_json
+from notebook_tools.cli.common import act_as_asked, add_identity_options, add_registry_option, note, print_json
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.publishing.saved import warnings_about
@@ -18,8 +18,10 @@ from notebook_tools.server.endpoint import TOKEN_VARIABLE, Endpoint
 from notebook_tools.server.published import Published, Selection
 from notebook_tools.store.project import environment, user_dir
 from notebook_tools.store.registry_file import registry_path
+from notebook_tools.store.tokens import tokens_path
 
 _PORT = 8765
+_FOR_HTTP = ("host", "port", "allow_origin", "issuer", "audience", "tokens", "replica")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +34,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cwd", metavar="FOLDER", help="change to this folder first")
     printing = f"print the JSON for an MCP client ({', '.join(settings.FILES)}), and exit"
     parser.add_argument("--print-config", nargs="?", const=True, metavar="CLIENT", help=printing)
+    parser.add_argument("--log-values", action="store_true", help="also log each call's arguments and result, masked")
+    add_identity_options(parser)
     other = parser.add_mutually_exclusive_group()
     other.add_argument("--live", action="store_true", help="pass on the tools that a notebook of the project serves")
     other.add_argument("--connect", metavar="URL", help="pass on the tools of a server that runs over HTTP")
     http = parser.add_argument_group("HTTP", f"If {TOKEN_VARIABLE} is set, clients must send it as a bearer token.")
     http.add_argument("--http", action="store_true", help="serve over HTTP instead of stdio")
-    http.add_argument("--host", help="the address (default: 127.0.0.1); any but a loopback one needs the token")
+    http.add_argument("--host", help="the address (default: 127.0.0.1); any but a loopback one needs tokens")
     http.add_argument("--port", type=int, help=f"the port, or 0 for any free one (default: {_PORT})")
     http.add_argument("--allow-origin", action="append", metavar="ORIGIN", help="accept requests from this web origin")
+    http.add_argument("--issuer", metavar="URL", help="accept the signed tokens of this OpenID provider")
+    http.add_argument("--audience", metavar="NAME", help="what those tokens must have been made for")
+    http.add_argument("--tokens", metavar="FILE", type=Path, help="the file that `notebook-tools token` keeps")
+    http.add_argument(
+        "--replica", action="store_true", default=None, help="one of several servers: refuse tools that keep state"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -66,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     elif is_relay:
         _relay(args.connect, path.parent)
     else:
-        _serve(source, endpoint, args.allow_origin or [])
+        _serve(source, endpoint, args)
     return 0
 
 
@@ -76,12 +86,21 @@ def _names(words: list[str]) -> list[str]:
 
 def _endpoint(args: argparse.Namespace, root: Path) -> Endpoint | None:
     if not args.http:
-        if args.host is not None or args.port is not None or args.allow_origin:
-            raise ToolError("--host, --port and --allow-origin are for HTTP. Add --http.")
+        if given := [name for name in _FOR_HTTP if getattr(args, name) is not None]:
+            raise ToolError(f"--{given[0].replace('_', '-')} is for HTTP. Add --http.")
         return None
+    if args.person or args.claim:
+        raise ToolError(
+            "Over HTTP each caller's token says who they are. Drop --as, and run `notebook-tools token create`."
+        )
+    if args.tokens and (args.issuer or not args.tokens.is_file()):
+        raise ToolError(
+            "--tokens takes a file that `notebook-tools token create` has made, and does not go with --issuer."
+        )
     token = environment(root).get(TOKEN_VARIABLE, "").strip() or None
     os.environ.pop(TOKEN_VARIABLE, None)  # tools and their child processes have no use for it
-    return Endpoint(args.host or "127.0.0.1", _PORT if args.port is None else args.port, token)
+    port, tokens = _PORT if args.port is None else args.port, args.tokens or tokens_path(root)
+    return Endpoint(args.host or "127.0.0.1", port, token, args.issuer, args.audience, tokens)
 
 
 def _print_config(client: str, args: argparse.Namespace, source: Published, endpoint: Endpoint | None) -> None:
@@ -94,7 +113,8 @@ def _print_config(client: str, args: argparse.Namespace, source: Published, endp
             raise ToolError(f"No notebook of {root} is serving. Run `toolset.serve()` in one first.")
         config = settings.for_live_server(client, root, *(live or ("", "")))
     elif endpoint is not None and speaks_http:
-        bearer = f"Bearer {settings.variable(client, TOKEN_VARIABLE)}" if endpoint.token else None
+        has_token = endpoint.needs_token and not endpoint.issuer  # with a provider, the client signs in by itself
+        bearer = f"Bearer {settings.variable(client, TOKEN_VARIABLE)}" if has_token else None
         config = settings.for_url(client, name, endpoint.url, bearer)
     elif url := args.connect or (endpoint and endpoint.url):
         config = settings.for_command(client, name, ["--connect", url, "--cwd", str(root)])
@@ -103,6 +123,7 @@ def _print_config(client: str, args: argparse.Namespace, source: Published, endp
         words += ["--installed"] * source.installed + ["--read-only"] * selection.read_only
         for option, names in (("--only", selection.only), ("--exclude", selection.exclude or None)):
             words += [] if names is None else [f"{option}={','.join(names)}"]
+        words += [f"--as={args.person}"] * bool(args.person) + [f"--claim={key}={value}" for key, value in args.claim]
         has_home = source.installed and os.environ.get("NOTEBOOK_TOOLS_HOME")
         variables = {"NOTEBOOK_TOOLS_HOME": str(user_dir().absolute())} if has_home else None
         config = settings.for_command(client, name, words, variables)
@@ -136,8 +157,9 @@ def _starting_up() -> Iterator[None]:
         gc.enable()
 
 
-def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> None:
+def _serve(source: Published, endpoint: Endpoint | None, args: argparse.Namespace) -> None:
     os.environ.setdefault("MPLBACKEND", "agg")  # or a tool that plots would open a window, and wait for it
+    act_as_asked(args)
     with _starting_up():
         from notebook_tools.server.served_tools import ServedTools
 
@@ -145,22 +167,29 @@ def _serve(source: Published, endpoint: Endpoint | None, origins: list[str]) -> 
         require("mcp", "mcp")
         from notebook_tools.server import process
         from notebook_tools.server.calls import Calls
+        from notebook_tools.server.monitoring import Monitor, export_spans
         from notebook_tools.server.protocol import ToolServer
+        from notebook_tools.server.readiness import never_callable
         from notebook_tools.server.stdio import serve_stdio, shut_stdin
 
-        server = ToolServer(served, Calls(process.executor_for))
+        export_spans()
+        server = ToolServer(served, Calls(process.executor_for, Monitor(logs_calls=True, logs_values=args.log_values)))
     count = len(served.offer.listed)
     serving = f"Serving {count} tool{'s' * (count != 1)} from {source.path}"
     for tool in source.served:
         for warning in warnings_about(tool.entry, tool.root, snapshots_only=True):
             note(f"warning: tool {tool.name!r}: {warning}")
+    knows_callers = endpoint.knows_callers if endpoint else bool(args.person)
+    remedy = "give --issuer, or run `notebook-tools token create NAME`" if endpoint else "give --as NAME"
+    for warning in never_callable(served.offer, knows_callers=knows_callers, remedy=remedy):
+        note(f"warning: {warning}")
     if endpoint is None:
         note(f"{serving} over stdio.")
         process.run(partial(serve_stdio, server), server.calls)
         return
     from notebook_tools.server.http import HttpServer
 
-    http = HttpServer(server, endpoint, origins)
+    http = HttpServer(server, endpoint, args.allow_origin or [])
     shut_stdin()
-    note(f"{serving} at {http.endpoint.url}{' (token required)' if endpoint.token else ''}")
-    process.run(http.run_bound, server.calls)
+    note(f"{serving} at {http.endpoint.url}{' (token required)' if endpoint.needs_token else ''}")
+    process.run(partial(http.run_as_service, note, is_replica=bool(args.replica)), server.calls, drains=True)

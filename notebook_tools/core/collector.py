@@ -172,7 +172,8 @@ class Collector:
             return [*found, *self._search(name, name, str(value), source, is_marked)]
         earlier = self._searched.get(name)
         found = self._search(name, name, value, source, is_marked or (argument is not None and bool(argument.env)))
-        if argument is not None and not argument.noDefaults and found != (earlier.secrets if earlier else []):
+        is_for_one_call = argument is None or argument.noDefaults or argument.caller
+        if not is_for_one_call and found != (earlier.secrets if earlier else []):
             _changes[0] += 1
         return found
 

@@ -1,11 +1,13 @@
 """Who is calling, and the context that a tool can ask for."""
 
+import math
+import time
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from notebook_tools.core.masking import mask_record
+from notebook_tools.core.masking import mask, mask_record
 
 if TYPE_CHECKING:
     import logging
@@ -49,6 +51,23 @@ call_secrets: ContextVar[Collection[str]] = ContextVar("call_secrets", default=(
 """The secrets of the call that is running."""
 
 
+class Progress(NamedTuple):
+    """How far a call has got."""
+
+    done: float
+    total: float | None = None
+    message: str | None = None
+
+    def __str__(self) -> str:
+        count = f"{self.done:,.10g}" + ("" if self.total is None else f" of {self.total:,.10g}")
+        return f"{count}: {self.message}" if self.message else count
+
+
+progress_listener: ContextVar[Callable[[Progress], object] | None] = ContextVar("progress", default=None)
+"""Is told of the progress of the calls made in this context, from whichever thread they run on."""
+_BURST, _A_SECOND = 20, 10
+
+
 class calling_as:
     """Make `caller` the one behind the calls in the block, in the tasks and threads that they start too."""
 
@@ -70,7 +89,18 @@ class Ctx:
 
     def __init__(self, secrets: Collection[str] = ()) -> None:
         self.agent = current_caller().name
-        self._secrets = secrets
+        self._secrets, self._listener = secrets, progress_listener.get()
+        self._allowed_at = -math.inf
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Tell whoever is waiting how far the call has got. In a fast loop, about ten reports a second get through."""
+        if self._listener is None:
+            return
+        now = time.monotonic()
+        if (now >= self._allowed_at or done == total) and math.isfinite(done):
+            self._allowed_at = max(self._allowed_at, now - _BURST / _A_SECOND) + 1 / _A_SECOND
+            whole = float(total) if total is not None and math.isfinite(total) else None
+            self._listener(Progress(float(done), whole, message and mask(str(message), self._secrets)[:1000]))
 
     @property
     def logger(self) -> "logging.Logger":

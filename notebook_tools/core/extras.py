@@ -8,6 +8,7 @@ from types import ModuleType
 from notebook_tools.core.errors import ToolError
 
 DISTRIBUTION = "notebook-agent-tools"
+HOW_TO_INSTALL = "Run `notebook-tools sync` to install what the published tools need."
 
 
 class MissingExtraError(ToolError, ImportError):

@@ -46,6 +46,7 @@ class InjectedArg:
         env: The environment variable to read on each call. Its text is converted to the parameter's type.
         factory: A function without arguments that makes the value, once, when it is first needed.
         secret: Overrules the guess of whether the value is a secret.
+        caller: The claim of the authenticated caller that gives the value, such as "sub" or "email".
         namespace: Follow the variable `name` in this namespace, as `%%tool --inject name` does.
         env_type: What the text of `env` becomes, where the parameter's annotation does not say: one of `ENV_TYPES`.
         expression: The code that gave `defaultValue` or `factory`, where no cell has this call in it.
@@ -59,6 +60,7 @@ class InjectedArg:
     factory: Callable[[], Any] | None = None
     secret: bool | None = None
     _: KW_ONLY
+    caller: str | None = None
     namespace: Mapping[str, Any] | None = None
     env_type: str | None = None
     expression: str | None = None
@@ -75,6 +77,8 @@ class InjectedArg:
                 f"InjectedArg {self.name!r}: env takes the name of an environment variable, such as "
                 f"{self.name.upper()!r}, not its value."
             )
+        if self.caller is not None and not (isinstance(self.caller, str) and self.caller.strip()):
+            raise DefinitionError(f'InjectedArg {self.name!r}: caller takes the name of a claim, such as "sub".')
         if self.env_type is not None and self.env_type not in ENV_TYPES:
             raise DefinitionError(f"InjectedArg {self.name!r}: env_type must be one of {', '.join(ENV_TYPES)}.")
         if self.factory is not None:
@@ -95,6 +99,7 @@ class InjectedArg:
             "noDefaults": self.noDefaults,
             "env": self.env is not None,
             "factory": self.factory is not None,
+            "caller": self.caller is not None,
             "namespace": self.namespace is not None,
         }
         return [source for source, present in given.items() if present]
@@ -130,6 +135,8 @@ class InjectedArg:
             return f"environment variable {MASK if credentials_by_shape(self.env) else self.env}"
         if self.factory:
             return getattr(self.factory, "shown", None) or f"{getattr(self.factory, '__name__', 'factory')}()"
+        if self.caller:
+            return f"who is calling ({self.caller})"
         if self.noDefaults:
             return "supplied by the caller"
         value = self.current()
@@ -156,7 +163,8 @@ class InjectedArg:
 
     def _statement(self) -> tuple[object, ...]:
         value = _Brief().repr(self.defaultValue) if not isinstance(self.defaultValue, str) else self.defaultValue
-        return (self._sources(), value, self.env, self.env_type, getattr(self.factory, "__name__", None), self.secret)
+        factory = getattr(self.factory, "__name__", None)
+        return self._sources(), value, self.env, self.env_type, self.caller, factory, self.secret
 
     def __repr__(self) -> str:
         return f"InjectedArg({self.name}: {self.preview()})"

@@ -53,9 +53,8 @@ def run_source(source: str, tool: str) -> ModuleType:
 
 def run_problem(error: BaseException, source: str, tool: str, line: int | None) -> DefinitionError:
     """The error for source that raised as it ran."""
-    return DefinitionError.of(
-        tool, [_at_line(f"running its source raised {type(error).__name__}: {error}", source, line)]
-    )
+    problem = f"running its source raised {type(error).__name__}: {error}"
+    return DefinitionError.of(tool, [_at_line(problem, source, line)])
 
 
 def _lines(source: str) -> list[str]:

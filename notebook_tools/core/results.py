@@ -12,6 +12,7 @@ from notebook_tools.core.content_blocks import block_text, is_block, is_result
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.encoding import Encoder, no_form_for
 from notebook_tools.core.errors import CallError, DomainError, Refusal
+from notebook_tools.core.extras import HOW_TO_INSTALL
 from notebook_tools.core.images import Image
 from notebook_tools.core.masking import MASK, mask, mask_answer, spelled_in
 from notebook_tools.core.secrets import source_of
@@ -34,12 +35,14 @@ class Failure:
     Attributes:
         fields: For invalid arguments, the problem of each, by its path (`items[0].name`).
         advice: What the author can do about it. It may name hidden arguments, so never give it to a model.
+        traceback: Of the tool's own exception, masked. It too is only for the author.
     """
 
     code: str
     message: str
     fields: Mapping[str, str] = field(default_factory=dict, repr=False)
     advice: str = field(default="", repr=False)
+    traceback: str = field(default="", repr=False, compare=False)
 
 
 class ToolResult:
@@ -72,9 +75,11 @@ class ToolResult:
         self.masked = masked
 
     @classmethod
-    def failed(cls, code: str, message: str, fields: Mapping[str, str] | None = None, advice: str = "") -> "ToolResult":
+    def failed(
+        cls, code: str, message: str, fields: Mapping[str, str] | None = None, advice: str = "", traceback: str = ""
+    ) -> "ToolResult":
         message = message.encode(errors="replace").decode()  # no provider or client takes a lone surrogate
-        return cls(f"{code}: {message}", error=Failure(code, message, fields or {}, advice))
+        return cls(f"{code}: {message}", error=Failure(code, message, fields or {}, advice, traceback))
 
     @property
     def ok(self) -> bool:
@@ -231,9 +236,20 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
     elif isinstance(error, SystemExit):
         result = ToolResult.failed("EXECUTION_FAILED", f"The tool called exit({error.code!r}).")
     else:
-        result = ToolResult.failed("EXECUTION_FAILED", _summary(error))
+        from notebook_tools.core.tracebacks import traceback_of
+
+        text = "\n".join(map(_without_typed_secrets, mask(traceback_of(error, _summary), secrets).split("\n")))
+        advice = HOW_TO_INSTALL * (isinstance(error, ModuleNotFoundError) and 'File "<tool ' in text)
+        result = ToolResult.failed("EXECUTION_FAILED", _summary(error), None, advice, text)
+        secrets = [*secrets, *credentials_by_shape(text)]
     # A library's message may quote a credential that the tool read by itself, such as the key in a URL.
     return masked(result, [*secrets, *credentials_by_shape(result.text)])
+
+
+def _without_typed_secrets(line: str) -> str:
+    from notebook_tools.core.typed_secrets import mask_source
+
+    return "    " + mask_source(line[4:]) if line.startswith("    ") and ("'" in line or '"' in line) else line
 
 
 def _summary(error: BaseException) -> str:
@@ -258,7 +274,8 @@ def masked(result: ToolResult, secrets: Collection[str]) -> ToolResult:
         return result
     if error := result.error:
         fields = {mask(path, secrets): mask(text, secrets) for path, text in error.fields.items()}
-        return ToolResult.failed(error.code, mask(error.message, secrets), fields, mask(error.advice, secrets))
+        message, advice, traceback = (mask(text, secrets) for text in (error.message, error.advice, error.traceback))
+        return ToolResult.failed(error.code, message, fields, advice, traceback)
     hits: list[str] = []
     value = mask_answer(result.value, secrets, hits)
     if not hits and not spelled_in(result.text, secrets):

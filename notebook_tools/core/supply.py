@@ -13,6 +13,7 @@ from notebook_tools.core.context import Ctx
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import Refusal, ToolError, did_you_mean
+from notebook_tools.core.identity import claim_of, current_identity
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import UNSET, InjectedArg
 from notebook_tools.core.inputs import Kwargs, Parameter
@@ -86,6 +87,8 @@ class Supplier:
             return argument.made()
         if argument.env is not None:
             return self._from_environment(argument, argument.env, parameter, secrets)
+        if argument.caller is not None:
+            return _from_identity(argument.caller, parameter)
         if argument.namespace is not None:
             if name in argument.namespace:
                 return argument.namespace[name]
@@ -112,6 +115,22 @@ class Supplier:
             message = f"The environment variable {variable} does not hold a value of the right type. Correct it."
             wanted = inspect.formatannotation(kind)
             raise Refusal("MISSING_INJECTED", message, f"{message} {argument.name!r} takes {wanted}.") from None
+
+
+def _from_identity(claim: str, parameter: Parameter) -> Any:
+    """There is no fallback, not even to the function's default."""
+    claims = current_identity()
+    if (value := claim_of(claims, claim)) is None:
+        example = '"ada"' if claim == "sub" else f'"ada", {claim}=...'
+        lack = f"The caller has no verified {claim!r}" if claims else "Nobody is known to be calling"
+        advice = f"{lack}, and {parameter.name!r} needs that. To try the tool, use act_as({example}), or --as ada."
+        raise Refusal("DENIED", f"This tool needs to know who is calling. {lack}.", advice)
+    is_text = parameter.annotation is str and type(value) is int
+    try:
+        return from_text(str(value), parameter.annotation) if isinstance(value, str) or is_text else value
+    except ValueError:
+        advice = f"The caller's {claim!r} does not fit the type of {parameter.name!r}."
+        raise Refusal("DENIED", f"The caller's {claim!r} is not one that this tool takes.", advice) from None
 
 
 def _env_type(name: str | None, annotation: Any) -> Any:

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from notebook_tools.core.identity import Claims, current_identity
 from notebook_tools.core.moments import Moment, now
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Trial:
     answer: bytes
     moment: Moment
     time: float
+    identity: Claims
 
 
 class Trials:
@@ -55,7 +57,7 @@ class Trials:
         if way != "invoke" or answer.ok:  # type: ignore[attr-defined]
             copy = _copy(answer.text if way == "invoke" else answer)  # type: ignore[attr-defined]
             if copy is not None:
-                self.latest.append(Trial(way, arguments, copy, now(), time.time()))
+                self.latest.append(Trial(way, arguments, copy, now(), time.time(), dict(current_identity())))
         return answer
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -144,6 +144,8 @@ def _hidden(options: CellOptions, namespace: dict[str, Any]) -> list[InjectedArg
         source: dict[str, Any] = {}
         if option == "--supplied":
             source = {"noDefaults": True}
+        elif option == "--caller":
+            source = {"caller": text.strip("'\"") or "sub"}
         elif option == "--env":
             variable, _, kind = text.partition(":")
             source = {"env": variable, "env_type": kind or None}

@@ -30,6 +30,7 @@ class ToolMagics(Magics):
         --inject ARG=EXPR    hide ARG; its value is that of the Python expression
         --env ARG=VAR        hide ARG; read it from an environment variable
         --factory ARG=FUNC   hide ARG; FUNC() makes it when it is first needed
+        --caller ARG[=CLAIM] hide ARG; it is whoever the server knows to be calling
         --supplied ARG       hide ARG; the caller supplies it
         --hide ARG           hide ARG; it keeps the function's default
         --secret ARG, --not-secret ARG

@@ -20,16 +20,18 @@ def running_cell() -> int | None:
     return int(shell.execution_count) if shell and is_here else None
 
 
-def folded(value: object, *, code: bool = False) -> str:
-    """Text, escaped. Long text shows its start, and opens on a click."""
-    text = str(value).encode(errors="replace").decode()
+def whole(text: str, *, code: bool = False) -> str:
+    """Text, escaped, up to a generous length."""
+    text = text.encode(errors="replace").decode()
+    text = text if len(text) <= _LONGEST else f"{text[:_LONGEST]}… [{len(text):,} characters in all]"
     # JupyterLab would typeset what stands between two dollar signs.
-    classes = f"nbt-text{' nbt-mono' * code} mathjax_ignore tex2jax_ignore"
+    return f'<span class="nbt-text{" nbt-mono" * code} mathjax_ignore tex2jax_ignore">{escape(text)}</span>'
+
+
+def folded(value: object, *, code: bool = False) -> str:
+    """As `whole`, but long text shows its start, and opens on a click."""
+    text = str(value)
     start = "\n".join(text[:_SHORT].split("\n")[:4])
     if start == text:
-        return f'<span class="{classes}">{escape(text)}</span>'
-    whole = text if len(text) <= _LONGEST else f"{text[:_LONGEST]}… [{len(text):,} characters in all]"
-    return (
-        f'<details><summary><span class="{classes}">{escape(start)}…</span></summary>'
-        f'<span class="{classes}">{escape(whole)}</span></details>'
-    )
+        return whole(text, code=code)
+    return f"<details><summary>{whole(start + '…', code=code)}</summary>{whole(text, code=code)}</details>"

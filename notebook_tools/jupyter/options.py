@@ -16,6 +16,7 @@ USAGE = {
     "--inject": "ARG or ARG=EXPR",
     "--env": "ARG=VAR",
     "--factory": "ARG=FUNC",
+    "--caller": "ARG or ARG=CLAIM",
     "--supplied": "ARG",
     "--hide": "ARG",
     "--secret": "ARG",
@@ -32,7 +33,7 @@ USAGE = {
     "--permission": " | ".join(ToolPermission),
     "--redact": "FIELD",
 }
-HIDING = ("--inject", "--env", "--factory", "--supplied", "--hide")
+HIDING = ("--inject", "--env", "--factory", "--caller", "--supplied", "--hide")
 MARKING = ("--secret", "--not-secret")
 _SPEC_TEXT = {
     "--init": "initFunction",
@@ -149,9 +150,8 @@ def _apply(options: CellOptions, option: str, value: str) -> None:
 
 def _hide(options: CellOptions, option: str, value: str) -> None:
     name, equals, rest = (part.strip() for part in value.partition("="))
-    fits = {"--inject": bool(rest) == bool(equals), "--supplied": not equals, "--hide": not equals}.get(
-        option, bool(rest)
-    )
+    takes_no_value, needs_a_value = option in ("--supplied", "--hide"), option in ("--env", "--factory")
+    fits = not equals if takes_no_value else bool(rest) or not (equals or needs_a_value)
     if "," in name:
         raise UsageError(f"%%tool: {option} takes one argument. Repeat it for each: {option} a {option} b")
     if not name.replace("-", "_").isidentifier() or not fits:

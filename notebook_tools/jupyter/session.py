@@ -16,7 +16,7 @@ from typing import Any
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.moments import running_shell
 from notebook_tools.jupyter.used_variables import UsedVariables
-from notebook_tools.jupyter.view.gallery_index import registry_of, stamp, status_of, stored_drafts
+from notebook_tools.jupyter.view.gallery_index import registry_of, status_of, stored_drafts
 from notebook_tools.jupyter.view.sheets import compared, sheet_of
 from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.succession import is_same_code
@@ -25,6 +25,7 @@ from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import current_notebook, notebook_name
 from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.store.staging import Stage
+from notebook_tools.store.stamps import stamp
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool, folder_of
 

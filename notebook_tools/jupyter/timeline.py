@@ -9,7 +9,7 @@ from typing import Any
 from notebook_tools.agents.trace import Watcher
 from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.context import current_caller
-from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell
+from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, whole
 from notebook_tools.store.traces import Event
 
 _MOST_ROWS = 200
@@ -38,17 +38,18 @@ class _Row:
     start: float = 0.0
     seconds: float | None = None
     has_begun: bool | None = None
+    progress: str = ""
 
 
 def timeline_html(events: Sequence[Event]) -> str:
     """The timeline of a run's events, so far. All that they hold is escaped."""
     if not events:
         return "<p>This run is no longer kept.</p>"
-    rows, whole = _rows(events), events[-1]["at"] or 1.0
+    rows, seconds = _rows(events), events[-1]["at"] or 1.0
     if len(rows) > _MOST_ROWS:
         gap = _Row("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
         rows = [*rows[: _MOST_ROWS // 2], gap, *rows[-_MOST_ROWS // 2 :]]
-    lines = "".join(_row_html(row, whole) for row in rows)
+    lines = "".join(_row_html(row, seconds) for row in rows)
     steps = f'<table class="nbt-steps"><tbody>{lines}</tbody></table>'
     return f'<div class="nbt-report">{REPORT_STYLE}{_heading(events)}{steps}</div>'
 
@@ -83,6 +84,7 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
                     "wait", "Call", folded(call_text(event["tool"], event["arguments"]), code=True)
                 )
                 running[event["call"]].has_begun = event.get("begun")
+                running[event["call"]].progress = event.get("progress", "")
                 rows.append(running[event["call"]])
             case "approval":
                 running.get(event["call"], rows[-1]).body += _approval(event)
@@ -95,7 +97,8 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
     has_ended = events[-1]["event"] == "run_end"
     for row in running.values():
         row.kind = row.kind if row.has_begun else ""
-        row.body += f'<div class="nbt-aside">{_UNANSWERED.get((row.has_begun, has_ended), "no result")}</div>'
+        state = f"{_UNANSWERED.get((row.has_begun, has_ended), 'no result')} {row.progress}".strip()
+        row.body += f'<div class="nbt-aside">{escape(state)}</div>'
     if not has_ended and not running:
         rows.append(_Row("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
     return rows
@@ -117,13 +120,15 @@ def _complete(row: _Row, event: Event) -> None:
     pictures = [url for url in event.get("pictures", ()) if _is_a_picture(url)]
     text = re.sub(r"\[image \d+\]\n?", "", text).strip() if pictures and len(pictures) == event["images"] else text
     shown = "".join(f'<img src="{url}" alt="Returned by the tool">' for url in pictures)
+    if traceback := event.get("traceback"):
+        shown += f'<details><summary class="nbt-aside">Traceback</summary>{whole(traceback, code=True)}</details>'
     row.body += f'<div class="nbt-returned"><div>{folded(text, code=True)}{shown}</div></div>'
 
 
-def _row_html(row: _Row, whole: float) -> str:
+def _row_html(row: _Row, total: float) -> str:
     timing = ""
     if row.seconds is not None:
-        place = f"margin-left:{min(max(row.start / whole, 0), 0.97):.1%};width:{row.seconds / whole:.1%}"
+        place = f"margin-left:{min(max(row.start / total, 0), 0.97):.1%};width:{row.seconds / total:.1%}"
         timing = f'{duration(row.seconds)}<div class="nbt-track"><div style="{place}"></div></div>'
     return (
         f'<tr class="nbt-step nbt-is-{row.kind or "plain"}"><td class="nbt-step-label">{row.label}</td>'

@@ -111,6 +111,8 @@ def _argument(injection: Injection, root: Path) -> InjectedArg:
         return InjectedArg(
             name, env=injection.env and StoredVariable(injection.env), env_type=injection.env_type, secret=secret
         )
+    if injection.caller:
+        return InjectedArg(name, caller=injection.caller, secret=secret)
     if injection.value is not None:
         from notebook_tools.publishing.plain import decode
 

@@ -80,6 +80,8 @@ def _store(tool: "Tool", argument: InjectedArg, namer: "Namer", known: Collectio
                 bare, env=argument.env, env_type=argument.env_type, secret=False if argument.secret is False else None
             )
         )
+    if argument.caller:
+        return StoredValue(replace(bare, caller=argument.caller))
     if isinstance(argument.factory, StoredName):
         return StoredValue(argument.factory.injection)
     if argument.factory:

@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import DefinitionError, ToolError
+from notebook_tools.core.extras import HOW_TO_INSTALL
 from notebook_tools.core.loops import finish
 from notebook_tools.core.modules import parse_source, run_problem
 from notebook_tools.publishing import project_modules
@@ -258,6 +259,8 @@ def _execute(node: ast.stmt | ast.Module, entry: Entry, namespace: dict[str, Any
     except SavedValueError as error:
         raise DefinitionError(f"Tool {entry.name!r}: {error}") from error
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and entry.requirements and not entry.runtime:
+            raise DefinitionError.of(entry.name, [f"{error}. {HOW_TO_INSTALL}"]) from error
         frames = traceback.extract_tb(error.__traceback__)
         lines_run = [frame.lineno for frame in frames if frame.filename == filename] or [getattr(error, "lineno", None)]
         raise run_problem(error, source, entry.name, lines_run[-1]) from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 import linecache
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote
 
 from notebook_tools.publishing.literals import inside
 from notebook_tools.publishing.syntax import dotted, parse
@@ -190,7 +192,14 @@ def _holds(distribution: metadata.Distribution, folder: str) -> bool:
 
 
 def _pinned(distribution: metadata.Distribution) -> str:
-    return f"{distribution.name}=={distribution.version}"
+    """One that is not from an index gets no version. Nothing installs such a name, which there may be a stranger's."""
+    return distribution.name if is_installed_directly(distribution) else f"{distribution.name}=={distribution.version}"
+
+
+def is_installed_directly(distribution: metadata.Distribution) -> bool:
+    """From a folder or a repository. conda records the folder of its own build, which is not here."""
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    return "vcs_info" in origin or bool(origin and Path(unquote(origin["url"].removeprefix("file://"))).exists())
 
 
 @lru_cache(maxsize=1)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.extras import HOW_TO_INSTALL
 from notebook_tools.core.sizes import size_text
 from notebook_tools.store.entry import Entry, SavedValue
 from notebook_tools.store.project import DATA_NAME, REGISTRY_NAME
@@ -119,6 +120,8 @@ class SavedValues:
                 raise SavedValueError(
                     f"{DATA_NAME}/{record.file}, which holds `{record.name}`, was written with {name} {written}, and "
                     f"this environment has {here}. Install {name}=={'.'.join(minor)}.*, or publish the tool again here."
+                    + f" {HOW_TO_INSTALL}"
+                    * (name != "python")
                 )
 
 

@@ -1,17 +1,19 @@
-"""Answering `tools/call`: wait for a turn, have an executor run the tool, and see the call through."""
+"""Answering a call: wait for a turn, have an executor run the tool, and see the call through."""
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import READING
-from notebook_tools.core.errors import Refusal
+from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.results import ToolResult, failure
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.server.content import Presenter
+from notebook_tools.server.monitoring import Monitor
 from notebook_tools.server.served_tools import logger
 from notebook_tools.server.turns import Claim, Turns
 from notebook_tools.tools.tool import Tool
@@ -32,8 +34,11 @@ class Executor(Protocol):
     @property
     def holds_state(self) -> bool: ...
 
-    async def invoke(self, arguments: Any, progress: "_Call") -> ToolResult:
+    async def invoke(self, arguments: Any, course: "_Call") -> ToolResult:
         """Cancelling this stops the call."""
+
+    async def warm_up(self) -> bool:
+        """Load the tool and run its set-up, or raise `ToolError`. Says whether it keeps state."""
 
     def has_new_data(self) -> bool: ...
 
@@ -45,9 +50,9 @@ class Executor(Protocol):
 class _Served:
     """What is kept for one tool between its calls."""
 
-    def __init__(self, tool: Tool, executor_for: Callable[[Any, int], Executor], *, is_live: bool) -> None:
+    def __init__(self, tool: Tool, executor_for: Callable[[Any], Executor], *, is_live: bool) -> None:
         self.tool, self.presenter = tool, Presenter(tool.definition)
-        self.executor = executor_for(tool, MOST_VALUE if self.presenter.is_structured else 0)
+        self.executor = executor_for(tool)
         spec, home = tool.definition.spec, (tool.root, tool.entry.notebook) if isinstance(tool, PublishedTool) else None
         self.claim = Claim(tool.name, home, spec.action in READING and not is_live, spec.concurrency)
         self.is_reading, self.timeout = spec.action in READING, spec.timeout
@@ -59,8 +64,8 @@ class _Call:
 
     task: asyncio.Task[None]
 
-    def __init__(self, served: _Served) -> None:
-        self.served, self._loop = served, asyncio.get_running_loop()
+    def __init__(self, served: _Served, most_value: int) -> None:
+        self.served, self.most_value, self._loop = served, most_value, asyncio.get_running_loop()
         self.answer: asyncio.Future[ToolResult] = self._loop.create_future()
         self.can_stop, self.has_begun, self.limit = True, False, float("inf")
         self._timer: asyncio.TimerHandle | None = None
@@ -108,11 +113,14 @@ class Calls:
     """Runs the calls of one server.
 
     Args:
-        executor_for: Is given a tool, and the most bytes of a result's value that are wanted.
+        executor_for: Is given a tool.
         is_live: The tools are in one process, so even reading calls take turns.
     """
 
-    def __init__(self, executor_for: Callable[[Any, int], Executor], *, is_live: bool = False) -> None:
+    def __init__(
+        self, executor_for: Callable[[Any], Executor], monitor: Monitor | None = None, *, is_live: bool = False
+    ) -> None:
+        self.monitor = monitor or Monitor()
         self._executor_for, self._is_live = executor_for, is_live
         self._served: dict[str, _Served] = {}
         self._turns = Turns()
@@ -122,13 +130,47 @@ class Calls:
         """The calls whose callers are waiting."""
         self._is_closing = False
 
-    async def answer(self, tool: Tool, arguments: Any) -> dict[str, Any]:
-        """The body of the response. Whatever the tool does, this raises only if the call is cancelled."""
+    async def answer(self, tool: Tool, arguments: Any, trace_headers: Mapping[str, Any]) -> dict[str, Any]:
+        """The body of an MCP response."""
+        presenter = self._served_for(tool).presenter
+        return presenter.present(
+            await self.result_of(tool, arguments, trace_headers, wants_value=presenter.is_structured)
+        )
+
+    async def warm_up(self, tool: Tool) -> bool:
+        """As an executor's. Set-up may write, so it takes the tool's turn."""
+        served = self._served_for(tool)
+        served.calls += 1
+        try:
+            async with self._turn(served.claim):
+                return await served.executor.warm_up()
+        except Refusal as refusal:
+            raise ToolError(refusal.message) from None
+        finally:
+            self._let_go(served)
+
+    def _served_for(self, tool: Tool) -> _Served:
         served = self._served.get(tool.name)
         if served is None or served.tool is not tool or served.presenter.definition is not tool.definition:
             self._retire(tool.name)
             served = self._served[tool.name] = _Served(tool, self._executor_for, is_live=self._is_live)
-        call = _Call(served)
+        return served
+
+    @asynccontextmanager
+    async def _turn(self, claim: Claim) -> AsyncIterator[None]:
+        await self._turns.take(claim)
+        try:
+            yield
+        finally:
+            self._turns.give_back(claim)
+
+    async def result_of(
+        self, tool: Tool, arguments: Any, trace_headers: Mapping[str, Any], *, wants_value: bool
+    ) -> ToolResult:
+        """Whatever the tool does, this raises only if the call is cancelled."""
+        served, started = self._served_for(tool), time.perf_counter()
+        call, result = _Call(served, MOST_VALUE * wants_value), None
+        span = self.monitor.begin(tool, trace_headers)
         served.calls += 1
         self._under_way.add(call)
         with calling_as(CALLER):
@@ -136,27 +178,22 @@ class Calls:
         call.task.add_done_callback(lambda _: self._ended(call))
         self.running += 1
         try:
-            result = await call.answer
+            return (result := served.presenter.checked(await call.answer))
         except asyncio.CancelledError:
             call.leave()
             raise
         finally:
             self.running -= 1
-        if result.error is not None and result.error.advice:
-            logger.warning("%s: %s", tool.name, result.error.advice)
-        return served.presenter.present(result)
+            self.monitor.end(tool, arguments, result, time.perf_counter() - started, span)
 
     async def _run(self, call: _Call, arguments: Any) -> None:
         served, asked = call.served, time.monotonic()
         try:
             if self._is_closing:
                 raise Refusal("BUSY", "The server is stopping. This call did not run.")
-            await self._turns.take(served.claim)
-            try:
+            async with self._turn(served.claim):
                 self._note_wait(served, time.monotonic() - asked)
                 call.finish(await served.executor.invoke(arguments, call))
-            finally:
-                self._turns.give_back(served.claim)
         except Exception as error:
             call.finish(failure(error, ()))
 
@@ -164,9 +201,12 @@ class Calls:
         if not call.answer.done():
             call.finish(ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted."))
         self._under_way.discard(call)
-        call.served.calls -= 1
-        if call.served.is_retired and not call.served.calls:
-            call.served.executor.close()
+        self._let_go(call.served)
+
+    def _let_go(self, served: _Served) -> None:
+        served.calls -= 1
+        if served.is_retired and not served.calls:
+            served.executor.close()
 
     def _note_wait(self, served: _Served, seconds: float) -> None:
         earlier, served.waited = served.waited, served.waited + seconds * (seconds > 0.01)
@@ -203,13 +243,9 @@ class Calls:
 
     async def _reload(self, served: _Served) -> None:
         """It takes a turn as a reading call does, so that no write of its notebook is half done."""
-        claim = replace(served.claim, is_reading=True)
         try:
-            await self._turns.take(claim)
-            try:
+            async with self._turn(replace(served.claim, is_reading=True)):
                 await served.executor.reload()
-            finally:
-                self._turns.give_back(claim)
         except Refusal:
             pass  # the server is busy, and the next look finds the same change
         finally:

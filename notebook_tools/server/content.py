@@ -26,16 +26,22 @@ class Presenter:
         self._plain = _plain_types(definition.output_schema or {})
         self._find_problems: Callable[[Any], Problems] | None = None
 
+    def checked(self, result: ToolResult) -> ToolResult:
+        """The result, or the error that takes its place."""
+        if result.error is not None or self._schema is None or type(result.value) in self._plain:
+            return result
+        if not (misfit := self._misfit(self._structured(result))):
+            return result
+        message = f"The tool ran to its end, but its result does not fit its declared type: {misfit}. It gave:"
+        failed = ToolResult.failed("INVALID_RESULT", f"{message}\n{result.text}")
+        return ToolResult(failed.text, None, result.images, failed.error)
+
+    def _structured(self, result: ToolResult) -> Any:
+        return {"result": result.value} if self._wrapped else result.value
+
     def present(self, result: ToolResult) -> dict[str, Any]:
-        """The body of a `tools/call` response."""
-        structured = {}
-        if result.error is None and self._schema is not None:
-            value = result.value
-            structured["structuredContent"] = {"result": value} if self._wrapped else value
-            if type(value) not in self._plain and (misfit := self._misfit(structured["structuredContent"])):
-                message = f"The tool ran to its end, but its result does not fit its declared type: {misfit}. It gave:"
-                failed = ToolResult.failed("INVALID_RESULT", f"{message}\n{result.text}")
-                return self.present(ToolResult(failed.text, None, result.images, failed.error))
+        """The body of a `tools/call` response, for a result that has been checked."""
+        structured = {"structuredContent": self._structured(result)} if result.ok and self.is_structured else {}
         content = [{"type": "text", "text": result.text}]
         content += [{"type": "image", "data": image.base64, "mimeType": image.mime_type} for image in result.images]
         return {"content": content, "isError": result.error is not None, "resultType": "complete", **structured}

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from notebook_tools.core.errors import ToolError
 
@@ -12,31 +13,56 @@ TOKEN_VARIABLE = "NOTEBOOK_TOOLS_TOKEN"
 _is_token = re.compile(r"[!-~]+").fullmatch
 
 
+def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach an address."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 @dataclass(frozen=True)
 class Endpoint:
-    """An address that is safe to listen on: a loopback one, or any with a token. Port 0 stands for any free port."""
+    """An address that is safe to listen on: a loopback one, or any that needs a token.
+
+    Attributes:
+        port: 0 stands for any free one.
+        token: One that all callers share.
+        issuer: The OpenID provider whose tokens, made for `audience`, say who is calling.
+        tokens: With no provider, the file of personal tokens, which need not exist yet.
+    """
 
     host: str = "127.0.0.1"
     port: int = 0
     token: str | None = field(default=None, repr=False)
+    issuer: str | None = None
+    audience: str | None = None
+    tokens: Path | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.port, int) or not 0 <= self.port <= 65535:
             raise ToolError(f"A port is a number from 0 to 65535, not {self.port!r}.")
         if self.token is not None and not (isinstance(self.token, str) and _is_token(self.token)):
             raise ToolError("A token is sent in a header, so it must be ASCII text without spaces. Choose another.")
-        if not self.is_loopback and len(self.token or "") < 16:
+        if bool(self.issuer) != bool(self.audience):
+            raise ToolError("--issuer and --audience go together: without the audience, any service's token would do.")
+        if not self.is_loopback and (not self.needs_token or len(self.token or "x" * 16) < 16):
             raise ToolError(
-                f"Other machines can reach {self.host!r}, so serving there needs a bearer token of 16 characters or "
-                f'more. Set {TOKEN_VARIABLE} to one, made by: python -c "import secrets; print(secrets.token_hex())"'
+                f"Other machines can reach {self.host!r}, so serving there needs a bearer token. Give --issuer, or run "
+                f"`notebook-tools token create NAME`, or set {TOKEN_VARIABLE} to one of 16 characters or more."
             )
 
     @property
+    def knows_callers(self) -> bool:
+        return bool(self.issuer or (self.tokens and self.tokens.exists()))
+
+    @property
+    def needs_token(self) -> bool:
+        return self.knows_callers or self.token is not None
+
+    @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
     @property
     def url_host(self) -> str:

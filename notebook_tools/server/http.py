@@ -1,54 +1,47 @@
-"""Serving over HTTP: on loopback by default, behind a bearer token anywhere else, and with the Origin checked."""
+"""The life of an HTTP server: it takes its port, warms up, serves, and drains."""
 
 import asyncio
-import hmac
+import signal
 import socket
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from types import FrameType
 
-import anyio
 import uvicorn
-from mcp.server.transport_security import TransportSecuritySettings
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from notebook_tools.core.arguments import MAX_SIZE
 from notebook_tools.core.errors import ToolError
-from notebook_tools.server.endpoint import PATH, Endpoint
+from notebook_tools.server.endpoint import Endpoint
+from notebook_tools.server.plain_http import error_response
 from notebook_tools.server.protocol import ToolServer
+from notebook_tools.server.readiness import about_replicas, warm_up
+from notebook_tools.server.routes import Routes
 
-_QUICK = 0.02
-"""Seconds. Only a request that takes longer is watched for a lost client, which costs a fifth of a small call."""
-_LOCAL = ("127.0.0.1", "localhost", "[::1]")
+NOTICE = 5.0
+"""The seconds for which a server goes on after SIGTERM, not ready, if a load balancer has lately been asking."""
+PATIENCE = 20.0
+"""The seconds after that in which reading calls, and those that wait, may still finish."""
+
+_LATELY = 60
 
 
 class HttpServer(uvicorn.Server):
     """Takes its port when it is made, and serves it in `run_bound`."""
 
     def __init__(self, server: ToolServer, endpoint: Endpoint, origins: Sequence[str] = ()) -> None:
+        self.routes, self._served, self._calls = Routes(server, endpoint, origins), server.served, server.calls
         self._socket = _listen(endpoint)
-        self.endpoint = Endpoint(endpoint.host, self._socket.getsockname()[1], endpoint.token)
-        hosts = [host + port for host in (*_LOCAL, endpoint.url_host) for port in ("", ":*")]
-        local = [f"http://{host}" for host in hosts] if endpoint.is_loopback else []
-        security = TransportSecuritySettings(
-            allowed_hosts=hosts,
-            allowed_origins=[*local, *(origin.rstrip("/") for origin in origins)],
-            validate_host=endpoint.token is None,  # a page that rebinds its name has no token; a proxy has its own name
-        )
-        app = server.streamable_http_app(
-            streamable_http_path=PATH,
-            json_response=True,
-            max_request_body_size=2 * MAX_SIZE,
-            transport_security=security,
-        )
-        self._door = _Door(app, endpoint.token)
+        self.endpoint = replace(endpoint, port=self._socket.getsockname()[1])
+        self._stop_at: float | None = None
         # Idle connections outlast a client's own patience, or it could send a call into one that is just closing.
         options = uvicorn.Config(
-            self._door,
+            self.routes,
             log_config=None,
             access_log=False,
             ws="none",
+            lifespan="off",
             timeout_keep_alive=120,
             proxy_headers=False,
             server_header=False,
@@ -58,12 +51,71 @@ class HttpServer(uvicorn.Server):
     async def run_bound(self) -> None:
         """Serve until `should_exit` is set or, on the main thread, a signal comes."""
         with self._socket:
-            await self.serve([self._socket])
+            async with self.routes.mcp.running():
+                await self.serve([self._socket])
+
+    async def run_as_service(self, tell: Callable[[str], None], *, is_replica: bool) -> None:
+        """As `run_bound`, but not ready until the tools have loaded. Raises if a replica would keep state."""
+        self.routes.status = "starting"
+        warming = asyncio.create_task(self._warm_up(tell, is_replica))
+        try:
+            await self.run_bound()
+        finally:
+            warming.cancel()
+        if warming.done() and not warming.cancelled():
+            warming.result()
+
+    async def _warm_up(self, tell: Callable[[str], None], is_replica: bool) -> None:
+        if self.routes.auth.provider is not None:
+            with suppress(ConnectionError):  # it is logged, and asked again for the first token
+                await self.routes.auth.provider.fetch_keys()
+        stateful = await warm_up(self._served, self._calls, partial(self._become, "failed"))
+        if is_replica and stateful:
+            self.should_exit = True
+            raise ToolError(
+                f"Each replica would keep its own state in memory for {', '.join(stateful)}. "
+                "Keep that state in a database, or leave those tools out with --exclude and serve them from one server."
+            )
+        self._become("ready")
+        tell("\n".join(["The tools have loaded.", *about_replicas(self._served.offer, stateful)]))
+
+    def _become(self, status: str) -> None:
+        self.routes.status = "stopping" if self.routes.status == "stopping" else status
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """The first SIGTERM drains. A second, or an interrupt, waits only for the calls that may be writing."""
+        if sig == signal.SIGTERM and self._stop_at is None:
+            self._stop_at = (now := time.monotonic()) + NOTICE * (now - self.routes.last_probe < _LATELY)
+            self.routes.status = "stopping"
+            return
+        self._stop_at = -PATIENCE
+        if sig != signal.SIGTERM:
+            super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or (self._stop_at is not None and time.monotonic() >= self._stop_at)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Uvicorn would wait for every request, and a client's stream of notifications never ends."""
-        self._door.close()
-        await super().shutdown(sockets)
+        """Uvicorn stops listening, and waits for every request, so these must be brought to their ends."""
+        self.routes.status = "stopping"
+        ending = asyncio.create_task(self._end_requests())
+        try:
+            await super().shutdown(sockets)
+        finally:
+            ending.cancel()
+
+    async def _end_requests(self) -> None:
+        stopping = error_response("BUSY", "The server is stopping.")
+        while self._stop_at is not None and time.monotonic() < self._stop_at + PATIENCE:
+            for exchange in [each for each in self.routes.open if each.is_endless]:
+                exchange.cancel(stopping)
+            await asyncio.sleep(0.05)
+        await self._calls.close()
+        await asyncio.sleep(0.1)  # for the last answers to go out
+        for exchange in self.routes.open:
+            exchange.cancel(stopping)
+        await asyncio.sleep(1)
+        self.force_exit = True  # whatever is left is a client that does not finish its request
 
 
 def _listen(endpoint: Endpoint) -> socket.socket:
@@ -75,82 +127,3 @@ def _listen(endpoint: Endpoint) -> socket.socket:
         raise ToolError(f"Cannot listen at {endpoint.url}: {reason}. Choose another port or address.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
     return listener
-
-
-class _Door:
-    """Lets in the requests that have the token, and ends those that are open when the server stops."""
-
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
-        self._open: set[_Exchange] = set()
-
-    def close(self) -> None:
-        for exchange in self._open:
-            exchange.cancel()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-        elif self._admits((headers := Headers(scope=scope)).get("authorization", "")):
-            # In the handshake revisions, a client that has lost its connection has not cancelled its request.
-            revision = headers.get("mcp-protocol-version")
-            exchange = _Exchange(receive, send, ends_with_client=revision not in (None, *HANDSHAKE_PROTOCOL_VERSIONS))
-            self._open.add(exchange)
-            try:
-                await exchange.run(self._app, scope)
-            finally:
-                self._open.discard(exchange)
-        else:
-            text = "This server needs its token, sent as `Authorization: Bearer TOKEN`."
-            await PlainTextResponse(text, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
-
-    def _admits(self, authorization: str) -> bool:
-        if self._token is None:
-            return True
-        scheme, _, token = authorization.partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token.encode())
-
-
-class _Exchange:
-    """One request and its response, which can be cancelled and still end properly."""
-
-    def __init__(self, receive: Receive, send: Send, *, ends_with_client: bool) -> None:
-        self._receive, self._send, self._ends_with_client = receive, send, ends_with_client
-        self._scope = anyio.CancelScope()
-        self._last_sent: Message | None = None
-        self._watch: asyncio.TimerHandle | asyncio.Task[None] | None = None
-
-    def cancel(self) -> None:
-        self._scope.cancel()
-
-    async def run(self, app: ASGIApp, scope: Scope) -> None:
-        try:
-            with self._scope:
-                await app(scope, self._receiving, self._sending)
-        finally:
-            if self._watch is not None:
-                self._watch.cancel()
-        last = self._last_sent
-        if self._scope.cancel_called and last is None:
-            await PlainTextResponse("The server is stopping.", 503)(scope, self._receive, self._send)
-        elif last is not None and (last["type"] == "http.response.start" or last.get("more_body")):
-            await self._send({"type": "http.response.body"})
-
-    async def _receiving(self) -> Message:
-        message = await self._receive()
-        if self._ends_with_client and self._watch is None and not message.get("more_body"):
-            self._watch = asyncio.get_running_loop().call_later(_QUICK, self._start_watching)
-        return message
-
-    def _start_watching(self) -> None:
-        self._watch = asyncio.create_task(self._cancel_on_disconnect())
-
-    async def _cancel_on_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        if self._last_sent is None:
-            self.cancel()
-
-    async def _sending(self, message: Message) -> None:
-        self._last_sent = message
-        await self._send(message)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from notebook_tools.core.context import calling_as, current_caller
@@ -18,7 +19,7 @@ from notebook_tools.core.threads import in_thread
 from notebook_tools.publishing.registry import not_loaded
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import hidden_by
-from notebook_tools.workers.served import Progress
+from notebook_tools.workers.served import Course
 
 T = TypeVar("T")
 
@@ -72,33 +73,33 @@ class InKernel:
     def __init__(
         self,
         tool: Tool,
-        most_value: int,
         *,
         injected: Mapping[str, Any] | None,
         thread: ToolThread,
         notebook: asyncio.AbstractEventLoop | None,
     ) -> None:
-        self._tool, self._most_value, self._thread, self._notebook = tool, most_value, thread, notebook
+        self._tool, self._thread, self._notebook = tool, thread, notebook
         self._injected = hidden_by(tool, injected)
         self._is_at_home: bool | None = None
 
-    async def invoke(self, arguments: Any, progress: Progress) -> ToolResult:
+    async def invoke(self, arguments: Any, course: Course) -> ToolResult:
         """Cancelling this cancels an async tool. A sync one that is still running is left behind, with its thread."""
         try:
             if self._is_at_home is None:
-                progress.loads()
+                course.loads()
                 await self._on(self._thread.loop, self._look_at_tool)
             path, spec = self._tool.call_path, self._tool.definition.spec
+            run = partial(self._invoke, arguments, course.most_value)
             is_in_runtime = self._tool.implementation.runner is not None
             can_stop = path.is_async and (path.stops_safely or spec.action in READING)
-            progress.begins(can_stop=can_stop, is_timed=is_in_runtime or path.stops_safely)
+            course.begins(can_stop=can_stop, is_timed=is_in_runtime or path.stops_safely)
             with calling_as(replace(current_caller(), untimed=None if path.stops_safely else path)):
                 if self._is_at_home and self._notebook is not None and not self._notebook.is_closed():
-                    return await self._on(self._notebook, self._invoke, arguments, patience=BUSY_NOTEBOOK)
+                    return await self._on(self._notebook, run, patience=BUSY_NOTEBOOK)
                 if not path.is_async and (spec.concurrency or 1) > 1:
-                    return await in_thread(asyncio.run, self._invoke(arguments))
+                    return await in_thread(asyncio.run, run())
                 try:
-                    return await self._on(self._thread.loop, self._invoke, arguments)
+                    return await self._on(self._thread.loop, run)
                 except asyncio.CancelledError:
                     if not can_stop:
                         self._thread.close()
@@ -108,9 +109,9 @@ class InKernel:
         except Refusal as refusal:
             return failure(refusal, ())
 
-    async def _invoke(self, arguments: Any) -> ToolResult:
+    async def _invoke(self, arguments: Any, most_value: int) -> ToolResult:
         try:
-            return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), self._most_value)
+            return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), most_value)
         except KeyboardInterrupt:  # out of a task, it would end the loop
             return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
 
@@ -128,8 +129,7 @@ class InKernel:
     @staticmethod
     async def _on(
         loop: asyncio.AbstractEventLoop,
-        function: Callable[..., Coroutine[Any, Any, T]],
-        *arguments: Any,
+        function: Callable[[], Coroutine[Any, Any, T]],
         patience: float | None = None,
     ) -> T:
         """Run on another thread's loop, unless that is too busy to begin within `patience` seconds."""
@@ -138,7 +138,7 @@ class InKernel:
         async def run() -> T:
             if not begun.set_running_or_notify_cancel():
                 raise asyncio.CancelledError
-            return await function(*arguments)
+            return await function()
 
         outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))
         try:
@@ -148,6 +148,10 @@ class InKernel:
         finally:
             begun.cancel()
             outcome.cancel()
+
+    async def warm_up(self) -> bool:
+        """A live tool is loaded, and has the notebook's state."""
+        return True
 
     def has_new_data(self) -> bool:
         return False

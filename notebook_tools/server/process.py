@@ -4,33 +4,35 @@ import asyncio
 import signal
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any
 
 from notebook_tools.core.extras import require
 from notebook_tools.server.calls import Calls, Executor
 
 
-def executor_for(tool: Any, most_value: int) -> Executor:
+def executor_for(tool: Any) -> Executor:
     """The pools are imported for the first call, so that the list of tools comes sooner."""
     from notebook_tools.workers.served import InWorkers
 
-    return InWorkers(tool, most_value)
+    return InWorkers(tool)
 
 
-def run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls) -> None:
-    """Serve until that ends, or a signal comes. Either way writes run to their end, and workers flush their files."""
+def run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls, *, drains: bool = False) -> None:
+    """Serve until that ends, or a signal comes. Either way writes run to their end, and workers flush their files.
+
+    A server that `drains` handles SIGTERM itself.
+    """
     with asyncio.Runner(
         loop_factory=None if sys.platform == "win32" else require("uvloop", "mcp").new_event_loop
     ) as runner:
-        runner.run(_run(serve, calls))
+        runner.run(_run(serve, calls, drains))
 
 
-async def _run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls) -> None:
+async def _run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls, drains: bool) -> None:
     from notebook_tools.workers.loop import in_background, use_running_loop
 
     use_running_loop()
-    with suppress(NotImplementedError):  # on Windows. A stdio client sends this soon after it has closed our input
+    if not drains and sys.platform != "win32":  # a stdio client sends this soon after it has closed our input
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: in_background(_terminate(calls)))
     try:
         await serve()

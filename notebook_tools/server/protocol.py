@@ -1,9 +1,8 @@
 """The SDK's low-level server over the served tools, for any transport and both protocol generations."""
 
 import asyncio
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +13,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 
 from notebook_tools.core.extras import DISTRIBUTION
 from notebook_tools.server.calls import Calls
+from notebook_tools.server.progress import reporting
 from notebook_tools.server.served_tools import Offer, ServedTools
 from notebook_tools.tools.toolset import no_such_tool
 
@@ -34,7 +34,6 @@ class ToolServer(Server[Any]):
         super().__init__(
             NAME,
             version=version(DISTRIBUTION),
-            lifespan=lambda _: self._watching(),
             get_tool_input_schema=self._input_schema,
             on_subscriptions_listen=self.listening,
         )
@@ -42,20 +41,20 @@ class ToolServer(Server[Any]):
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._keep_informed)
-        if "opentelemetry.sdk" not in sys.modules:
-            self.middleware.clear()  # it only makes spans, and nothing would record them
+        self.middleware.clear()  # it only makes spans, and each call has ours
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         """Tell handshake clients that the list can change. The HTTP transport gives no way to pass that in."""
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
     @asynccontextmanager
-    async def _watching(self) -> AsyncIterator[None]:
+    async def watching(self) -> AsyncIterator[None]:
+        """Serve inside this block, at whose end the calls are seen to theirs."""
         async with asyncio.TaskGroup() as tasks:
 
             def follow(earlier: Offer) -> None:
                 self.calls.keep_only(self.served.offer.tools)
-                if self.served.offer.listed != earlier.listed:
+                if (self.served.offer.listed, self.served.offer.access) != (earlier.listed, earlier.access):
                     tasks.create_task(self._changes.publish(ToolsListChanged()))
 
             self.served.listeners.append(follow)
@@ -86,21 +85,31 @@ class ToolServer(Server[Any]):
         if params.cursor:
             raise MCPError(types.INVALID_PARAMS, "This server gives no cursors. List again without one.")
         offer = await self.served.current()
-        return {"tools": offer.listed, "ttlMs": 0, "cacheScope": "private", "resultType": "complete"}
+        return {"tools": offer.listed_for_caller(), "ttlMs": 0, "cacheScope": "private", "resultType": "complete"}
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
-        tools = (await self.served.current()).tools
-        if params.name not in tools:
-            raise MCPError(types.INVALID_PARAMS, no_such_tool(params.name, tools))
-        return await self.calls.answer(tools[params.name], params.arguments)
+        offer, meta = await self.served.current(), context.meta or {}
+        if (tool := offer.find(params.name)) is None:
+            raise MCPError(types.INVALID_PARAMS, no_such_tool(params.name, offer.permitted()))
+        trace_headers = meta if "traceparent" in meta or context.request is None else context.request.headers
+        if meta.get("progress_token") is None:
+            return await self.calls.answer(tool, params.arguments, trace_headers)
+        async with reporting(context.session.report_progress):
+            return await self.calls.answer(tool, params.arguments, trace_headers)
 
-    async def _keep_informed(self, context: Context, params: types.NotificationParams) -> None:
-        """A handshake client does not subscribe. This runs until its connection ends and cancels it."""
+    @contextmanager
+    def list_changes(self) -> Iterator[asyncio.Event]:
+        """An event that is set whenever the list changes."""
         changed = asyncio.Event()
         unsubscribe = self._changes.subscribe(lambda _: changed.set())
         try:
+            yield changed
+        finally:
+            unsubscribe()
+
+    async def _keep_informed(self, context: Context, params: types.NotificationParams) -> None:
+        """A handshake client does not subscribe. This runs until its connection ends and cancels it."""
+        with self.list_changes() as changed:
             while await changed.wait():
                 changed.clear()
                 await context.session.send_tool_list_changed()
-        finally:
-            unsubscribe()

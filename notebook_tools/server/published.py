@@ -1,15 +1,17 @@
 """A registry, and the installed packages beside it, as the source of a server's tools."""
 
-import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
-from notebook_tools.core.errors import UnknownToolError
+from notebook_tools.core.errors import ToolError, UnknownToolError
 from notebook_tools.core.policy import is_named
 from notebook_tools.publishing.registry import PublishedTool, Registry
 from notebook_tools.store.installed import installed_stamp
+from notebook_tools.store.manifest import Manifest, Rule
+from notebook_tools.store.stamps import stamp
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
@@ -42,6 +44,7 @@ class Published:
         self._settings: object = None
         self._packages: object = None
         self._next_look = 0.0
+        self.access: Mapping[str, Rule] = {}
 
     @property
     def served(self) -> list[PublishedTool]:
@@ -53,12 +56,13 @@ class Published:
         """It is taken for every call, so the packages, which cost more to look at, are not looked at each time."""
         if self.installed and time.monotonic() > self._next_look:
             self._packages, self._next_look = installed_stamp(), time.monotonic() + 0.1
-        packages = self._packages
+        return stamp(self.path), self._packages
+
+    def _check_rules(self, patterns: Iterable[str], tools: list[Tool]) -> None:
         try:
-            status = os.stat(self.path)
-        except OSError:
-            return packages
-        return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, packages
+            Selection(list(patterns)).check(tools)
+        except UnknownToolError as error:
+            raise UnknownToolError(f"Under [access] in {self.path.name}: {error}") from None
 
     def tools(self) -> list[Tool]:
         registry = Registry.open(self.path)
@@ -67,8 +71,13 @@ class Published:
             from notebook_tools.workers.installed import with_installed
 
             found = list(with_installed(registry))
+        rules = Manifest.of(registry.file, only=["access"]).access
+        for slip in get_close_matches("access", registry.file.tables.keys() - {"access"}, 1, 0.75):
+            raise ToolError(f"{self.path} has a table [{slip}]. To limit who may call tools, name it [access].")
         if self._known is None:
             self.selection.check(found)
+        self._check_rules(rules.keys() - self.access.keys(), found)
+        self.access = rules
         settings = [registry.file.tables.get(table) for table in ("runtimes", "pip")]
         known = self._known if self._known and settings == self._settings else {}
         # Tools with the same code share an object, so they are renewed together or not at all.

@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.identity import current_identity, values_of
+from notebook_tools.core.policy import is_named
 from notebook_tools.core.threads import in_thread
 from notebook_tools.interop.mcp.listing import listing
+from notebook_tools.store.manifest import Rule
 from notebook_tools.tools.tool import Tool
 
 logger = logging.getLogger("notebook_tools.mcp")
 
 
 class Source(Protocol):
-    """Where the tools come from."""
+    """Where the tools come from. If it has rules for `access`, they are those of the tools that it gave last."""
 
     def stamp(self) -> object:
         """A value that is cheap to get, and changes whenever the tools may have."""
@@ -26,10 +29,29 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Offer:
-    """The tools at one moment. One that is broken is not `listed`, and a call to it says why."""
+    """The tools at one moment. One that is broken is not `listed`, and a call to it says why.
+
+    A tool that `access` keeps from the current caller does not exist for them.
+    """
 
     tools: Mapping[str, Tool] = field(default_factory=dict)
     listed: list[dict[str, Any]] = field(default_factory=list)
+    access: Mapping[str, Rule] = field(default_factory=dict)
+
+    def rules_for(self, tool: Tool) -> list[Rule]:
+        """All must hold."""
+        return [rule for pattern, rule in self.access.items() if is_named(tool, [pattern])]
+
+    def find(self, name: str) -> Tool | None:
+        tool, claims = self.tools.get(name), current_identity()
+        needs = [need for rule in self.rules_for(tool) for need in rule.items()] if tool and self.access else []
+        return None if any(set(values).isdisjoint(values_of(claims, claim)) for claim, values in needs) else tool
+
+    def permitted(self) -> Mapping[str, Tool]:
+        return {name: tool for name, tool in self.tools.items() if self.find(name)} if self.access else self.tools
+
+    def listed_for_caller(self) -> list[dict[str, Any]]:
+        return [entry for entry in self.listed if self.find(entry["name"])] if self.access else self.listed
 
 
 class ServedTools:
@@ -64,7 +86,8 @@ class ServedTools:
 
     def _read(self) -> Offer:
         tools = {tool.name: tool for tool in self._source.tools()}
-        return Offer(tools, [entry for tool in tools.values() if (entry := _entry(tool))])
+        listed = [entry for tool in tools.values() if (entry := _entry(tool))]
+        return Offer(tools, listed, getattr(self._source, "access", {}))
 
 
 def _entry(tool: Tool) -> dict[str, Any] | None:

@@ -26,6 +26,11 @@ def shut_stdin() -> None:
 
 async def serve_stdio(server: ToolServer) -> None:
     """Serve one client, until it closes our standard input."""
+    async with server.watching():
+        await _serve(server)
+
+
+async def _serve(server: ToolServer) -> None:
     sys.stdout.flush()
     options = server.create_initialization_options()
     if _on_pipes():

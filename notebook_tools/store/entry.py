@@ -31,6 +31,8 @@ class Injection:
     env: str | None = None
     env_type: str | None = None
     """The type that the variable's text becomes, if not `str`."""
+    caller: str | None = None
+    """The claim of the authenticated caller that gives the value."""
     factory: str | None = None
     """The name of a function in the tool's code."""
     shared: str | None = None
@@ -42,7 +44,7 @@ class Injection:
     @property
     def is_left_to_caller(self) -> bool:
         """Whether nothing that is stored gives the value."""
-        return self.value is None and not (self.variable or self.env or self.factory or self.default)
+        return self.value is None and not (self.variable or self.env or self.caller or self.factory or self.default)
 
     def describe(self) -> str:
         """Say in a few words where the value comes from."""
@@ -52,6 +54,8 @@ class Injection:
             return f"environment variable {MASK if credentials_by_shape(self.env) else self.env}" + (
                 f" (as {self.env_type})" if self.env_type else ""
             )
+        if self.caller:
+            return f"who is calling ({self.caller})"
         if self.factory:
             return f"factory {self.factory}()"
         if self.value is not None:
@@ -155,7 +159,7 @@ class Entry:
     def format(self) -> int:
         """The earliest format of the registry that can hold it."""
         newer = (self.variables, self.freeze, self.recompute, self.saved, self.files, self.setup, self.folder)
-        hidden = (each.variable or each.shared for each in self.inject)
+        hidden = (each.variable or each.shared or each.caller for each in self.inject)
         return 2 if any((*newer, self.recipe, self.concurrency, *hidden)) else 1
 
     @property

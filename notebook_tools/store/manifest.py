@@ -16,7 +16,10 @@ STEP_BUDGETS = {"assisted": 10, "supervised": 25, "bounded_autonomous": 100, "lo
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 """How the texts of an MCP server name an environment variable."""
 
-TABLES = ("package", "pip", "runtimes", "mcp_servers", "agents")
+Rule = Mapping[str, tuple[str, ...]]
+"""Who may call the tools of one pattern under `[access]`: for each claim, the values of which they need one."""
+
+TABLES = ("package", "pip", "runtimes", "mcp_servers", "agents", "access")
 
 _NAME = r"[A-Za-z0-9_-]{1,64}"
 _GRANT = re.compile(rf"(?P<plain>{_NAME})|(?P<kind>pkg|mcp):(?P<owner>{_NAME})/(?P<tool>[\w.-]{{1,128}})", re.ASCII)
@@ -115,6 +118,7 @@ class Manifest:
     runtimes: Mapping[str, Runtime] = field(default_factory=dict)
     mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
     agents: Mapping[str, DeclaredAgent] = field(default_factory=dict)
+    access: Mapping[str, Rule] = field(default_factory=dict)
 
     @classmethod
     def of(cls, file: RegistryFile, only: Sequence[str] | None = None) -> "Manifest":
@@ -146,6 +150,7 @@ def check(tables: Mapping[str, Any]) -> tuple[Manifest, list[str]]:
         runtimes=_by_name(top.table("runtimes"), _runtime, shaped(r"[\w.-]{1,64}", 'letters, digits, ".", "_" or "-"')),
         mcp_servers=_by_name(top.table("mcp_servers"), _mcp_server, _name_problem),
         agents=_agents(top.tables("agents")),
+        access=_by_name(top.table("access"), _rule, lambda _: None),
     )
     return manifest, problems
 
@@ -155,6 +160,13 @@ def _by_name(parent: Table, read: Callable[[Table], Any], name_problem: Check) -
         if problem := name_problem(name):
             parent.report(name, f"has a name that {problem}")
     return {name: read(parent.table(name)) for name in parent.values}
+
+
+def _rule(table: Table) -> Rule:
+    if not table.values:
+        table.report(None, 'names no claim. Write one, such as { groups = "finance" }')
+    is_one = {claim: isinstance(value, str) for claim, value in table.values.items()}
+    return {claim: (table.values[claim],) if is_one[claim] else table.texts(claim) for claim in table.values}
 
 
 def _package(table: Table) -> Package:

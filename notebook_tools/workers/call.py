@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.context import current_caller
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal
+from notebook_tools.core.identity import current_identity
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.masking import mask
 from notebook_tools.core.supply import UNAVAILABLE
@@ -153,8 +154,10 @@ class Call:
 
     def _job(self, arguments: Any) -> Job:
         caller, held = current_caller(), list(self.large)
-        injected = (self.small, held, self.given, self.variables)
-        return Job(self.way, arguments, caller.name, caller.is_super, *injected, os.getcwd(), self.most_value)
+        who = caller.name, caller.is_super, dict(current_identity())
+        return Job(
+            self.way, arguments, *who, self.small, held, self.given, self.variables, os.getcwd(), self.most_value
+        )
 
     async def _send_options_and_values(self, worker: Worker, told: "Told") -> None:
         if told.options is not self.options:

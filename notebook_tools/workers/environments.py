@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from notebook_tools.core.errors import ToolError
@@ -90,6 +91,15 @@ def build(environment: Environment) -> Path:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise
     return _interpreter(folder)
+
+
+def install_here(requirements: Sequence[str]) -> None:
+    """Install into the running interpreter's environment: with uv if that is in it, and else with pip."""
+    if find_spec("uv") is not None:
+        advice = "Correct the requirements, or publish the tools again."
+        _uv(Environment(None, tuple(requirements)), advice, "pip", "install", "--python", sys.executable, *requirements)
+    elif subprocess.run([sys.executable, "-m", "pip", "install", "--", *requirements], stdout=sys.stderr).returncode:
+        raise BuildError("pip could not install them; its reason is above. `export --to requirements` lists them all.")
 
 
 def remove(owner: str) -> None:

@@ -20,6 +20,7 @@ from notebook_tools.core.collector import share_from_elsewhere
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import CURRENT_RUNTIME, READING, JsonSchema, Spec
 from notebook_tools.core.errors import CallError, Refusal
+from notebook_tools.core.identity import call_identity
 from notebook_tools.core.injection import InjectedArg, StoredVariable
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import collect, run_sync
@@ -117,6 +118,7 @@ class Hosted:
     def _calling(self, job: Job) -> calling_as:
         """The call has its own tool's variables in the environment, and no other's."""
         self._follow(job.variables, job.cwd)
+        call_identity.set(job.identity)
         relay = self._ask_host if job.most_value is None else None
         return calling_as(Caller(job.agent, job.is_super, attended=False, relay=relay))
 
@@ -215,6 +217,7 @@ class HostedTool:
             env=hidden.env and StoredVariable(hidden.env),
             secret=hidden.secret,
             env_type=hidden.env_type,
+            caller=hidden.caller,
             factory=stored.factory if hidden.made and stored else None,
             namespace=self._values if hidden.sent else None,
         )

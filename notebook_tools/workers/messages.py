@@ -72,6 +72,7 @@ class Job(NamedTuple):
     arguments: Any
     agent: str
     is_super: bool
+    identity: Mapping[str, Any]
     small: Kwargs
     held: list[str]
     given: list[str]
@@ -107,12 +108,14 @@ class Hidden(NamedTuple):
     env: str | None
     env_type: str | None
     secret: bool | None
+    caller: str | None
 
     @classmethod
     def of(cls, argument: InjectedArg) -> "Hidden":
         sent = argument.defaultValue is not UNSET or argument.namespace is not None
         made = argument.factory is not None
-        return cls(argument.name, sent, made, argument.noDefaults, argument.env, argument.env_type, argument.secret)
+        others = argument.noDefaults, argument.env, argument.env_type, argument.secret, argument.caller
+        return cls(argument.name, sent, made, *others)
 
 
 @dataclass(frozen=True, repr=False)

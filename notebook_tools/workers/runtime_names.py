@@ -1,12 +1,11 @@
 """What the name of a runtime stands for."""
 
-import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import unquote
 
 from notebook_tools.core.errors import DefinitionError, did_you_mean
+from notebook_tools.publishing.modules import is_installed_directly
 from notebook_tools.store.manifest import Manifest
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.workers.environments import Environment
@@ -47,7 +46,7 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
     elif name == ISOLATED:
         return None, "to the current environment"
     elif versioned := _versioned(name):
-        environment = Environment(f"3.{versioned[1]}", manifest.pip, inferred=tuple(filter(_is_from_an_index, own)))
+        environment = Environment(f"3.{versioned[1]}", manifest.pip, inferred=tuple(filter(is_from_an_index, own)))
         place = IN_PIP
     else:
         known = [*manifest.runtimes, ISOLATED]
@@ -62,14 +61,9 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
     return environment, place
 
 
-def _is_from_an_index(requirement: str) -> bool:
+def is_from_an_index(requirement: str) -> bool:
     """Not if it is installed here from a folder or a repository: on an index, its name may be a stranger's."""
     from importlib.metadata import distributions
 
     name, pinned, _ = requirement.partition("==")
-    for found in distributions(name=name) if pinned else ():
-        origin = json.loads(found.read_text("direct_url.json") or "{}")
-        # conda records the folder of its own build, which is not here.
-        if "vcs_info" in origin or (origin and Path(unquote(origin["url"].removeprefix("file://"))).exists()):
-            return False
-    return True
+    return not (pinned and any(map(is_installed_directly, distributions(name=name))))

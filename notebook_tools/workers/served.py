@@ -26,8 +26,11 @@ SETTLED = 1.0
 """The seconds for which a data file must have stayed as it is, before it is read again."""
 
 
-class Progress(Protocol):
+class Course(Protocol):
     """Is told how far a call has got, since that decides whether it may be cancelled."""
+
+    most_value: int
+    """The most bytes of the result's value that are wanted."""
 
     def loads(self) -> None:
         """It has left the line, and may have to load its tool."""
@@ -39,8 +42,8 @@ class Progress(Protocol):
 class InWorkers:
     """The executor of one published tool. Make and use it on the workers' loop."""
 
-    def __init__(self, tool: PublishedTool, most_value: int) -> None:
-        self._tool, self._most_value, self._collector = tool, most_value, collector_of(tool)
+    def __init__(self, tool: PublishedTool) -> None:
+        self._tool, self._collector = tool, collector_of(tool)
         self._limiter = RateLimiter(tool.entry.rate_limit) if tool.entry.rate_limit else None
         self._listener, self._renewing = Listener(self._collector.known), asyncio.Lock()
         self._runner: Runner | None = None
@@ -53,16 +56,16 @@ class InWorkers:
     def holds_state(self) -> bool:
         return self._version is not None and self._version.pool.state != State.NONE
 
-    async def invoke(self, arguments: Any, progress: Progress) -> ToolResult:
+    async def invoke(self, arguments: Any, course: Course) -> ToolResult:
         """Cancelling this stops the call, and returns once that is done."""
         try:
             if self._limiter is not None:
                 await asyncio.sleep(self._limiter.reserve(self._tool.entry.timeout))
             if not self._is_current() or self._renewing.locked():
-                progress.loads()
+                course.loads()
                 await self._bring_up_to_date()
             assert self._version is not None
-            call = self._call(self._version, arguments or {}, progress)
+            call = self._call(self._version, arguments or {}, course)
             return self._received(call, await call.run())
         except Interrupted:
             return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
@@ -71,14 +74,30 @@ class InWorkers:
         except Refusal as refusal:
             return failure(refusal, self._collector.known())
 
-    def _call(self, version: Version, arguments: Any, progress: Progress | None) -> "_ServedCall":
+    async def warm_up(self) -> bool:
+        """Load the tool and run its set-up, or raise `ToolError`. Says whether it keeps state."""
+        await self._bring_up_to_date()
+        assert self._version is not None
+        await self._load(self._version)
+        return self.holds_state or self._version.pool.is_locked
+
+    async def _load(self, version: Version, limit: float | None = None) -> None:
+        try:
+            await asyncio.wait_for(self._call(version, None, None).warm_up(), limit)
+        except SetUpFailed as failed:
+            error = failed.args[0][0].error
+            raise ToolError(error.traceback or error.advice or error.message) from None
+        except (Refusal, Interrupted, TimeoutError) as error:
+            raise ToolError(str(error) or type(error).__name__) from None
+
+    def _call(self, version: Version, arguments: Any, course: Course | None) -> "_ServedCall":
         runner = self._runner
         assert runner is not None
         variables = (
             runner.variables(version) if runner.is_isolated else {}
         )  # any other reads them as this process would
         call = _ServedCall(runner, version, self._listener, variables, "invoke", arguments)
-        call.most_value, call.progress, call.known = self._most_value, progress, self._collector.known()
+        call.most_value, call.course, call.known = course.most_value if course else 0, course, self._collector.known()
         call.timeout = self._tool.entry.timeout if runner.is_isolated else None
         return call
 
@@ -130,10 +149,9 @@ class InWorkers:
         new = await in_thread(runner.successor, old)
         try:
             if old.pool.is_loaded:
-                await asyncio.wait_for(self._call(new, None, None).warm_up(), SET_UP_LIMIT)
-        except (ToolError, Refusal, SetUpFailed, Interrupted, TimeoutError) as error:
+                await self._load(new, SET_UP_LIMIT)
+        except ToolError as reason:
             new.close()
-            reason = error.args[0][0].text if isinstance(error, SetUpFailed) else str(error) or type(error).__name__
             logger.warning("%s has changed, but %s did not load again, and runs as it was. %s", changed, name, reason)
             return
         if old.pool.state:
@@ -151,7 +169,7 @@ class InWorkers:
 class _ServedCall(Call):
     """`known` are the secrets of the whole server."""
 
-    progress: Progress | None = None
+    course: Course | None = None
     known: list[str] | tuple[()] = ()
 
     async def warm_up(self) -> None:
@@ -163,8 +181,8 @@ class _ServedCall(Call):
             pool.give_back(worker)
 
     def _has_worker(self) -> None:
-        assert self.progress is not None
-        self.progress.loads()
+        assert self.course is not None
+        self.course.loads()
 
     @property
     def _place(self) -> Place:
@@ -181,9 +199,9 @@ class _ServedCall(Call):
 
     async def _begin(self, worker: Worker, job: Job) -> Any:
         version, place, state = self.version, self._place, self.version.pool.state
-        assert self.progress is not None and version.prepared is not None
+        assert self.course is not None and version.prepared is not None
         can_stop = version.prepared.stops_safely or (self.is_reading and state != State.CHANGED)
-        self.progress.begins(can_stop=can_stop, is_timed=self.runner.is_isolated)
+        self.course.begins(can_stop=can_stop, is_timed=self.runner.is_isolated)
         if place != "main":
             version.pool.share(worker)
         told: Told = worker.notes[version.number]

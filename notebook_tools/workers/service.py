@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -137,6 +138,10 @@ class Service:
         return receiving.result()  # type: ignore[no-any-return]
 
     def _begin(self, number: int, name: str, place: str, arguments: tuple[Any, ...]) -> None:
+        if name in ("run", "serve", "serve_async"):
+            from notebook_tools.core.context import progress_listener
+
+            progress_listener.set(partial(self.send, "progress", number=number))
         handle = getattr(self if name in ("start", "reap") else self._hosted, name)
         if place == "loop":
             from notebook_tools.core.loops import run_sync

@@ -7,12 +7,14 @@ import sys
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, cast
 
+from notebook_tools.core.context import Progress, progress_listener
 from notebook_tools.core.errors import Refusal
 from notebook_tools.workers.channel import Decoder, encode
 from notebook_tools.workers.loop import Listener, in_background
@@ -47,6 +49,7 @@ class _Request:
     listener: Listener
     place: Place
     timeout: float | None
+    on_progress: Callable[[Progress], object] | None
     timer: asyncio.TimerHandle | None = None
 
 
@@ -151,7 +154,9 @@ class Worker(asyncio.Protocol):
     def _new_request(self, listener: Listener, place: Place, timeout: float | None) -> _Request:
         if self.is_gone:
             raise Displaced("EXECUTION_FAILED", "The tool's process has ended.")
-        request = _Request(next(self._numbers), self._loop.create_future(), listener, place, timeout)
+        request = _Request(
+            next(self._numbers), self._loop.create_future(), listener, place, timeout, progress_listener.get()
+        )
         self._requests[request.number] = request
         if listener is not _NOBODY:
             self._listener = weakref.ref(listener)
@@ -204,6 +209,10 @@ class Worker(asyncio.Protocol):
             listener.post(partial(show, listener.secrets))
 
     def _take_up(self, request: _Request, kind: str, content: Any) -> None:
+        if kind == "progress":
+            if request.on_progress is not None:
+                request.listener.post(partial(request.on_progress, content))
+            return
         if kind == "question":
             in_background(self._answer(request, content))
             return

@@ -39,7 +39,7 @@ def test_an_update_merges_by_name_and_removing_reveals(subtract):
         (lambda t: t.updateNonLlmKwargs([InjectedArg("a", 1, env="A")]), "Keep one"),
         (lambda t: t.updateNonLlmKwargs([InjectedArg("a", factory=3)]), "without calling it"),
         (lambda t: t.updateNonLlmKwargs([InjectedArg("a", factory=lambda x: x)]), "without arguments"),
-        (lambda t: t.removeNonLlmKwargs(["a"]), "not hidden"),
+        (lambda t: t.removeNonLlmKwargs(["absent"]), "not hidden"),
     ],
 )
 def test_a_bad_edit_names_the_fix_and_changes_nothing(subtract, edit, words):

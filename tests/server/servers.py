@@ -144,3 +144,8 @@ class RawClient:
         finally:
             self.process.kill()
             self.process.stdout.close()
+
+
+def has_own_traceback(log):
+    """Whether a server's log shows a fault of the server, as against a tool's."""
+    return any(line.lstrip(" |+").startswith("Traceback") for line in log.splitlines())

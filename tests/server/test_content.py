@@ -45,7 +45,8 @@ def presented(annotation, value):
 
     give.__annotations__ = {"return": annotation}
     made = tool(give)
-    return made.export("mcp")[0].get("outputSchema"), Presenter(made.definition).present(made.invoke())
+    presenter = Presenter(made.definition)
+    return made.export("mcp")[0].get("outputSchema"), presenter.present(presenter.checked(made.invoke()))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from notebook_tools import NativePy
 from notebook_tools.safety import sandbox
-from tests.server.servers import SERVE, WITHOUT_FORK, RawClient, eventually, store
+from tests.server.servers import SERVE, WITHOUT_FORK, RawClient, eventually, has_own_traceback, store
 from tests.workers.support import has_ended
 
 ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
@@ -39,7 +39,7 @@ def serving(root, command=SERVE):
     with (root / "serve.log").open("w") as log, RawClient(command, cwd=root, stderr=log) as client:
         client.log = (root / "serve.log").read_text
         yield client
-    assert "Traceback" not in client.log() or "Fatal Python error" in client.log()
+    assert not has_own_traceback(client.log()) or "Fatal Python error" in client.log()
 
 
 def meeting(client):

@@ -19,7 +19,7 @@ from notebook_tools import InjectedArg, NativePy, Toolset
 from notebook_tools.cli import main
 from notebook_tools.core.modules import run_source
 from notebook_tools.server.published import Published, Selection
-from tests.server.servers import SERVE, RawClient, eventually, over_http, store
+from tests.server.servers import SERVE, RawClient, eventually, has_own_traceback, over_http, store
 
 WAIT = """
 from pathlib import Path
@@ -163,7 +163,7 @@ def http(project, tmp_path_factory):
     with over_http(root) as process:
         process.root = root
         yield process
-    assert "Traceback" not in process.log.read_text()
+    assert not has_own_traceback(process.log.read_text())
 
 
 @pytest.fixture(scope="module", params=["stdio-auto", "stdio-legacy", "http-auto", "http-legacy"])
@@ -179,7 +179,7 @@ def session(request, project, tmp_path_factory):
         launch = StdioServerParameters(command=SERVE[0], args=SERVE[1:], cwd=root, env=home)
         with (root / "serve.log").open("w") as log, connected(stdio_client(launch, log), mode, root) as session:
             yield session
-        assert "Traceback" not in (root / "serve.log").read_text()
+        assert not has_own_traceback((root / "serve.log").read_text())
 
 
 def test_listing(session):

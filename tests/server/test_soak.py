@@ -11,7 +11,7 @@ import pytest
 from mcp import Client
 
 from notebook_tools import NativePy
-from tests.server.servers import bare, over_http, store
+from tests.server.servers import bare, has_own_traceback, over_http, store
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -77,4 +77,4 @@ def test_no_answer_is_lost_or_crossed_and_memory_stays_flat(tmp_path):
         print(f"{time.monotonic() - start:.0f} s; MB: {memory}; threads: {process.num_threads()}; {dict(counts)}")
     assert counts.total() == CALLS and counts.keys() == TOOLS.keys()
     assert max(memory[2:]) - memory[1] < 15, memory
-    assert "Traceback" not in server.log.read_text()
+    assert not has_own_traceback(server.log.read_text())

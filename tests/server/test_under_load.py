@@ -14,7 +14,7 @@ import duckdb
 import pandas as pd
 import pytest
 
-from tests.server.servers import SERVE, WITHOUT_FORK, bare, over_http
+from tests.server.servers import SERVE, WITHOUT_FORK, bare, has_own_traceback, over_http
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -160,4 +160,4 @@ def test_answers_are_those_of_calls_made_one_at_a_time_and_no_write_is_lost(tmp_
     kept = Counter((tmp_path / "orders.csv").read_text().split())
     assert set(acknowledged) <= kept.keys() and max(kept.values()) == 1
     assert outcomes.keys() == {*SHARES, "cancelled"} and len(versions) > 2
-    assert "Traceback" not in server.log.read_text()
+    assert not has_own_traceback(server.log.read_text())

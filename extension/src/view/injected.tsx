@@ -12,7 +12,8 @@ const SOURCES: Record<SourceKind, [string, string?]> = {
   secret: ["Secret text", "never shown or saved"],
   env: ["Environment variable", "NAME_OF_VARIABLE"],
   factory: ["Factory function", "a function in this notebook"],
-  caller: ["Given by the caller"],
+  identity: ["Who is calling", "the claim: sub, email…"],
+  caller: ["Given by the calling code"],
   default: ["The function's default"],
 };
 

@@ -1,6 +1,6 @@
 /** "Try it": call the tool as a model would, and see what the model would get. */
 import { useState } from "preact/hooks";
-import type { CardData, FieldError, Outcome } from "../protocol";
+import type { CardData, FieldError, Outcome, Report } from "../protocol";
 import { type Entry, fromJson, isUnchanged, Writer } from "./entries";
 import { Members } from "./form";
 import { useHost, useTask } from "./host";
@@ -17,6 +17,7 @@ function Result({ outcome, isOld }: { outcome: Outcome; isOld: boolean }) {
       </div>
       <Code text={outcome.text} language="text" label="What the model gets" />
       {outcome.advice && <Notice kind="info" text={`For you, not the model: ${outcome.advice}`} />}
+      {outcome.traceback && <Code text={outcome.traceback} language="text" label="Traceback" />}
       {outcome.images.map((url) => (
         <img src={url} alt="Returned by the tool" />
       ))}
@@ -30,6 +31,17 @@ function Result({ outcome, isOld }: { outcome: Outcome; isOld: boolean }) {
   );
 }
 
+function ProgressBar({ report: { done, total, message } }: { report: Report }) {
+  return (
+    <p class="nbt-bar nbt-muted">
+      <progress value={total ? done / total : undefined} />
+      {done.toLocaleString()}
+      {total !== null && ` of ${total.toLocaleString()}`}
+      {message && `: ${message}`}
+    </p>
+  );
+}
+
 export function TryIt({ card }: { card: CardData }) {
   const { ask } = useHost();
   const [entry, setEntry] = useState<Entry>(new Map());
@@ -38,13 +50,17 @@ export function TryIt({ card }: { card: CardData }) {
   const shape = shapeOf(root, root);
   const [approved, setApproved] = useState<string[]>([]);
   const [sent, setSent] = useState({ entry, revision: card.revision, unreadable: [] as FieldError[] });
+  const [report, setReport] = useState<Report>();
+  const [claims, setClaims] = useState<Record<string, string>>({});
+  const wanted = new Set(card.injected.filter(({ kind }) => kind === "identity").map(({ text }) => text));
   const invoke = (approved: string[]) => {
     const writer = new Writer(root);
     const text = writer.write(entry, shape, true) ?? "{}";
     setApproved(approved);
+    setReport(undefined);
     setSent({ entry, revision: card.revision, unreadable: writer.errors });
     if (writer.errors.length) start(Promise.reject(new Error("Nothing was run. Correct the fields that are marked.")));
-    else start(ask("invoke", { key: card.key, arguments: text, approved }));
+    else start(ask("invoke", { key: card.key, arguments: text, approved, claims }, setReport));
   };
   const isOld = sent.revision !== card.revision;
   const errors = [...sent.unreadable, ...((!isOld && run.value?.fields) || [])];
@@ -64,6 +80,16 @@ export function TryIt({ card }: { card: CardData }) {
         sensitive={card.sensitive}
         onChange={setEntry}
       />
+      {[...wanted].map((claim) => (
+        <label class="nbt-bar">
+          <span class="nbt-muted">Act as ({claim})</span>
+          <input
+            type="text"
+            value={claims[claim] ?? ""}
+            onInput={(event) => setClaims({ ...claims, [claim]: event.currentTarget.value })}
+          />
+        </label>
+      ))}
       {card.action && card.action !== "read" && (
         <Notice kind="info" text={`Its action is \`${card.action}\`, and Run calls it for real.`} />
       )}
@@ -79,7 +105,10 @@ export function TryIt({ card }: { card: CardData }) {
       </div>
       <div aria-live="polite">
         {run.error && <Pending progress={run} />}
-        {run.busy && <p class="nbt-muted nbt-slow">Still running, or waiting for the kernel to finish a cell.</p>}
+        {run.busy && report && <ProgressBar report={report} />}
+        {run.busy && !report && (
+          <p class="nbt-muted nbt-slow">Still running, or waiting for the kernel to finish a cell.</p>
+        )}
         {run.value && <Result outcome={run.value} isOld={isOld} />}
       </div>
       {question && (

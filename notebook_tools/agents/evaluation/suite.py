@@ -60,7 +60,7 @@ def _run_examples(root: Path, keyword: str) -> Iterator[Report | str]:
         if definition.blockers:
             yield _broken(name, " ".join(definition.blockers))
         elif definition.spec.action == "read" and definition.examples:
-            if lacking := [repr(argument.name) for argument in definition.spec.nonLlmKwargs if argument.noDefaults]:
+            if lacking := [repr(each.name) for each in definition.spec.nonLlmKwargs if each.noDefaults or each.caller]:
                 yield f"{name}: left out, as the caller supplies {', '.join(lacking)}. Use an Evaluator with injected=."
             else:
                 yield _attempt(name, Evaluator(name, tool, list(definition.examples)).run)

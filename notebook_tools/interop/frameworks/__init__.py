@@ -1,6 +1,7 @@
 """Tools as the native objects of agent frameworks. None of them checks arguments, so each call goes through ours."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -44,14 +45,33 @@ class Exported:
         gated = hooks and hooks.approval_gate and hooks.approval_gate.approval_callback is not None
         self.asks = not gated and Governor(hooks).needs_approval(tool)
 
-    def invoke(self, arguments: Any, approved: bool) -> ToolResult:
-        return _for_a_model(self._governor(approved=approved).invoke(self._tool, arguments, self._injected))
+    def invoke(self, arguments: Any, approved: bool, *contexts: Any) -> ToolResult:
+        """`contexts` are what the application gave the framework for this run."""
+        governor = self._governor(approved=approved)
+        return _for_a_model(governor.invoke(self._tool, arguments, self._hidden_values(contexts)))
 
-    async def ainvoke(self, arguments: Any, approved: bool) -> ToolResult:
-        return _for_a_model(await self._governor(approved=approved).ainvoke(self._tool, arguments, self._injected))
+    async def ainvoke(self, arguments: Any, approved: bool, *contexts: Any) -> ToolResult:
+        governor = self._governor(approved=approved)
+        return _for_a_model(await governor.ainvoke(self._tool, arguments, self._hidden_values(contexts)))
+
+    def _hidden_values(self, contexts: Sequence[Any]) -> dict[str, Any]:
+        """For the arguments that are left to the caller: a key or an attribute of that name, or of its claim's."""
+        values = {}
+        for argument in (each for each in self._tool.nonLlmKwargs if each.noDefaults or each.caller):
+            found = (
+                _member(context, name) for context in contexts for name in (argument.name, argument.caller) if name
+            )
+            if (value := next((each for each in found if each is not None), None)) is not None:
+                values[argument.name] = value
+        return {**values, **self._injected}
 
     def __repr__(self) -> str:
         return f"Exported({self.name})"
+
+
+def _member(context: Any, name: str) -> Any:
+    value = context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
+    return None if inspect.isroutine(value) else value
 
 
 def _for_a_model(result: ToolResult) -> ToolResult:

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import StructuredTool, ToolException
 from pydantic import Field
 
@@ -16,14 +17,14 @@ class ExportedTool(StructuredTool):
     exported: Exported = Field(exclude=True, repr=False)
 
     def _run(self, /, **arguments: Any) -> Any:  # type: ignore[override]
-        return _content(self.exported.invoke(arguments, self._approved(arguments)))
+        return _content(self.exported.invoke(arguments, self._approved(arguments), *_contexts()))
 
     async def _arun(self, /, **arguments: Any) -> Any:  # type: ignore[override]
-        return _content(await self.exported.ainvoke(arguments, self._approved(arguments)))
+        return _content(await self.exported.ainvoke(arguments, self._approved(arguments), *_contexts()))
 
     def _approved(self, arguments: dict[str, Any]) -> bool:
         """Outside a graph there is nothing to interrupt, so the call path asks the person."""
-        if not self.exported.asks or not _in_a_graph():
+        if not self.exported.asks or _graph_runtime() is None:
             return False
         from langgraph.types import interrupt
 
@@ -37,13 +38,15 @@ class ExportedTool(StructuredTool):
         raise ToolException(ToolResult.failed("DENIED", "The call was not approved.").text)
 
 
-def _in_a_graph() -> bool:
-    if "langgraph.runtime" not in sys.modules:
-        return False
+def _graph_runtime() -> Any:
     try:
-        return sys.modules["langgraph.runtime"].get_runtime() is not None
+        return sys.modules["langgraph.runtime"].get_runtime()
     except (RuntimeError, KeyError):
-        return False
+        return None
+
+
+def _contexts() -> list[Any]:
+    return [getattr(_graph_runtime(), "context", None), ensure_config().get("configurable")]
 
 
 def _content(result: ToolResult) -> Any:

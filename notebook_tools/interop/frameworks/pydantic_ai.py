@@ -10,7 +10,7 @@ from notebook_tools.interop.frameworks import Exported
 
 def native(tool: Exported) -> Tool[Any]:
     async def run(context: RunContext[Any], /, **arguments: Any) -> Any:
-        result = await tool.ainvoke(arguments, approved=context.tool_call_approved)
+        result = await tool.ainvoke(arguments, context.tool_call_approved, context.deps)
         if result.error is not None:
             raise (ModelRetry if result.error.code == "INVALID_ARGUMENTS" else ToolFailed)(result.text)
         images = [BinaryContent(image.data, media_type=image.mime_type) for image in result.images]

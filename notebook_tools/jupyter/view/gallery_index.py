@@ -15,6 +15,7 @@ from notebook_tools.store.entry import Entry
 from notebook_tools.store.installed import installed_packages, installed_stamp
 from notebook_tools.store.project import REGISTRY_NAME, STATE_NAME
 from notebook_tools.store.registry_file import RegistryFile
+from notebook_tools.store.stamps import stamp
 from notebook_tools.tools.tool import Tool
 
 _LONGEST_SUMMARY = 200
@@ -54,15 +55,6 @@ def status_of(sheet: Sheet, published: Entry | None) -> str:
     if published is None:
         return "draft"
     return "published" if sheet.entry and Entry.from_table(sheet.entry).same_tool(published) else "changed"
-
-
-def stamp(path: Path) -> Hashable:
-    """A cheap value that changes when a file does."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size, status.st_ino
 
 
 def registry_of(root: Path) -> RegistryFile:

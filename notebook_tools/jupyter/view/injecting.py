@@ -152,6 +152,10 @@ def _hiding(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, An
         case "expression":
             argument = InjectedArg(name, _evaluate(code, namespace), expression=code)
             return argument, Edit(None, f"--inject {name}={as_one_word(code)}", f", defaultValue={code}")
+        case "identity":
+            claim = code or "sub"
+            option = f"--caller {name}" + f"={claim}" * (claim != "sub")
+            return InjectedArg(name, caller=claim), Edit(None, option, f", caller={quoted(claim)}")
         case "caller":
             return InjectedArg(name, noDefaults=True), Edit(None, f"--supplied {name}", ", noDefaults=True")
     return InjectedArg(name), Edit(None, f"--hide {name}")

@@ -82,8 +82,8 @@ class LiveRequests(Requests):
     def refresh(self) -> None:
         self.session.look_again()
 
-    def invoke(self, key: str, arguments: str, approved: Collection[str] = ()) -> Data:
-        return try_tool(self.tool(key), arguments, approved)
+    def invoke(self, key: str, arguments: str, approved: Collection[str] = (), claims: Data | None = None) -> Data:
+        return try_tool(self.tool(key), arguments, approved, claims or {})
 
     def inject(self, key: str, name: str, kind: str, text: str) -> None:
         injecting.inject(self.tool(key), name, kind, text, session.notebook_namespace())

@@ -43,7 +43,7 @@ def recipe_of(tool: Tool, sheet: Sheet, root: Path) -> dict[str, Any] | None:
 
 def _injection(argument: InjectedArg, shown: str, root: Path) -> Injection:
     """A value is kept only if the card shows all of it. Any other is left out, so the draft stays in its notebook."""
-    bare = Injection(argument.name, secret=argument.secret)
+    bare = Injection(argument.name, caller=argument.caller, secret=argument.secret)
     if not argument.has_value:
         default = None if argument.has_source else True
         return replace(

@@ -148,6 +148,8 @@ def _injected(argument: InjectedArg, spec: Spec, secrets: list[str]) -> dict[str
 def _editor_start(argument: InjectedArg, spec: Spec) -> tuple[str, str]:
     if argument.env:
         return "env", argument.env
+    if argument.caller:
+        return "identity", argument.caller
     if argument.factory:
         return "factory", getattr(argument.factory, "__name__", "")
     if not argument.has_value:

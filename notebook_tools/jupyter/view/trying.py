@@ -6,13 +6,14 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from IPython.utils.capture import capture_output
 
 from notebook_tools.core.context import Caller, call_secrets, calling_as
+from notebook_tools.core.identity import acting_as, current_identity
 from notebook_tools.core.masking import mask, mask_record
 from notebook_tools.core.results import MAX_TEXT
 from notebook_tools.tools.tool import Tool, collector_of
@@ -20,11 +21,11 @@ from notebook_tools.tools.tool import Tool, collector_of
 _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
 
-def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str, Any]:
+def try_tool(tool: Tool, arguments: str, approved: Collection[str], claims: Mapping[str, str]) -> dict[str, Any]:
     """Invoke the tool as a model would. What it prints is caught, or it would be saved under some other cell.
 
     No cell is running that could prompt, so a guard's question goes back to the card. If the person approves, the
-    card calls again with it in `approved`.
+    card calls again with it in `approved`. `claims` are those of the person to act as, over what `act_as` has said.
     """
     questions = []
 
@@ -32,7 +33,13 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str,
         questions.append(json.dumps([name, asked], sort_keys=True))
         return questions[-1] in approved
 
-    with calling_as(Caller(gate=gate, attended=False)), caught_output() as caught, _logs_masked(tool):
+    person: dict[str, Any] = {
+        "sub": None,
+        **current_identity(),
+        **{name: text for name, text in claims.items() if text},
+    }
+    caller = Caller(gate=gate, attended=False)
+    with calling_as(caller), acting_as(**person), caught_output() as caught, _logs_masked(tool):
         started = time.perf_counter()
         result = tool.invoke(arguments)
         seconds = time.perf_counter() - started
@@ -41,6 +48,7 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str]) -> dict[str,
         "code": error and error.code,
         "text": result.text,
         "advice": result.advice,
+        "traceback": error.traceback if error else "",
         "question": next((question for question in questions if question not in approved), None),
         "fields": [{"path": _steps(path), "message": text} for path, text in (error.fields if error else {}).items()],
         "images": [f"data:{image.mime_type};base64,{image.base64}" for image in result.images],

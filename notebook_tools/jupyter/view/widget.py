@@ -10,6 +10,7 @@ from typing import Any
 import anywidget
 import traitlets
 
+from notebook_tools.core.context import progress_listener
 from notebook_tools.jupyter.session import schedule
 from notebook_tools.jupyter.view.requests import Requests
 
@@ -41,11 +42,14 @@ class View(anywidget.AnyWidget):
         return {**bundle, _LAB_RENDERER: {}}
 
     def _answer(self, message: dict[str, Any]) -> None:
+        listening = progress_listener.set(lambda report: self.send({"id": message["id"], "update": report._asdict()}))
         try:
             with _interruptible():
                 reply = self._requests.answer(message["op"], message["args"])
         except KeyboardInterrupt:
             reply = {"error": "Interrupted."}
+        finally:
+            progress_listener.reset(listening)
         self.send({"id": message["id"], **reply})
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from notebook_tools.core.identity import call_identity
 from notebook_tools.core.trials import Trial
 from notebook_tools.publishing.check.draws import Draws
 from notebook_tools.publishing.check.guard import Guard
@@ -148,6 +149,8 @@ class Checker:
                 finding.changed_by_calls[name] = after
 
     def _repeated(self, tool: Tool, trial: Trial) -> Answer:
+        call_identity.set(trial.identity)
+
         def answer() -> Any:
             args, kwargs = _Unpickler(trial.arguments, self._namespace).load()
             value = getattr(tool, trial.way)(*args, **kwargs)

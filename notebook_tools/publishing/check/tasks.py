@@ -136,7 +136,7 @@ class Request:
             reason = f"it calls {self.call.acts}, so it was not called"
         elif tool.action is None and (self.has_network or not launch.is_enforced()):
             reason = "with no sandbox around its calls, only a tool that is declared `read` is called"
-        elif examples and any(each.is_left_to_caller for each in task.entry.inject):
+        elif examples and any(each.is_left_to_caller or each.caller for each in task.entry.inject):
             reason = "its examples lack the values that the caller supplies"
         else:
             task.trials, task.examples = trials, examples

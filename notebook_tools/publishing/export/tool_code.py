@@ -110,6 +110,8 @@ def _hiding_options(injection: Injection) -> list[str]:
     name = injection.name
     if injection.env:
         words = ["--env", f"{name}={injection.env}" + (f":{injection.env_type}" if injection.env_type else "")]
+    elif injection.caller:
+        words = ["--caller", name if injection.caller == "sub" else shlex.quote(f"{name}={injection.caller}")]
     elif injection.factory:
         words = ["--factory", f"{name}={injection.factory}"]
     elif injection.variable:
@@ -227,6 +229,7 @@ def _injected_arg(injection: Injection, imports: Imports) -> Text:
         "namespace": "globals()" if follows else None,
         "env": injection.env and quoted(injection.env),
         "env_type": injection.env_type and quoted(injection.env_type),
+        "caller": injection.caller and quoted(injection.caller),
         "factory": injection.factory,
         "noDefaults": "True" if injection.is_left_to_caller else None,
         "secret": None if injection.secret is None else str(injection.secret),

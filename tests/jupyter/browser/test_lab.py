@@ -258,3 +258,16 @@ def test_a_guards_question_is_asked_in_the_card(lab, shop):
     button(card, "Approve and run").click()
     expect(result(card)).to_contain_text('"exit_code":0')
     assert not (shop / "records").exists()
+
+
+def test_the_card_acts_as_someone_and_shows_progress_and_a_traceback(lab, shop):
+    body = "ctx.progress(1, 4, 'loading')\n    while not os.path.exists('go'): time.sleep(0.01)\n    return {}[user]"
+    card = lab.run(
+        f"%%tool --caller user\nimport os, time\nfrom notebook_tools import Ctx\ndef own(user, ctx: Ctx):\n    {body}"
+    )
+    button(card, "Try it").click()
+    card.get_by_label("Act as (sub)").fill("ada")
+    button(card, "Run").click()
+    expect(card).to_contain_text("1 of 4: loading")
+    (shop / "go").touch()
+    expect(card.get_by_role("figure", name="Traceback")).to_contain_text("return {}[user]\nKeyError: 'ada'")

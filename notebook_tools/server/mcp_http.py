@@ -1,0 +1,96 @@
+"""MCP over HTTP with nothing kept between requests, so that any replica can answer any of them.
+
+The handshake revisions tie two things to a session: cancelling a call, and hearing that the list has changed. So their
+clients get a session id all the same, which no server needs to know.
+"""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.responses import Response, StreamingResponse
+
+from notebook_tools.core.identity import current_identity
+from notebook_tools.server.exchange import MOST_BYTES, Exchange
+from notebook_tools.server.plain_http import json_response
+from notebook_tools.server.protocol import ToolServer
+
+_SESSION = "mcp-session-id"
+_LIST_CHANGED = b'event: message\ndata: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
+_KEEP_ALIVE = 15  # seconds
+
+
+class McpOverHttp:
+    """Answers with plain JSON, which is quicker, unless the client wants to hear of progress."""
+
+    def __init__(self, server: ToolServer) -> None:
+        self._server = server
+        self._plain, self._streaming = (
+            StreamableHTTPSessionManager(
+                server, json_response=is_plain, stateless=True, max_request_body_size=MOST_BYTES
+            )
+            for is_plain in (True, False)
+        )
+        self._in_sessions: dict[Exchange, tuple[str, Any]] = {}
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self._server.watching(), self._plain.run(), self._streaming.run():
+            yield
+
+    async def answer(self, exchange: Exchange) -> None:
+        headers, method = exchange.request.headers, exchange.request.method
+        wants_progress = b'"progressToken"' in exchange.body and "text/event-stream" in headers.get("accept", "")
+        manager = self._streaming if wants_progress else self._plain
+        if headers.get("mcp-protocol-version") not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
+            exchange.is_endless = headers.get("mcp-method") == "subscriptions/listen"
+            exchange.end_with_client()  # in the handshake revisions, a lost connection cancels nothing
+            await exchange.run(manager.handle_request)
+        elif _SESSION not in headers:
+            exchange.more_headers.append((_SESSION.encode(), secrets.token_hex(16).encode()))
+            await exchange.run(manager.handle_request)
+        elif method == "GET":
+            exchange.is_endless = True
+            await exchange.run(StreamingResponse(self._list_changes(), media_type="text/event-stream"))
+        elif method == "DELETE":
+            await exchange.run(Response())
+        else:
+            await self._in_session(exchange, (headers[_SESSION], current_identity().get("sub")), manager)
+
+    async def _in_session(
+        self, exchange: Exchange, session: tuple[str, Any], manager: StreamableHTTPSessionManager
+    ) -> None:
+        if b"cancelled" in exchange.body and _read(exchange, "method") == "notifications/cancelled":
+            number = _read(exchange, "params", "requestId")
+            for other in [each for each, owner in self._in_sessions.items() if owner == session]:
+                if number is not None and _read(other, "id") == number:
+                    error = {"code": -32800, "message": "The request was cancelled."}
+                    other.cancel(json_response({"jsonrpc": "2.0", "id": number, "error": error}))
+        self._in_sessions[exchange] = session
+        try:
+            await exchange.run(manager.handle_request)
+        finally:
+            del self._in_sessions[exchange]
+
+    async def _list_changes(self) -> AsyncIterator[bytes]:
+        with self._server.list_changes() as changed:
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), _KEEP_ALIVE)
+                event = _LIST_CHANGED if changed.is_set() else b": still here\n\n"
+                changed.clear()
+                yield event
+
+
+def _read(exchange: Exchange, *keys: str) -> Any:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        value = json.loads(exchange.body)
+        for key in keys:
+            value = value[key]
+        return value
+    return None
