@@ -8,7 +8,9 @@ import nbformat
 import pytest
 
 from notebook_tools.store.drafts import read_drafts
+from tests.agents.provider import chat
 from tests.kernels import kernel_in
+from tests.model_server import model_server
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +23,7 @@ ANSWERS = {
     "03_agent": ["Paid 40.00 with the key ***", "[(101, 40.0), (102, 0.0)]", "3 of 4 passed", "2 of 2", "nobody is"],
     "04_mcp": ['["Clean the data","Send the report"]', "NO_SUCH_TASK"],
     "05_package": ["Installed", "42.0"],
+    "06_descriptions": ["The intervals of poor and good overlap"],
 }
 
 
@@ -39,7 +42,11 @@ def run_all(cells, folder):
 def test_notebook(path, tmp_path):
     cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in cells), "commit notebooks without their outputs"
-    text = run_all([cell.source for cell in cells], tmp_path)
+    with model_server(lambda request: chat("I cannot say.")) as model:
+        (tmp_path / ".env").write_text(
+            f"NOTEBOOK_TOOLS_MODEL=ollama:m\nOLLAMA_BASE_URL={model.url}" * ("06" in path.name)
+        )
+        text = run_all([cell.source for cell in cells], tmp_path)
     for answer in ANSWERS[path.stem]:
         assert answer in text
     assert "Warning: " not in text

@@ -91,6 +91,8 @@ export interface CardData {
   revision: string | number;
   /** The arguments whose edits are in no cell yet. */
   unsaved: string[];
+  /** A model has been asked about it. */
+  chatted: boolean;
   schema: Schema;
   examples: Record<string, Json>[];
   /** Every parameter's name, hidden or not, as in the signature. */
@@ -156,6 +158,41 @@ export interface AgentData {
   runs: Run[];
 }
 
+/** What a chat is with. */
+export type Subject = { tools: string[] } | { agent: string };
+
+export interface ChatState {
+  /** Each answer is a timeline, as HTML. */
+  questions: { prompt: string; answers: string[]; answered: boolean }[];
+  underWay: null | {
+    /** The index of the question, if it is being asked again. */
+    again: number | null;
+    prompt: string;
+    html: string;
+    notice?: string;
+    /** A tool is running on the thread that hears clicks. */
+    holdsKernel?: boolean;
+    approval: { question: string; mayLast: boolean } | null;
+  };
+  model: string;
+}
+
+/** What the kernel says unasked, to every view of a widget. */
+export interface ChatNews {
+  subject: Subject;
+  chat: Partial<ChatState>;
+}
+
+export interface ProposedCase {
+  text: string;
+  file: string;
+  notes: string[];
+}
+
+interface OnChat {
+  subject: Subject;
+}
+
 interface OnTool {
   key: string;
 }
@@ -177,6 +214,16 @@ export interface Requests {
   discard: [OnTool & { notebook: string | null }, null];
   unpublish: [OnTool, null];
   agents: [object, { agents: AgentData[]; problems: string[] }];
+  models: [object, { groups: Record<string, string[]>; first: string; advice: string }];
+  chat: [OnChat, ChatState];
+  chat_ask: [OnChat & { model: string; prompt: string; again: number | null }, null];
+  chat_stop: [OnChat, null];
+  chat_decide: [OnChat & { answer: "once" | "always" | "refuse" }, null];
+  chat_clear: [OnChat, ChatState];
+  chat_text: [OnChat, string];
+  case_of_chat: [OnChat & { index: number }, ProposedCase];
+  case_of_call: [OnTool, ProposedCase];
+  keep_case: [{ text: string }, string];
   timeline: [{ run: string }, string];
 }
 
@@ -195,8 +242,10 @@ export type Ask = <Op extends keyof Requests>(
 
 /** What JupyterLab can do for the view. Other notebook front ends have none of it. */
 export interface Editing {
-  insertCell: (code: string) => Promise<void>;
+  insertCell: (text: string, kind?: "code" | "raw") => Promise<void>;
   newTool: () => void;
+  /** Interrupt the kernel of the notebook that shows this element. */
+  interrupt: (element: Element) => Promise<void> | undefined;
   /** Replace the `%%tool` line of the cell that has this body. */
   rewriteCell: (body: string, line: string) => Promise<void>;
   goToCell: (key: string) => Promise<void>;
@@ -207,6 +256,8 @@ export interface Host extends Partial<Editing> {
   ask: Ask;
   /** What to say when a reply is slow. */
   waiting: string;
+  /** Only where there is a kernel. Gives the function that ends the subscription. */
+  subscribe?: (listener: (news: ChatNews) => void) => () => void;
   /** Why nothing will answer any more, if that is so. */
   stopped?: string;
 }

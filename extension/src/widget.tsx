@@ -1,12 +1,21 @@
-/** The anywidget front end: a card or a gallery, whichever the model holds. */
+/** The anywidget front end: a card, a gallery or a chat, whichever the model holds. */
 import type { AnyModel, RenderProps } from "@anywidget/types";
 import { render as mount } from "preact";
-import { type Ask, type CardData, DISCONNECTED, type GalleryData, type Host, PROJECT_CHANGED } from "./protocol";
+import {
+  type Ask,
+  type CardData,
+  type ChatNews,
+  DISCONNECTED,
+  type GalleryData,
+  type Host,
+  PROJECT_CHANGED,
+} from "./protocol";
 import { Card } from "./view/card";
+import { Chat } from "./view/chat";
 import { Gallery } from "./view/gallery";
 import { Root } from "./view/host";
 
-type State = { data: CardData | GalleryData };
+type State = { data: CardData | GalleryData | { agent: string } };
 type Reply = { id: string; result?: never; error?: string; update?: never };
 
 const KERNEL_GONE = "The kernel that made this has stopped. Run the cell again.";
@@ -36,6 +45,12 @@ class Kernel {
       }
     });
 
+  readonly subscribe = (listener: (news: ChatNews) => void) => {
+    const hear = (message: ChatNews | Reply) => "chat" in message && listener(message);
+    this.model.on("msg:custom", hear);
+    return () => this.model.off("msg:custom", hear);
+  };
+
   /** Fail the requests that are under way, and all later ones. */
   giveUp(): void {
     this.isGone = true;
@@ -48,16 +63,28 @@ class Kernel {
   }
 }
 
+function viewOf(data: State["data"]) {
+  if ("rows" in data) return <Gallery data={data} />;
+  if ("key" in data) return <Card card={data} />;
+  return (
+    <section class="nbt-card nbt-panel nbt-stack" aria-label={`Chat with ${data.agent}`}>
+      <strong class="nbt-name">{data.agent}</strong>
+      <Chat subject={data} />
+    </section>
+  );
+}
+
 function render({ model, el }: RenderProps<State>) {
   const kernel = new Kernel(model);
   let host: Host = {
     ask: kernel.ask,
+    subscribe: kernel.subscribe,
     waiting: "Waiting for the kernel, which may be running a cell.",
     ...window.notebookToolsEditing,
   };
   const draw = () => {
     const data = model.get("data");
-    mount(<Root host={host}>{"rows" in data ? <Gallery data={data} /> : <Card card={data} />}</Root>, el);
+    mount(<Root host={host}>{viewOf(data)}</Root>, el);
   };
   const observer = new MutationObserver(() => {
     if (host.stopped || !el.classList.contains(DISCONNECTED)) return;

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.agents import live
+from notebook_tools.agents.chat import Chat
 from notebook_tools.agents.loop import UNNAMED, Loop
 from notebook_tools.agents.models import model_for, name_of
 from notebook_tools.agents.reach import Overrides, Reach
@@ -86,6 +87,10 @@ class Agent:
     def run_sync(self, prompt: str | None = None, messages: Earlier = None, *, live: bool | Watcher = True) -> Run:
         """As `run`. It works under a running event loop too."""
         return at_once(Loop(self, model_for(self.model, self.root), messages, live, blocking=True).run(prompt))
+
+    def chat(self) -> Chat:
+        """A conversation with this agent. As the last line of a cell, it shows a chat."""
+        return Chat(self)
 
     @property
     def model_name(self) -> str:

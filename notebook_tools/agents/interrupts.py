@@ -8,9 +8,10 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -47,6 +48,7 @@ class Interrupts:
     def __init__(self, *, blocking: bool) -> None:
         self._blocking, self._task = blocking, None if blocking else _task()
         self.tasks = {self._task}
+        self.tell: Callable[[str], object] = partial(print, file=sys.stderr)
         self.is_requested = self._has_cancelled = False
         self._writing: list[str] = []
         self._handler: _Handler | None = None
@@ -78,7 +80,7 @@ class Interrupts:
         """Says whether the run is to stop now."""
         is_first, self.is_requested = not self.is_requested, True
         if is_first and self._writing:
-            print(f"Letting {self._writing[0]} finish. Interrupt again to stop it too.", file=sys.stderr)
+            self.tell(f"Letting {self._writing[0]} finish. Interrupt again to stop it too.")
             return False
         if self._task is not None:
             self._task.get_loop().call_soon_threadsafe(self._cancel)

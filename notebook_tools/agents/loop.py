@@ -6,8 +6,8 @@ coroutine never suspends, a run that waits for nothing starts no event loop, and
 
 import sys
 import time
-from collections.abc import Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -47,13 +47,23 @@ class _Stop(Exception):
 
 
 class Loop:
-    """The state of one run."""
+    """The state of one run.
+
+    Attributes:
+        streams: Whether the watcher is shown the model's text as it is written.
+        around_sync_calls: Gives a context for each call that holds this thread until it ends.
+        result: The run, once it has ended in any way.
+    """
+
+    streams = False
+    around_sync_calls: Callable[[], AbstractContextManager[Any]] = nullcontext
+    result: Run | None = None
 
     def __init__(
         self, agent: "Agent", model: Model, earlier: "Earlier", live: bool | Watcher, *, blocking: bool
     ) -> None:
         self._agent, self._model, self._blocking, self._steps = agent, model, blocking, 0
-        self._interrupts, self._repeats, self._asked_again = Interrupts(blocking=blocking), Repeats(), 0
+        self.interrupts, self._repeats, self._asked_again = Interrupts(blocking=blocking), Repeats(), 0
         self._turn: Turn | None = None
         self._reach = reach = agent.reach()
         self._known = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
@@ -70,7 +80,7 @@ class Loop:
         )
         pii = pii_masker(agent.hooks.pii_redaction) if agent.hooks else None
         self._redactor = Redactor(self._secrets, reach.fields, pii)
-        self._recorder = Recorder(self._redactor, reach.tools)
+        self._recorder = Recorder(self._redactor, reach.tools, agent.trace_file)
         self._conversation = Conversation(earlier, self._secrets, reach.tools)
         self._standing = self._instructions()  # a tool that cannot be offered is the author's error, not a failed run
         if earlier is not None:
@@ -88,7 +98,7 @@ class Loop:
 
     async def run(self, prompt: str | None) -> Run:
         self._begin(prompt)
-        with self._interrupts as interrupts:
+        with self.interrupts as interrupts:
             try:
                 return await self._run_to_its_end()
             except AgentError:
@@ -106,11 +116,11 @@ class Loop:
         try:
             output = await (self._take_turns_connected() if self._model.waits else self._take_turns())
             await self._governor.finish_writes(blocking=self._blocking)
-            self._interrupts.check()
+            self.interrupts.check()
             return self._end("done", output)
         except _Stop as stop:
             await self._governor.finish_writes(blocking=self._blocking)
-            self._interrupts.check()
+            self.interrupts.check()
             run = self._end(stop.outcome, stop.output, stop.problem)
         raise AgentError(f"{run.trace[-1]['problem']} {_HOW_TO_GO_ON}", run)
 
@@ -129,8 +139,8 @@ class Loop:
 
     def _end(self, outcome: Outcome, output: str, problem: str = "") -> Run:
         self._recorder.record("run_end", outcome=outcome, steps=self._steps, output=output, problem=problem)
-        trace = self._recorder.finish(self._agent.trace_file)
-        run = self._agent.last_run = Run(output, self._conversation.messages, trace, outcome)
+        trace = self._recorder.finish()
+        run = self.result = self._agent.last_run = Run(output, self._conversation.messages, trace, outcome)
         del self._governor  # it refers back to this, which would leave the whole run to the cycle collector
         return run
 
@@ -179,9 +189,10 @@ class Loop:
 
     async def _request(self) -> Reply:
         model = self._model
+        model.on_text = self._recorder.show_writing if self.streams else None
         while True:
-            self._interrupts.check()
-            self._recorder.show()
+            self.interrupts.check()
+            self._recorder.show(store=model.waits)
             request = {**self._standing, "messages": self._conversation.for_model()}
             try:
                 return await (self._wait(model.reply(request)) if model.waits else model.reply(request))
@@ -198,7 +209,9 @@ class Loop:
 
     async def _answer(self, calls: list[Call], cut_off: str | None) -> None:
         """Run a turn's calls, and add their results in the order of the calls."""
-        self._turn = turn = Turn(calls, self._recorder, self._interrupts, blocking=self._blocking)
+        self._turn = turn = Turn(
+            calls, self._recorder, self.interrupts, self.around_sync_calls, blocking=self._blocking
+        )
         started, times = time.monotonic(), 0
         try:
             if cut_off:

@@ -1,6 +1,6 @@
 """What the loop needs of a model, and how one is chosen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.store.project import environment
 
 MODEL_VARIABLE = "NOTEBOOK_TOOLS_MODEL"
+OLLAMA = "http://localhost:11434/v1"
 
 Request = dict[str, Any]
 """`mission`, `messages` and `tools` (each a `name`, a `description` and `parameters`), as JSON data."""
@@ -44,6 +45,8 @@ class Model:
     """Whether it needs an event loop."""
     secrets: Sequence[str] = ()
     """Its own credentials, which a provider's error may quote."""
+    on_text: Callable[[str], object] | None = None
+    """If it is set, it is given a reply's text so far, by a model that can stream."""
 
     async def reply(self, request: Request) -> Reply:
         raise NotImplementedError

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from notebook_tools.agents.models import Model, Reply, Request, TooLong, name_of
+from notebook_tools.agents.models import OLLAMA, Model, Reply, Request, TooLong, name_of
 from notebook_tools.agents.run import Message
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
@@ -24,13 +24,15 @@ require("pydantic_ai", "models")
 
 from pydantic_ai import direct, exceptions, messages, models, tools  # noqa: E402
 
-_DEFAULTS = {"OLLAMA_BASE_URL": "http://localhost:11434/v1"}
+_DEFAULTS = {"OLLAMA_BASE_URL": OLLAMA}
 _CUT_OFF = {
     "length": "it reached its token limit",
     "content_filter": "a content filter stopped it",
 }
 _UNFINISHED = {"incomplete": "its stream ended early", "interrupted": "it was stopped", "suspended": "it stayed paused"}
 _MOST_PAUSES = 20
+SILENCE = 120
+"""The seconds for which someone who is watching a reply is left without any of it."""
 _READ_LATER = ("GOOGLE_APPLICATION_CREDENTIALS",)  # a path, which Google's client looks up at its first request
 _changing_environment = threading.Lock()
 _left_open: WeakValueDictionary[int, models.Model] = WeakValueDictionary()
@@ -87,12 +89,38 @@ class ProviderModel(Model):
             raise TooLong(str(error)) from None
         except (exceptions.ModelEmptyResponseError, exceptions.ModelInvalidResponseError) as error:
             return Reply({"role": "assistant", "content": ""}, unfinished=f"it could not be read ({error})")
+        except (exceptions.ModelAPIError, TimeoutError) as error:
+            raise ToolError(self._explained(error)) from None
         stop = str((response.provider_details or {}).get("finish_reason"))
         if stop == "model_context_window_exceeded":
             raise TooLong("its reply did not fit its context window")
         unfinished = _UNFINISHED.get(response.state) if response.finish_reason is None else None
         unfinished = f"it failed ({stop})" if response.finish_reason == "error" else unfinished
         return Reply(_message(response), _CUT_OFF.get(response.finish_reason or ""), usage, unfinished)
+
+    def _explained(self, error: Exception) -> str:
+        status, place = getattr(error, "status_code", None), self.model.base_url or "its provider"
+        if isinstance(error, TimeoutError):
+            return f"it was silent for {SILENCE} s. Ask again, or choose another model"
+        if status in (401, 403):
+            return f"its key was refused (HTTP {status}). Correct the provider's key, in the environment or in .env"
+        if getattr(error, "phase", None) == "read":
+            return "its reply broke off. Ask again"
+        if status is None and "onnect" in str(error):
+            return f"{place} cannot be reached. Check that its server is running, and its address"
+        return {404: "there is no such model there. Check its name. "}.get(status or 0, "") + str(error)
+
+    async def _response(
+        self, history: list[messages.ModelMessage], parameters: models.ModelRequestParameters
+    ) -> messages.ModelResponse:
+        if self.on_text is None:
+            return await direct.model_request(self.model, history, model_request_parameters=parameters)
+        request = direct.model_request_stream(self.model, history, model_request_parameters=parameters)
+        async with asyncio.timeout(SILENCE) as silence, request as stream:
+            async for _ in stream:
+                silence.reschedule(asyncio.get_running_loop().time() + SILENCE)
+                self.on_text(stream.get().text or "")
+            return stream.get()
 
     async def _whole_turn(
         self, history: list[messages.ModelMessage], offered: list[tools.ToolDefinition]
@@ -101,7 +129,7 @@ class ProviderModel(Model):
         parameters, usage, pauses = models.ModelRequestParameters(function_tools=offered), Counter[str](), 0
         so_far: list[messages.ModelResponse] = []
         while True:
-            response = await direct.model_request(self.model, [*history, *so_far], model_request_parameters=parameters)
+            response = await self._response([*history, *so_far], parameters)
             usage.update(input_tokens=response.usage.input_tokens, output_tokens=response.usage.output_tokens)
             if so_far and self.model.continuation_delay(so_far[0]) is None:
                 response, pauses = replace(response, parts=[*so_far[0].parts, *response.parts]), pauses + 1

@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.core.errors import ToolError
-from notebook_tools.store.traces import Event, TraceFile
+from notebook_tools.store.traces import Event, TraceFile, Written
 
 Watcher = Callable[[Callable[[], list[Event]]], None]
 """Is called as a run goes on, with a function that gives the masked events so far."""
@@ -21,10 +21,8 @@ MAX_LINE = 100_000
 
 _PROCESS, _numbers = os.urandom(3).hex(), itertools.count()
 
-_WRITTEN = frozenset(("prompt", "text", "arguments", "result", "reason", "note", "output", "problem")) | {
-    "progress",
-    "traceback",
-}
+_WRITTEN = {"prompt", "text", "arguments", "result", "reason", "note", "output", "problem"}
+_WRITTEN |= {"progress", "traceback", "fields"}
 """The keys whose values come from people, models and tools. The others are ours, and hold nothing to mask."""
 
 
@@ -36,11 +34,15 @@ def since(start: int) -> float:
 class Recorder:
     """Collects events as they happen, and masks them when they are shown or stored.
 
-    A run is stored when it ends, since a later call can reveal that something in an earlier event is a secret.
+    They are stored before each wait, so that a run which is killed leaves them. A later call can reveal that something
+    in an earlier event is a secret, so what was stored is then written over.
     """
 
-    def __init__(self, redactor: Redactor, tools: Collection[str]) -> None:
-        self.redactor, self._tools = redactor, tools
+    def __init__(self, redactor: Redactor, tools: Collection[str], file: TraceFile) -> None:
+        self.redactor, self._tools, self._file = redactor, tools, file
+        self._stored: list[tuple[slice, Written]] = []
+        self._problem, self._secrets = "", redactor.secrets
+        self._writing: list[Event] = []
         self.watcher: Watcher | None = None
         self._run = f"{time.time_ns():x}-{_PROCESS}{next(_numbers):x}"
         self._start = time.perf_counter_ns()
@@ -49,22 +51,43 @@ class Recorder:
 
     def record(self, event: str, **details: Any) -> Event:
         """Add an event, and give it. `at` is in seconds from the start of the run."""
+        self._writing = []
         at = (time.perf_counter_ns() - self._start) // 1000 / 1e6
         self._events.append(recorded := {"run": self._run, "event": event, "at": at, **details})
         return recorded
 
-    def show(self) -> None:
-        """Bring a live display up to date, before something that may take a while."""
+    def show(self, *, store: bool = False) -> None:
+        """Bring a live display up to date, and with `store` the file too, before something that may take a while."""
+        if store:
+            self._store()
         if self.watcher is not None:
-            self.watcher(self.masked)
+            self.watcher(lambda: [*self.masked(), *map(self._masked, self._writing)])
 
-    def masked(self) -> list[Event]:
+    def show_writing(self, text: str) -> None:
+        """Show the model's text so far, as a last event that is never stored."""
+        self._writing = [{"run": self._run, "event": "writing", "at": since(self._start), "text": text}]
+        self.show()
+
+    def masked(self, part: slice = slice(None)) -> list[Event]:
         if not self.redactor:
-            return self._events
+            return self._events[part]
         for event in self._events[self._learned :]:
             self.redactor.learn([event.get("prompt"), event.get("text"), event.get("arguments")])
         self._learned = len(self._events)
-        return [self._masked(event) for event in self._events]
+        return [self._masked(event) for event in self._events[part]]
+
+    def _store(self, *, is_last: bool = False) -> None:
+        """A trace that cannot be stored does not cost the run its answer."""
+        new = slice(self._stored[-1][0].stop if self._stored else 0, len(self._events))
+        try:
+            lines = self._lines(self.masked(new)) if new.start < new.stop else b""
+            if is_last or self.redactor.secrets != self._secrets:
+                self._stored = [(part, old.replaced(self._lines(self.masked(part)))) for part, old in self._stored]
+            self._secrets = self.redactor.secrets
+            if lines:
+                self._stored.append((new, self._file.append(lines)))
+        except (OSError, ToolError) as error:
+            self._problem = str(error)
 
     def _masked(self, event: Event) -> Event:
         masked = {key: self.redactor(value) if value and key in _WRITTEN else value for key, value in event.items()}
@@ -72,13 +95,12 @@ class Recorder:
             masked["tool"] = self.redactor(event["tool"])
         return masked
 
-    def finish(self, file: TraceFile) -> list[Event]:
-        """Store the run, and give its events. A trace that cannot be stored does not cost the run its answer."""
+    def finish(self) -> list[Event]:
+        """Store the rest of the run, and give its events."""
+        self._store(is_last=True)
+        if self._problem:
+            warnings.warn(f"The trace could not be stored in {self._file.path.parent}: {self._problem}", stacklevel=1)
         events = self.masked()
-        try:
-            file.append(self._lines(events))
-        except (OSError, ToolError) as error:
-            warnings.warn(f"The trace could not be stored in {file.path.parent}: {error}", stacklevel=1)
         if self.watcher is not None:
             self.watcher(lambda: events)
         return events

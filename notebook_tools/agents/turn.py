@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -44,7 +44,16 @@ class _Step:
 class Turn:
     """Approvals are asked one at a time. Calls that can leave this thread then run together."""
 
-    def __init__(self, calls: list[Call], recorder: Recorder, interrupts: Interrupts, *, blocking: bool) -> None:
+    def __init__(
+        self,
+        calls: list[Call],
+        recorder: Recorder,
+        interrupts: Interrupts,
+        around_sync_calls: Callable[[], AbstractContextManager[Any]],
+        *,
+        blocking: bool,
+    ) -> None:
+        self._around_sync_calls = around_sync_calls
         self._recorder, self._interrupts, self._blocking = recorder, interrupts, blocking
         self._steps: list[_Step] = []
         for number, call in enumerate(calls, 1):
@@ -118,11 +127,12 @@ class Turn:
         with self._interrupts.writing(step.call["name"]) if _is_write(admitted) else nullcontext():
             self._interrupts.check()
             step.begun, step.event["begun"] = admitted, True
-            self._recorder.show()
+            self._recorder.show(store=True)
             started = time.perf_counter_ns()
             listening = progress_listener.set(partial(self._show_progress, step) if self._recorder.watcher else None)
             try:
-                result = admitted.invoke() if blocking else await admitted.ainvoke()
+                with nullcontext() if blocking or _can_overlap(admitted) else self._around_sync_calls():
+                    result = admitted.invoke() if blocking else await admitted.ainvoke()
             finally:
                 progress_listener.reset(listening)
         seconds = since(started)
@@ -136,6 +146,7 @@ class Turn:
 
     def _record(self, step: _Step, result: ToolResult, seconds: float) -> None:
         step.result = result
+        step.event.pop("progress", None)
         event = self._recorder.record(
             "tool_result",
             call=step.label,
@@ -146,8 +157,12 @@ class Turn:
             note=result.advice,
             seconds=seconds,
         )
-        if result.error and result.error.traceback:
-            event["traceback"] = result.error.traceback
+        if error := result.error:
+            event |= {
+                key: value for key, value in (("traceback", error.traceback), ("fields", [*error.fields])) if value
+            }
+        elif result.is_table and event["result"] is result.text:
+            event["table"] = True
         if result.images and not self._recorder.redactor.hides_data:  # which cannot be masked in a picture
             event["pictures"] = previews(result.images)
 

@@ -1,6 +1,7 @@
-"""Durations and calls as people read them."""
+"""Durations, calls and runs as people read them."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -19,3 +20,21 @@ def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1e3:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def transcript(events: Sequence[Mapping[str, Any]]) -> str:
+    """A run's trace as plain text."""
+    lines = []
+    for event in events:
+        match event["event"]:
+            case "run_start":
+                lines.append(f"You: {event['prompt']}")
+            case "model_turn" if event["text"]:
+                lines.append(f"{events[0]['model']}: {event['text']}")
+            case "tool_call":
+                lines.append(f"> {call_text(event['tool'], event['arguments'])}")
+            case "tool_result":
+                lines.append(f"< {event['result']}")
+            case "run_end" if event["problem"]:
+                lines.append(event["problem"])
+    return "\n".join(lines)

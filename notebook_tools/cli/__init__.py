@@ -26,6 +26,7 @@ COMMANDS = {
     "serve": "Serve the tools over MCP and plain HTTP",
     "token": "Make, list or revoke the tokens that tell a server who is calling",
     "sync": "Install what the published tools need",
+    "chat": "Talk to a model that has the published tools",
     "test": "Run the project's evaluators and examples",
     "scan": "Rate the risk of Python or shell code without running it",
     "new": "Start a package of tools",

@@ -1,9 +1,8 @@
 """`notebook-tools run`."""
 
 import argparse
-import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,18 +11,14 @@ from notebook_tools.agents.run import Run
 from notebook_tools.cli.common import (
     add_json_option,
     add_registry_option,
-    note,
     print_json,
     print_text,
     stdout_to_stderr,
 )
 from notebook_tools.cli.selection import registry_file
+from notebook_tools.cli.watching import TerminalWatcher
 from notebook_tools.core.errors import ToolError
 from notebook_tools.packages.running import declared_agent
-from notebook_tools.packages.summary import printable
-from notebook_tools.store.traces import Event
-
-_LONGEST_LINE = 200
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
                 "or give the agent a `model` under [agents.defaults]."
             )
         try:
-            result = agent.run_sync(args.request, live=_Progress())
+            result = agent.run_sync(args.request, live=TerminalWatcher())
         except AgentError as error:
             result = error.run
     if args.json:
@@ -61,31 +56,6 @@ def run(args: argparse.Namespace) -> int:
     if result.outcome != "done":
         raise ToolError(result.trace[-1]["problem"])
     return 0
-
-
-class _Progress:
-    """Prints each call and each result, once, as the run goes on."""
-
-    def __init__(self) -> None:
-        self._seen = 0
-
-    def __call__(self, events_so_far: Callable[[], list[Event]]) -> None:
-        events = events_so_far()
-        for event in events[self._seen :]:
-            if event["event"] == "tool_call":
-                _brief(f"> {event['tool']} {json.dumps(event['arguments'], ensure_ascii=False, default=str)}")
-            elif event["event"] == "notice":
-                _brief(event["text"])
-            elif event["event"] == "tool_result":
-                _brief(f"< {event['tool']}: {event['result']}")
-                if event["note"] and event["error"] != "DENIED":  # a denial's advice is about Python's hooks
-                    note("\n".join(map(printable, event["note"].splitlines())))
-        self._seen = len(events)
-
-
-def _brief(text: str) -> None:
-    line = printable(" ".join(text[: 2 * _LONGEST_LINE].split()))
-    note(line if len(line) <= _LONGEST_LINE else line[: _LONGEST_LINE - 3] + "...")
 
 
 @contextmanager

@@ -9,9 +9,10 @@ import json
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from notebook_tools.core.context import Caller, call_secrets, current_caller
 from notebook_tools.core.errors import DomainError, Refusal, ToolError
@@ -19,8 +20,14 @@ from notebook_tools.core.loops import at_once, outside_loop, run_sync
 from notebook_tools.core.masking import mask, mask_answer, mask_fields
 from notebook_tools.core.secrets import secrets_in
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 _ANSWERS = {"y": "once", "yes": "once", "o": "once", "once": "once", "a": "always", "always": "always"}
 _one_question_at_a_time = threading.Lock()
+
+ask_with_buttons: "ContextVar[Callable[[str, bool], Future[str | None]] | None]" = ContextVar("buttons", default=None)
+"""Asks the person in place of a prompt. It is given the question, and whether "always" is among the answers."""
 
 
 class Consent(Protocol):
@@ -69,7 +76,7 @@ async def seek_approval(request: Request, caller: Caller, *, blocking: bool) -> 
     elif request.consent is not None and request.consent.is_given():
         decision = Decision(True, "consent")
     else:
-        decision = _ask_person(request, caller)
+        decision = await _ask_person(request, caller, blocking)
     if caller.witness is not None:
         caller.witness(request, decision)
     if not decision.approved:
@@ -109,13 +116,20 @@ async def _awaited(answer: Awaitable[Any]) -> Any:
     return await answer
 
 
-def _ask_person(request: Request, caller: Caller) -> Decision:
+async def _ask_person(request: Request, caller: Caller, blocking: bool) -> Decision:
     nobody = Decision(False, "nobody", "Run it in a notebook or a terminal, or give an ApprovalGate in the hooks.")
     if not caller.attended:
         return nobody
-    choices = "[y] once, [a] always, [n] refuse" if request.consent else "[y] once, [n] refuse"
-    with _one_question_at_a_time:
-        typed = _read_line(_question(request, caller), f"Allow it? {choices}: ")
+    if (ask := ask_with_buttons.get()) is not None:
+        import asyncio
+
+        asked = _question(request, caller), request.consent is not None
+        click = outside_loop(ask, *asked) if blocking else ask(*asked)
+        typed = click.result() if blocking else await asyncio.wrap_future(click)
+    else:
+        choices = "[y] once, [a] always, [n] refuse" if request.consent else "[y] once, [n] refuse"
+        with _one_question_at_a_time:
+            typed = _read_line(_question(request, caller), f"Allow it? {choices}: ")
     if typed is None:
         return nobody
     answer = _ANSWERS.get(typed.strip().lower())

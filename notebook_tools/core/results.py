@@ -16,7 +16,7 @@ from notebook_tools.core.extras import HOW_TO_INSTALL
 from notebook_tools.core.images import Image
 from notebook_tools.core.masking import MASK, mask, mask_answer, spelled_in
 from notebook_tools.core.secrets import source_of
-from notebook_tools.core.tables import as_table
+from notebook_tools.core.tables import Table, as_table
 
 __all__ = ["MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "masked", "success"]
 
@@ -84,6 +84,11 @@ class ToolResult:
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether `text` is the start of a table, as CSV."""
+        return isinstance(self._value, Table) or (type(self._value) is list and not self.text.startswith("["))
 
     @property
     def advice(self) -> str:

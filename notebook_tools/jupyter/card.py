@@ -49,7 +49,8 @@ def _live_forms(requests: CardRequests, card: dict[str, Any]) -> dict[str, Any]:
     slot = (tool.name, tool is catalogue.find(tool.name))
     if slot in _cards and not _cards[slot][0].closed:
         view, requests = _cards[slot]
-        requests.subject, view.data = tool, card
+        requests.subject = tool
+        view.data = card | {"chatted": requests.has_chat(tool.name)}
     elif view_class := _view_class():
         view = view_class(requests, card)
         _cards[slot] = view, requests

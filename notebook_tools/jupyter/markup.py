@@ -1,5 +1,8 @@
 """What a run's timeline and an evaluation's table share: their style, how they show text, and where."""
 
+import csv
+import io
+import re
 import threading
 from html import escape
 from pathlib import Path
@@ -7,7 +10,8 @@ from pathlib import Path
 from notebook_tools.core.moments import running_shell
 
 _SHORT = 240
-_LONGEST = 10_000
+_LONGEST = 50_000
+_is_a_remark = re.compile(r"\[(\d+ of \d+ .*|no rows)\]").fullmatch
 
 REPORT_STYLE = f"<style>{(Path(__file__).parent / 'static' / 'report.css').read_text('utf-8').strip()}</style>"
 """An untrusted notebook drops this, so the JupyterLab extension has it too, and the markup reads well without it."""
@@ -35,3 +39,13 @@ def folded(value: object, *, code: bool = False) -> str:
     if start == text:
         return whole(text, code=code)
     return f"<details><summary>{whole(start + '…', code=code)}</summary>{whole(text, code=code)}</details>"
+
+
+def table_html(text: str) -> str:
+    """A table as a model is given it: CSV, and then remarks in brackets."""
+    lines = text.split("\n")
+    end = next((place for place, line in enumerate(lines) if _is_a_remark(line)), len(lines))
+    head, *rows = list(csv.reader(io.StringIO("\n".join(lines[:end])))) or [[]]
+    cells = [f"<th>{whole(name)}</th>" for name in head], *([f"<td>{whole(cell)}</td>" for cell in row] for row in rows)
+    body = "".join(f"<tr>{''.join(row)}</tr>" for row in cells)
+    return f'<div class="nbt-frame"><table><tbody>{body}</tbody></table></div>{whole(" ".join(lines[end:]))}'

@@ -9,7 +9,7 @@ from typing import Any
 from notebook_tools.agents.trace import Watcher
 from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.context import current_caller
-from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, whole
+from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, table_html, whole
 from notebook_tools.store.traces import Event
 
 _MOST_ROWS = 200
@@ -39,19 +39,21 @@ class _Row:
     seconds: float | None = None
     has_begun: bool | None = None
     progress: str = ""
+    tokens: int = 0
 
 
-def timeline_html(events: Sequence[Event]) -> str:
+def timeline_html(events: Sequence[Event], *, with_prompt: bool = True, with_style: bool = True) -> str:
     """The timeline of a run's events, so far. All that they hold is escaped."""
     if not events:
         return "<p>This run is no longer kept.</p>"
     rows, seconds = _rows(events), events[-1]["at"] or 1.0
+    rows = [row for row in rows if with_prompt or row.label != "Prompt"]
     if len(rows) > _MOST_ROWS:
         gap = _Row("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
         rows = [*rows[: _MOST_ROWS // 2], gap, *rows[-_MOST_ROWS // 2 :]]
     lines = "".join(_row_html(row, seconds) for row in rows)
     steps = f'<table class="nbt-steps"><tbody>{lines}</tbody></table>'
-    return f'<div class="nbt-report">{REPORT_STYLE}{_heading(events)}{steps}</div>'
+    return f'<div class="nbt-report">{REPORT_STYLE * (with_style and with_prompt)}{_heading(events)}{steps}</div>'
 
 
 def _heading(events: Sequence[Event]) -> str:
@@ -77,8 +79,11 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
             case "run_start" if event["prompt"]:
                 rows.append(_Row("", "Prompt", folded(event["prompt"])))
             case "model_turn":
-                text = folded(event["text"]) if event["text"] else '<span class="nbt-aside">no text</span>'
+                text = whole(event["text"]) if event["text"] else '<span class="nbt-aside">no text</span>'
                 rows.append(_Row("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
+                rows[-1].tokens = sum((event.get("usage") or {}).values())
+            case "writing" if event["text"]:
+                rows.append(_Row("wait", "Model", whole(event["text"])))
             case "tool_call":
                 running[event["call"]] = _Row(
                     "wait", "Call", folded(call_text(event["tool"], event["arguments"]), code=True)
@@ -99,7 +104,7 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
         row.kind = row.kind if row.has_begun else ""
         state = f"{_UNANSWERED.get((row.has_begun, has_ended), 'no result')} {row.progress}".strip()
         row.body += f'<div class="nbt-aside">{escape(state)}</div>'
-    if not has_ended and not running:
+    if not (has_ended or running or (events[-1]["event"] == "writing" and events[-1]["text"])):
         rows.append(_Row("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
     return rows
 
@@ -116,13 +121,17 @@ def _approval(event: Event) -> str:
 def _complete(row: _Row, event: Event) -> None:
     row.kind = "bad" if event["error"] else "good"
     row.start, row.seconds = event["at"] - event["seconds"], event["seconds"] or None
-    text = f"{event['error']}: {event['note']}" if event["note"] else event["result"]
+    text = event["result"]
     pictures = [url for url in event.get("pictures", ()) if _is_a_picture(url)]
     text = re.sub(r"\[image \d+\]\n?", "", text).strip() if pictures and len(pictures) == event["images"] else text
+    result = table_html(text) if event.get("table") else folded(text, code=True)
     shown = "".join(f'<img src="{url}" alt="Returned by the tool">' for url in pictures)
+    if event["note"] and event["note"] not in text:
+        advice = event["note"].removeprefix(text.partition(": ")[2]).strip()
+        shown += f'<div class="nbt-aside">For you, not the model: {folded(advice)}</div>'
     if traceback := event.get("traceback"):
         shown += f'<details><summary class="nbt-aside">Traceback</summary>{whole(traceback, code=True)}</details>'
-    row.body += f'<div class="nbt-returned"><div>{folded(text, code=True)}{shown}</div></div>'
+    row.body += f'<div class="nbt-returned"><div>{result}{shown}</div></div>'
 
 
 def _row_html(row: _Row, total: float) -> str:
@@ -130,6 +139,7 @@ def _row_html(row: _Row, total: float) -> str:
     if row.seconds is not None:
         place = f"margin-left:{min(max(row.start / total, 0), 0.97):.1%};width:{row.seconds / total:.1%}"
         timing = f'{duration(row.seconds)}<div class="nbt-track"><div style="{place}"></div></div>'
+        timing += f"{row.tokens:,} tokens" * bool(row.tokens)
     return (
         f'<tr class="nbt-step nbt-is-{row.kind or "plain"}"><td class="nbt-step-label">{row.label}</td>'
         f'<td style="text-align: left">{row.body}</td><td class="nbt-timing">{timing}</td></tr>'

@@ -1,24 +1,16 @@
 """Where an HTTP server listens. Nothing here needs the SDK."""
 
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from notebook_tools.core.addresses import is_loopback
 from notebook_tools.core.errors import ToolError
 
 PATH = "/mcp"
 TOKEN_VARIABLE = "NOTEBOOK_TOOLS_TOKEN"
 
 _is_token = re.compile(r"[!-~]+").fullmatch
-
-
-def is_loopback(host: str) -> bool:
-    """Whether only this machine can reach an address."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,14 @@ import json
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
+from mcp import MCPError, types
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from pydantic import BaseModel, StrictInt, ValidationError
 from starlette.responses import Response, StreamingResponse
+from starlette.types import ASGIApp
 
 from notebook_tools.core.identity import current_identity
 from notebook_tools.server.exchange import MOST_BYTES, Exchange
@@ -23,6 +26,13 @@ from notebook_tools.server.protocol import ToolServer
 _SESSION = "mcp-session-id"
 _LIST_CHANGED = b'event: message\ndata: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
 _KEEP_ALIVE = 15  # seconds
+
+
+class _Call(BaseModel):
+    jsonrpc: Literal["2.0"]
+    id: StrictInt | str
+    method: Literal["tools/call"]
+    params: types.CallToolRequestParams
 
 
 class McpOverHttp:
@@ -58,7 +68,7 @@ class McpOverHttp:
             exchange.is_endless = True
             await exchange.run(StreamingResponse(self._list_changes(), media_type="text/event-stream"))
         elif method == "DELETE":
-            await exchange.run(Response())
+            await exchange.run(Response(status_code=405, headers={"Allow": "GET, POST"}))  # there is nothing to end
         else:
             await self._in_session(exchange, (headers[_SESSION], current_identity().get("sub")), manager)
 
@@ -73,9 +83,29 @@ class McpOverHttp:
                     other.cancel(json_response({"jsonrpc": "2.0", "id": number, "error": error}))
         self._in_sessions[exchange] = session
         try:
-            await exchange.run(manager.handle_request)
+            await exchange.run(self._plain_call(exchange) or manager.handle_request)
         finally:
             del self._in_sessions[exchange]
+
+    def _plain_call(self, exchange: Exchange) -> ASGIApp | None:
+        """What answers a regular call. The SDK would set up a whole connection for it, which takes twice as long."""
+        headers = exchange.request.headers
+        if b'"progressToken"' in exchange.body or not headers.get("content-type", "").startswith("application/json"):
+            return None
+        try:
+            request = _Call.model_validate_json(exchange.body)
+        except ValidationError:
+            return None
+
+        async def respond(*asgi: Any) -> None:
+            try:
+                result = await self._server.call_tool(request.params, headers)
+                body = {"result": {key: value for key, value in result.items() if key != "resultType"}}
+            except MCPError as error:
+                body = {"error": {"code": error.code, "message": error.message}}
+            await json_response({"jsonrpc": "2.0", "id": request.id, **body})(*asgi)
+
+        return respond
 
     async def _list_changes(self) -> AsyncIterator[bytes]:
         with self._server.list_changes() as changed:

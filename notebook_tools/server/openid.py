@@ -11,9 +11,9 @@ import httpx2
 import jwt
 from mcp.server.auth.provider import AccessToken
 
+from notebook_tools.core.addresses import is_loopback
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.identity import values_of
-from notebook_tools.server.endpoint import is_loopback
 from notebook_tools.server.served_tools import logger
 
 KEYS_LAST = 300

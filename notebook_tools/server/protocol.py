@@ -1,7 +1,7 @@
 """The SDK's low-level server over the served tools, for any transport and both protocol generations."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from typing import Any
@@ -88,14 +88,18 @@ class ToolServer(Server[Any]):
         return {"tools": offer.listed_for_caller(), "ttlMs": 0, "cacheScope": "private", "resultType": "complete"}
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
-        offer, meta = await self.served.current(), context.meta or {}
+        headers = {} if context.request is None else context.request.headers
+        if (context.meta or {}).get("progress_token") is None:
+            return await self.call_tool(params, headers)
+        async with reporting(context.session.report_progress):
+            return await self.call_tool(params, headers)
+
+    async def call_tool(self, params: types.CallToolRequestParams, headers: Mapping[str, str]) -> dict[str, Any]:
+        """The result of `tools/call`. `headers` are those of its HTTP request, if it came in one."""
+        offer, meta = await self.served.current(), params.meta or {}
         if (tool := offer.find(params.name)) is None:
             raise MCPError(types.INVALID_PARAMS, no_such_tool(params.name, offer.permitted()))
-        trace_headers = meta if "traceparent" in meta or context.request is None else context.request.headers
-        if meta.get("progress_token") is None:
-            return await self.calls.answer(tool, params.arguments, trace_headers)
-        async with reporting(context.session.report_progress):
-            return await self.calls.answer(tool, params.arguments, trace_headers)
+        return await self.calls.answer(tool, params.arguments, meta if "traceparent" in meta else headers)
 
     @contextmanager
     def list_changes(self) -> Iterator[asyncio.Event]:

@@ -1,15 +1,16 @@
-"""The traces of a project's agents: for each agent a file of JSON Lines, one event a line, a run's events together."""
+"""The traces of a project's agents: for each agent a file of JSON Lines, one event a line."""
 
 import json
 import os
 import re
+import threading
 import weakref
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from notebook_tools.store.atomic import locked
 from notebook_tools.store.project import STATE_NAME, state_dir
@@ -53,13 +54,15 @@ class TraceFile:
         self.path = _folder(root) / f"{stem}.jsonl"
         self._key = str(self.path)
 
-    def append(self, lines: bytes) -> None:
-        """Add a run in one write, so that runs of other threads and processes do not cut into it."""
+    def append(self, lines: bytes) -> "Written":
+        """Add events in one write, so that those of other threads and processes do not cut into them."""
         file = _kept.get(self._key)
         if file is None or not file.has_room():
             file = self._open()
-        if os.write(file.descriptor, lines) < len(lines):
-            raise OSError("the disk is full")
+        with file.lock:
+            if os.write(file.descriptor, lines) < len(lines):
+                raise OSError("the disk is full")
+            return Written(self, os.lseek(file.descriptor, 0, os.SEEK_CUR) - len(lines), lines)
 
     def _open(self) -> "_OpenFile":
         state_dir(self._root)
@@ -79,11 +82,32 @@ class TraceFile:
         return file
 
 
+class Written(NamedTuple):
+    """Lines in an agent's file, and where they start."""
+
+    file: TraceFile
+    offset: int
+    lines: bytes
+
+    def replaced(self, lines: bytes) -> "Written":
+        """Put others in their place. If those are longer, these are blanked and those are appended."""
+        if lines.rstrip() == self.lines.rstrip():
+            return self
+        fits = len(lines) <= len(self.lines)
+        padded = (lines.rstrip() if fits else b"{}").ljust(len(self.lines) - 1) + b"\n"
+        for path in (self.file.path, self.file.path.with_suffix(".earlier.jsonl")):
+            with suppress(FileNotFoundError), path.open("r+b") as stream:
+                if stream.seek(self.offset) == self.offset and stream.read(len(self.lines)) == self.lines:
+                    stream.seek(self.offset)
+                    stream.write(padded)
+        return self._replace(lines=padded) if fits else self.file.append(lines)
+
+
 class _OpenFile:
     """Open until nothing holds it. Opening it for each run would be much of a short run's time."""
 
     def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, _APPEND, 0o600)
+        self.descriptor, self.lock = os.open(path, _APPEND, 0o600), threading.Lock()
         weakref.finalize(self, os.close, self.descriptor)
 
     def has_room(self) -> bool:
@@ -117,20 +141,19 @@ def recent_runs(root: Path, limit: int = 10, apart: Collection[str] = ()) -> dic
 
 def read_run(root: Path, run: str) -> list[Event]:
     """The events of a run; none if it is no longer kept."""
-    for file in _files(root):
-        if events := [event for event in _events(_lines(file), run) if event.get("run") == run]:
-            return events
-    return []
+    found = (event for file in _files(root) for event in _events(_lines(file), run) if event.get("run") == run)
+    return sorted(found, key=lambda event: event.get("at", 0))
 
 
 def _summaries(file: Path) -> Iterator[RunSummary]:
-    end: Mapping[str, Any] = {}
+    ends: dict[object, Event] = {}
     for event in _events(_lines(file)[::-1], '"run_'):
         if event.get("event") == "run_end":
-            end = event
-        elif event.get("event") == "run_start" and event.get("run") == end.get("run"):
+            ends[event.get("run")] = event
+        elif event.get("event") == "run_start":
             with suppress(KeyError):
                 opening = (event[key] for key in ("run", "agent", "model", "started", "prompt"))
+                end = ends.get(event["run"], {"outcome": "unfinished", "at": 0})
                 yield RunSummary(*opening, end["outcome"], end["at"], event.get("instance", ""))  # type: ignore[call-arg]
 
 

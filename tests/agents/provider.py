@@ -17,6 +17,26 @@ def chat(text=None, calls=(), finish=None):
     return {"id": "r", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice], "usage": usage}
 
 
+def chat_stream(*pieces, calls=()):
+    """A piece is text, or something to call at that point."""
+
+    def chunk(delta, finish=None):
+        return chat() | {
+            "object": "chat.completion.chunk",
+            "choices": [{"index": 0, "delta": delta, "finish_reason": finish}],
+            "usage": None,
+        }
+
+    for piece in pieces:
+        if isinstance(piece, str):
+            yield chunk({"content": piece})
+        else:
+            piece()
+    sent = chat(calls=calls)["choices"][0]["message"]["tool_calls"] or ()
+    yield from (chunk({"tool_calls": [call | {"index": index}]}) for index, call in enumerate(sent))
+    yield chunk({}, "tool_calls" if calls else "stop") | {"usage": chat()["usage"]}
+
+
 def claude(*blocks, stop=None):
     stop = stop or ("tool_use" if blocks and blocks[-1]["type"] == "tool_use" else "end_turn")
     usage = {"input_tokens": 7, "output_tokens": 3}

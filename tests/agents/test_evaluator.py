@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import threading
 from datetime import date
 from decimal import Decimal
 
@@ -169,7 +170,7 @@ def test_a_faulty_file_is_refused_with_its_place(divide, tmp_path, content, advi
         ({"inputs": [1, 2], "expected_outputs": [1]}, "2 inputs and 1 expected"),
         ({"inputs": {"a": 1}}, "an item for each case"),
         ({"inputs": "hello"}, "For one case, pass a list"),
-        ({"inputs": "cases.csv"}, "pandas"),
+        ({"inputs": "cases.xlsx"}, "pandas"),
         ({"inputs": [1], "expected_outputs": "0.5"}, "no '0.5'"),
         ({"inputs": [1], "injected": {"c": 1}}, "no hidden argument 'c'"),
         ({"inputs": [1], "tool": len}, "under @tool"),
@@ -217,8 +218,10 @@ def test_only_a_long_run_draws_a_bar_and_takes_it_away(divide, monkeypatch, caps
     Evaluator("e", divide, [1, 2]).run()
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "PATIENCE", 0)
-    Evaluator("e", divide, [1, 2]).run()
-    assert re.fullmatch(r"\r\x1b\[K\[#{12} {12}\] e: 1 of 2, about .* left\r\x1b\[K", capsys.readouterr().err)
+    drawn, draw = threading.Event(), progress._draw_in_terminal
+    monkeypatch.setattr(progress, "_draw_in_terminal", lambda *state: (draw(*state), drawn.set()))
+    Evaluator("e", tool("slow")(lambda: drawn.wait(30)), [{}]).run()
+    assert re.fullmatch(r"\r\x1b\[K\[ {24}\] e: 0 of 1, starting.*\r\x1b\[K", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_one_files_draft_does_not_stand_in_for_the_published_tool(project):
 def test_examples_that_need_a_caller_are_said_to_be_left_out(tmp_path, capsys):
     hidden = [InjectedArg("rows", noDefaults=True)]
     publish("def count(rows): return len(rows)", "count", action="read", examples=[{}], nonLlmKwargs=hidden)
-    assert main(["test"]) == 0
+    assert main(["test"]) == 1
     assert "Nothing was tested" in (said := capsys.readouterr().err) and "'rows'" in said
 
 

@@ -88,7 +88,7 @@ def test_a_loop_of_runs_does_not_flood_the_cell(notebook):
 
 def test_an_evaluation_draws_a_bar_and_then_its_table_and_asks_nobody(notebook):
     notebook.run("from notebook_tools.agents.evaluation import progress; progress.PATIENCE = 0")
-    model = "ScriptedModel([[('save', {})], '.'] * 2)"
+    model = "ScriptedModel([[('save', {})], lambda _: __import__('time').sleep(0.1) or '.'] * 2)"
     notebook.run(f"Evaluator('e', Agent('a', {model}, [save]), ['go'] * 2, ['save'] * 2).run()", answer="y")
     [shown] = filter(None, notebook.outputs.values())
     assert any("<progress" in frame for frame in notebook.frames) and "2 of 2 passed" in shown

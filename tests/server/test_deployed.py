@@ -13,7 +13,7 @@ import pytest
 
 from notebook_tools import Toolset
 from tests.server.servers import eventually, over_http
-from tests.server.team import Client, make_project, provider
+from tests.server.team import Client, logged, make_project, provider
 
 pytestmark = pytest.mark.slow
 
@@ -115,27 +115,21 @@ def test_prometheus_scrapes_it(tmp_path):
     assert {each["metric"]["outcome"]: each["value"][1] for each in found} == {"OK": "2", "EXECUTION_FAILED": "1"}
 
 
-def test_spans_arrive_at_jaeger_under_the_clients_trace(tmp_path):
-    listeners = ("collector.otlp.http.host-port", "query.http-server.host-port", "collector.otlp.grpc.host-port")
-    listeners += ("query.grpc-server.host-port", "collector.http-server.host-port", "collector.grpc-server.host-port")
-    listeners += (
-        "admin.http.host-port",
-        *(f"processor.{kind}.server-host-port" for kind in ("jaeger-binary", "jaeger-compact", "zipkin-compact")),
-    )
-    places = [f"127.0.0.1:{free_port()}" for _ in (*listeners, "http-server.host-port")]
-    options = [f"--{name}={place}" for name, place in zip((*listeners, "http-server.host-port"), places, strict=True)]
-    collector, trace = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{places[0]}"}, "ab" * 16
-    with program("jaeger-all-in-one", "--collector.otlp.enabled", *options):
-        with over_http(make_project(tmp_path), env=collector) as server:
-            client = Client(server.url)
-            client.http.headers["traceparent"] = f"00-{trace}-{'cd' * 8}-01"
-            client.post("divide", a=1, b=0)
-            with Toolset.from_mcp(server.url, headers={"traceparent": client.http.headers["traceparent"]}) as remote:
+@pytest.mark.timeout(400)
+def test_spans_arrive_at_a_collector_under_the_clients_trace(tmp_path, monkeypatch):
+    collector, trace = f"http://127.0.0.1:{(port := free_port())}", "ab" * 16
+    settings = {"HOST": "127.0.0.1", "PORT": port, "GRPC_PORT": free_port(), "WORKING_DIR": tmp_path / "phoenix"}
+    for name, value in (settings | {"TELEMETRY_ENABLED": False, "ALLOW_EXTERNAL_RESOURCES": False}).items():
+        monkeypatch.setenv(f"PHOENIX_{name}", str(value))
+    headers = {"traceparent": f"00-{trace}-{'cd' * 8}-01"}
+    with program("phoenix", "serve"):
+        eventually(lambda: fetched(f"{collector}/v1/projects"), 300)
+        with over_http(make_project(tmp_path), env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector}) as server:
+            Client(server.url).http.post("/tools/divide", json={"a": 1, "b": 0}, headers=headers)
+            with Toolset.from_mcp(server.url, headers=headers) as remote:
                 remote.invoke("divide", {"a": 1, "b": 1})
-        found = eventually(lambda: (data := fetched(f"http://{places[1]}/api/traces/{trace}")) and data[0]["spans"])
-    tags = [{tag["key"]: tag["value"] for tag in span["tags"]} for span in found]
-    assert [span["operationName"] for span in found] == ["execute_tool divide"] * 2
-    assert {(each["gen_ai.tool.name"], each.get("error.type")) for each in tags} == {
-        ("divide", None),
-        ("divide", "EXECUTION_FAILED"),
-    }
+        spans = f"{collector}/v1/projects/default/spans"
+        found = eventually(lambda: (listed := fetched(spans)) and len(listed) == 2 and listed)
+    assert {(span["name"], span["context"]["trace_id"]) for span in found} == {("execute_tool divide", trace)}
+    assert {span["attributes"].get("error.type") for span in found} == {"EXECUTION_FAILED", None}
+    assert [line["trace_id"] for line in logged(server)] == [trace] * 2

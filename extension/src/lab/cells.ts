@@ -32,16 +32,14 @@ export class Cells {
   ) {}
 
   /** Put code in the active cell if that is empty, else in a new one below. With no notebook open, start one. */
-  async insert(code: string): Promise<void> {
+  async insert(code: string, kind: "code" | "raw" = "code"): Promise<void> {
     const panel: NotebookPanel =
       this.notebooks.currentWidget ?? (await this.app.commands.execute("notebook:create-new"));
     await panel.context.ready;
     const notebook = panel.content;
     const active = notebook.activeCell?.model;
-    if (active?.type !== "code" || active.sharedModel.getSource().trim()) {
-      NotebookActions.insertBelow(notebook);
-      NotebookActions.changeCellType(notebook, "code");
-    }
+    if (!active || active.sharedModel.getSource().trim()) NotebookActions.insertBelow(notebook);
+    NotebookActions.changeCellType(notebook, kind);
     notebook.activeCell?.model.sharedModel.setSource(code.trimEnd());
     if (TOOL_MAGIC.test(code)) ensureLoaded(panel);
     this.app.shell.activateById(panel.id);

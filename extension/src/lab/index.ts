@@ -32,8 +32,10 @@ function activate(
     return { folder: notebook === undefined ? (files?.model.path ?? "") : PathExt.dirname(notebook), notebook };
   };
   const editing: Editing = {
-    insertCell: (code) => cells.insert(code),
+    insertCell: (text, kind) => cells.insert(text, kind),
     newTool: () => cells.newTool(),
+    interrupt: (element) =>
+      notebooks.find((panel) => panel.node.contains(element))?.sessionContext.session?.kernel?.interrupt(),
     rewriteCell: (body, line) => cells.rewrite(body, line),
     goToCell: async (key) => {
       const args = { key, unsaved: cells.unsaved() };

@@ -2,17 +2,16 @@
 import { useState } from "preact/hooks";
 import type { AgentData, GalleryData, Run } from "../protocol";
 import { useAnswer } from "./host";
-import { Button, Code, duration, Notice, Pending } from "./parts";
+import { Button, Code, duration, Notice, Pending, Timeline } from "./parts";
 
 const FIRST_AGENT = `from notebook_tools import Agent
 
 analyst = Agent(name="analyst", model="provider:model", tools=[greet])`;
 const TOOLS_SHOWN = 24;
 
-function Timeline({ run }: { run: Run }) {
+function StoredRun({ run }: { run: Run }) {
   const answer = useAnswer("timeline", { run: run.id });
-  // The only HTML that the view takes in: our own renderer makes it, and escapes all that a trace holds.
-  return answer.value ? <div dangerouslySetInnerHTML={{ __html: answer.value }} /> : <Pending progress={answer} />;
+  return answer.value ? <Timeline html={answer.value} /> : <Pending progress={answer} />;
 }
 
 function RecentRun({ run }: { run: Run }) {
@@ -27,7 +26,7 @@ function RecentRun({ run }: { run: Run }) {
           {duration(run.seconds)} · {when}
         </span>
       </summary>
-      {open && <Timeline run={run} />}
+      {open && <StoredRun run={run} />}
     </details>
   );
 }

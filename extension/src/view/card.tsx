@@ -2,6 +2,7 @@
 import { useState } from "preact/hooks";
 import type { CardData } from "../protocol";
 import { Actions } from "./actions";
+import { Chat } from "./chat";
 import { useAnswer, useHost, useTask } from "./host";
 import { InjectedArguments, UnsavedEdits } from "./injected";
 import { ModelSees } from "./model";
@@ -32,6 +33,7 @@ const PANELS = {
   "What the model sees": ModelSees,
   "Injected arguments": InjectedArguments,
   "Try it": TryIt,
+  "Ask a model": ({ card }: { card: CardData }) => <Chat subject={{ tools: [card.key] }} />,
   Source,
 };
 type Panel = keyof typeof PANELS;
@@ -93,13 +95,17 @@ function Report({ text }: { text: string }) {
 
 export function Card({ card, inGallery }: { card: CardData; inGallery?: boolean }) {
   const { ask, stopped } = useHost();
-  const [open, setOpen] = useState<Panel | null>(inGallery ? "What the model sees" : null);
+  const [open, setOpen] = useState<Panel | null>(
+    inGallery ? "What the model sees" : card.chatted ? "Ask a model" : null,
+  );
   // The form stays mounted once seen, so that what was typed survives a look at another panel.
   const [tried, setTried] = useState(false);
   const [publishing, start] = useTask<string>();
   const { key, name, status } = card;
   const unusable = card.unoffered.filter(({ required }) => required);
-  const panels = (Object.keys(PANELS) as Panel[]).filter((panel) => panel !== "Try it" || card.runnable);
+  const panels = (Object.keys(PANELS) as Panel[]).filter(
+    (panel) => card.runnable || !["Try it", "Ask a model"].includes(panel),
+  );
   const toggle = (panel: Panel) => {
     setOpen(open === panel && !inGallery ? null : panel);
     if (panel === "Try it") setTried(true);

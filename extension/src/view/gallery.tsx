@@ -1,11 +1,12 @@
 /** The gallery: every tool of a project, and its agents. Wide, the card is beside the list; narrow, it replaces it. */
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { GalleryData, Row } from "../protocol";
+import type { GalleryData, Row, Subject } from "../protocol";
 import { Agents } from "./agents";
 import { Card } from "./card";
 import { useAnswer, useHost } from "./host";
 import { ToolList } from "./list";
 import { Button, Code, Notice, Pending, Select, STATUS_LABELS } from "./parts";
+import { Playground } from "./playground";
 
 const ANY = "";
 const UNDECLARED = "none";
@@ -173,7 +174,8 @@ function Tools({ data, selection, onSelect, summons }: ToolsProps) {
 }
 
 export function Gallery({ data, summons = 0 }: { data: GalleryData; summons?: number }) {
-  const [tab, setTab] = useState<"Tools" | "Agents">("Tools");
+  const [tab, setTab] = useState<"Tools" | "Agents" | "Chat">("Tools");
+  const [subject, setSubject] = useState<Subject>({ tools: [] });
   const [selection, setSelection] = useState<Selection | null>(null);
   const show = (key: string) => {
     setSelection({ key, open: true });
@@ -206,7 +208,7 @@ export function Gallery({ data, summons = 0 }: { data: GalleryData; summons?: nu
           {" ›"}
         </nav>
         <nav class="nbt-tabs" aria-label="Gallery sections">
-          {(["Tools", "Agents"] as const).map((name) => (
+          {(["Tools", "Agents", "Chat"] as const).map((name) => (
             <button type="button" aria-current={tab === name} onClick={() => showTab(name)}>
               {name}
             </button>
@@ -219,11 +221,9 @@ export function Gallery({ data, summons = 0 }: { data: GalleryData; summons?: nu
       {data.problems.map((text) => (
         <Notice kind="error" text={text} />
       ))}
-      {tab === "Tools" ? (
-        <Tools data={data} selection={selection} onSelect={setSelection} summons={answered} />
-      ) : (
-        <Agents gallery={data} onShowTool={show} />
-      )}
+      {tab === "Tools" && <Tools data={data} selection={selection} onSelect={setSelection} summons={answered} />}
+      {tab === "Agents" && <Agents gallery={data} onShowTool={show} />}
+      {tab === "Chat" && <Playground gallery={data} subject={subject} onChange={setSubject} />}
     </section>
   );
 }

@@ -99,6 +99,11 @@ export function Code({ text, language, label }: { text: string; language: Langua
   );
 }
 
+/** The only HTML that the view takes in: our own renderer makes it, and escapes all that a trace holds. */
+export function Timeline({ html }: { html: string }) {
+  return <div dangerouslySetInnerHTML={{ __html: html }} />;
+}
+
 interface SelectProps<T> {
   label: string;
   value: T;

@@ -4,6 +4,7 @@ import type { CardData, FieldError, Outcome, Report } from "../protocol";
 import { type Entry, fromJson, isUnchanged, Writer } from "./entries";
 import { Members } from "./form";
 import { useHost, useTask } from "./host";
+import { KeepAsTest } from "./keep";
 import { Button, Code, duration, Notice, Pending } from "./parts";
 import { shapeOf } from "./schema";
 
@@ -51,6 +52,7 @@ export function TryIt({ card }: { card: CardData }) {
   const [approved, setApproved] = useState<string[]>([]);
   const [sent, setSent] = useState({ entry, revision: card.revision, unreadable: [] as FieldError[] });
   const [report, setReport] = useState<Report>();
+  const [keeping, setKeeping] = useState(false);
   const [claims, setClaims] = useState<Record<string, string>>({});
   const wanted = new Set(card.injected.filter(({ kind }) => kind === "identity").map(({ text }) => text));
   const invoke = (approved: string[]) => {
@@ -58,6 +60,7 @@ export function TryIt({ card }: { card: CardData }) {
     const text = writer.write(entry, shape, true) ?? "{}";
     setApproved(approved);
     setReport(undefined);
+    setKeeping(false);
     setSent({ entry, revision: card.revision, unreadable: writer.errors });
     if (writer.errors.length) start(Promise.reject(new Error("Nothing was run. Correct the fields that are marked.")));
     else start(ask("invoke", { key: card.key, arguments: text, approved, claims }, setReport));
@@ -111,6 +114,14 @@ export function TryIt({ card }: { card: CardData }) {
         )}
         {run.value && <Result outcome={run.value} isOld={isOld} />}
       </div>
+      {run.value && !isOld && !question && (
+        <div>
+          <Button onClick={() => setKeeping(!keeping)}>Keep as a test</Button>
+        </div>
+      )}
+      {keeping && (
+        <KeepAsTest propose={() => ask("case_of_call", { key: card.key })} onClose={() => setKeeping(false)} />
+      )}
       {question && (
         <Notice kind="warning" text="This call needs your approval, for the reason above.">
           <Button onClick={() => invoke([...approved, question])}>Approve and run</Button>

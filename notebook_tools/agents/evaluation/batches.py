@@ -54,14 +54,18 @@ def _run_chunk(parcel: _Parcel | _Arrived, _start: int, inputs: list[Any]) -> li
 
 
 def run_batches(
-    subject: Subject, inputs: list[Any], executor: Executor, size: int | None, progress: Progress
-) -> list[Trial]:
-    """The trials, in the order of the inputs. A chunk whose worker is lost fails alone, and is not run again."""
+    subject: Subject,
+    inputs: list[Any],
+    executor: Executor,
+    size: int | None,
+    trials: dict[int, Trial],
+    progress: Progress,
+) -> None:
+    """Fills in `trials`, by place. A chunk whose worker is lost fails alone, and is not run again."""
     size = size or min(math.ceil(len(inputs) / _CHUNKS), _LARGEST_CHUNK)
     parcel = _Parcel(subject, may_travel=not isinstance(executor, ThreadPoolExecutor))
     chunks = {start: inputs[start : start + size] for start in range(0, len(inputs), size)}
     futures: dict[Future[list[Trial]], int] = {}
-    done: dict[int, list[Trial]] = {}
     lost: BaseException | None = None
     try:
         for start, chunk in chunks.items():
@@ -75,16 +79,17 @@ def run_batches(
         for future in as_completed(futures):
             start = futures[future]
             try:
-                done[start] = future.result()
+                trials.update(enumerate(future.result(), start))
             except Exception as error:
                 if parcel.problem is not None or isinstance(error, ToolError):
                     raise parcel.problem or error from None
-                done[start] = _failed(chunks[start], error)
+                trials.update(enumerate(_failed(chunks[start], error), start))
             progress.advance(len(chunks[start]))
     finally:
         for future in futures:
             future.cancel()
-    return [trial for start, chunk in chunks.items() for trial in done.get(start) or _failed(chunk, lost)]
+    for start in chunks.keys() - trials.keys():
+        trials.update(enumerate(_failed(chunks[start], lost), start))
 
 
 def _failed(chunk: list[Any], error: BaseException | None) -> list[Trial]:

@@ -1,4 +1,4 @@
-"""Reading the cases of an evaluation from lists, data frames and JSON Lines."""
+"""Reading the cases of an evaluation from lists, data frames, JSON Lines and CSV."""
 
 import json
 import math
@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from notebook_tools.agents.evaluation.spreadsheets import Cell, rows_of
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError, did_you_mean
 
@@ -16,7 +17,8 @@ _BETWEEN = re.compile(r"(?:[\s\ufeff]+|(?:#|//|```).*)*+")
 _LINE_END = re.compile(r"[ \t]*,?[ \t]*(?=$|#|//)", re.MULTILINE)
 _NUMBERS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}  # NaN is how pandas says "missing"
 _INPUT_KEYS = ("input", "inputs", "arguments", "prompt")
-_EXPECTED_KEYS = ("expected", "expected_output", "expected_outputs")
+EXPECTED_KEYS = ("expected", "expected_output", "expected_outputs")
+ANSWER_KEYS = ("answer", "expected_answer", "expected_answers")
 
 
 def read_items(source: Any, what: str, root: Path) -> list[Any]:
@@ -33,21 +35,23 @@ def read_items(source: Any, what: str, root: Path) -> list[Any]:
         return list(source.to_dicts())
     if isinstance(source, Mapping | set | frozenset | bytes) or not isinstance(source, Iterable):
         raise ToolError(
-            f"{what} takes a list with an item for each case, a DataFrame or the path of a JSON Lines file."
+            f"{what} takes a list with an item for each case, a DataFrame or the path of a JSON Lines or CSV file."
         )
     return list(source)
 
 
 def _read_file(path: Path, what: str) -> list[Any]:
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
-        raise ToolError(f"{path.name} is not JSON Lines. Read it with pandas, and pass the DataFrame as {what}.")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
+        raise ToolError(f"{path.name} is not text. Save it as CSV, or read it with pandas and pass that as {what}.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise ToolError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise ToolError(f'{path} is not UTF-8 text. Save it as UTF-8; in Excel, as "CSV UTF-8".') from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise ToolError(f"{what} names a file that cannot be read ({reason}). For one case, pass a list.") from None
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return rows_of(text, path)
     items = _documents(text, path)
     # One list, and nothing else, is how a program that writes plain JSON saves its cases.
     return items[0] if len(items) == 1 and isinstance(items[0], list) else items
@@ -83,19 +87,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def split_rows(rows: list[Any], column: str | None, parameters: Collection[str]) -> tuple[list[Any], list[Any]] | None:
-    """Rows that hold their own expected values, as inputs and expectations; None if they hold none."""
+def split_rows(
+    rows: list[Any], column: str | None, parameters: Collection[str], usual: Collection[str], empty: Any
+) -> tuple[list[Any], list[Any]]:
+    """Rows without a column, by default one of the `usual`, and its values. `empty` stands for what is not given."""
     keys = dict.fromkeys(key for row in rows if isinstance(row, Mapping) for key in row)
-    column = column or next((key for key in _EXPECTED_KEYS if key in keys and key not in parameters), None)
+    column = column or next((key for key in usual if key in keys and key not in parameters), None)
     if column is None:
-        return None
+        return rows, [empty] * len(rows)
     inputs, expected = [], []
     for number, row in enumerate(rows, 1):
+        if isinstance(row, Mapping) and empty is None:
+            row = {column: None, **row}
         if not isinstance(row, Mapping) or column not in row:
             hint = did_you_mean(column, map(str, row)) if isinstance(row, Mapping) else ""
             raise ToolError(f"Case {number} has no {column!r}, which is to hold the expected value.{hint}")
         inputs.append({key: value for key, value in row.items() if key != column})
-        expected.append(row[column])
+        expected.append(empty if isinstance(row[column], Cell) and not row[column].strip() else row[column])
     return inputs, expected
 
 
@@ -120,6 +128,10 @@ class ArgumentMaker:
 
     def __call__(self, given: Any) -> Any:
         given = unwrapped(given, self._properties)
+        if isinstance(given, Cell):
+            given = self._read(self._only, given)
+        elif isinstance(given, Mapping) and any(isinstance(value, Cell) for value in given.values()):
+            given = {name: self._read(name, cell) for name, cell in given.items() if cell}
         if hasattr(type(given), "model_fields") and not self._takes_object:  # the input model of a subclass
             return given.model_dump(by_alias=True, exclude_unset=True)
         if isinstance(given, Mapping) and not (self._takes_object and self._only not in given):
@@ -130,3 +142,9 @@ class ArgumentMaker:
             return {}
         shape = ", ".join(f'"{name}": ...' for name in self._properties)
         raise ToolError(f"{self._tool} cannot be given a single value. Write each input as a dict: {{{shape}}}.")
+
+    def _read(self, name: str | None, cell: Cell) -> Any:
+        """A cell stays text wherever text will do, so that 007 keeps its zeros."""
+        schema = self._properties.get(name, {})
+        takes_text = any(form.get("type") == "string" for form in (schema, *schema.get("anyOf", ())))
+        return str(cell) if takes_text else cell.as_data()

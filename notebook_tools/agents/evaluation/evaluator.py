@@ -1,25 +1,33 @@
 """Cases, and what they are tried on."""
 
+import os
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.agents.agent import Agent
-from notebook_tools.agents.evaluation.cases import read_items, split_rows
+from notebook_tools.agents.evaluation.cases import ANSWER_KEYS, EXPECTED_KEYS, read_items, split_rows
+from notebook_tools.agents.evaluation.comparison import Comparison
 from notebook_tools.agents.evaluation.expectations import succeeds
 from notebook_tools.agents.evaluation.progress import Progress
 from notebook_tools.agents.evaluation.report import Report
-from notebook_tools.agents.evaluation.subjects import AgentSubject, Subject, ToolSubject
+from notebook_tools.agents.evaluation.subjects import AgentSubject, Expected, Subject, ToolSubject, Trial
 from notebook_tools.agents.resolve import resolve
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.loops import run_sync
 from notebook_tools.store.project import project_root
 from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+_CONCURRENCY = 8
+_FILES = (".jsonl", ".ndjson", ".json")
+_NEEDS_A_SUBJECT = "An Evaluator needs either tool= (a tool or its name) or agent=. Put a function under @tool."
 _made: "ContextVar[list[Evaluator] | None]" = ContextVar("made", default=None)
 
 
@@ -28,10 +36,14 @@ class Evaluator:
 
     Args:
         tool: A tool, or its name, which is looked up for each run.
-        inputs: A list of single values or of dicts of arguments, a DataFrame, or the path of a JSON Lines file.
+        inputs: A list of single values or of dicts of arguments, a DataFrame, or the path of a JSON Lines or
+            CSV file, which is read again for each run.
         expected_outputs: For each input a value, a predicate or an error code; or one predicate for all; or the name
             of the column that holds them. By default the column `expected`, and without one, any result passes.
         agent: An agent, in place of a tool. What is expected is then the calls that its model makes.
+        expected_answers: For each of an agent's inputs, text that its final answer contains, a list of such texts, a
+            predicate, or None; or one of those for all; or the name of a column. By default the column `answer`.
+        repeats: How many times each case is tried.
         injected: Values for the tool's hidden arguments.
         tolerance: How far apart, relatively, two numbers may be if one of them is not whole.
     """
@@ -44,76 +56,156 @@ class Evaluator:
         expected_outputs: Any = None,
         *,
         agent: Agent | None = None,
+        expected_answers: Any = None,
+        repeats: int = 1,
         injected: Mapping[str, Any] | None = None,
         tolerance: float = 1e-9,
     ) -> None:
         target = tool if agent is None else agent
-        if not isinstance(target, Tool | Agent | str) or (tool is not None and agent is not None):
-            raise ToolError(
-                "An Evaluator needs either tool= (a tool or its name) or agent=. Put a function under @tool."
-            )
+        if not isinstance(target, Tool | Agent | str | None) or (tool is not None and agent is not None):
+            raise ToolError(_NEEDS_A_SUBJECT)
         if isinstance(target, Agent) and injected:
             raise ToolError("injected is for a tool. Give an agent its values with nonLlmToolKwargs.")
-        self.tool, self.name = target, name or (target if isinstance(target, str) else target.name)
+        self.tool, self.name = target, name or (target if isinstance(target, str) else getattr(target, "name", "cases"))
         self.injected, self.tolerance, self._root = injected or {}, tolerance, project_root()
-        self.inputs = read_items(inputs, "inputs", self._root)
-        if not self.inputs:
-            raise ToolError(f"The evaluator {self.name!r} has no inputs, so it would check nothing. Add a case.")
-        self.expected_outputs = self._expectations(expected_outputs)
+        self.repeats, self.expected_answers = _count("repeats", repeats), expected_answers
+        self._files = {"inputs": self._file(inputs), "expected_outputs": None}
+        if not isinstance(expected_outputs, str) or expected_outputs.endswith(_FILES):  # else it names a column
+            self._files["expected_outputs"] = self._file(expected_outputs)
+        self._read(inputs, expected_outputs)
         if (made := _made.get()) is not None:
             made.append(self)
 
-    def _expectations(self, given: Any) -> list[Any] | str | None:
-        if given is None or (isinstance(given, str) and not given.endswith((".jsonl", ".ndjson", ".json"))):
-            return given
-        expected = [given] * len(self.inputs) if callable(given) else read_items(given, "expected_outputs", self._root)
-        if len(expected) != len(self.inputs):
-            raise ToolError(
-                f"The evaluator {self.name!r} has {len(self.inputs)} inputs and {len(expected)} expected outputs. "
-                "Give one for each input."
-            )
-        return expected
+    def _file(self, given: Any) -> Path | None:
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+            return path.absolute() if os.path.exists(path) else self._root / path
+        return None
 
-    def run(self, executor: "Executor | None" = None, *, chunk_size: int | None = None) -> Report:
-        """Try every case, here or on any `concurrent.futures.Executor`, in tasks of `chunk_size` cases."""
-        if chunk_size is not None and (type(chunk_size) is not int or chunk_size < 1):
-            raise ToolError(f"chunk_size must be a whole number from 1 up, not {chunk_size!r}.")
-        started, subject = time.perf_counter(), self._subject()
-        inputs, expected = self._prepared(subject)
-        with Progress(self.name, len(inputs)) as progress:
-            if executor is None:
-                trials = []
-                for given in inputs:
-                    trials.append(subject.attempt(given))
-                    progress.advance()
-            else:
+    def _read(self, inputs: Any, expected: Any) -> None:
+        self.inputs = read_items(self._files["inputs"] or inputs, "inputs", self._root)
+        if not self.inputs:
+            raise ToolError(f"The evaluator {self.name!r} has no inputs, so it would check nothing. Add a case.")
+        self.expected_outputs = self._for_each(self._files["expected_outputs"] or expected, "expected_outputs")
+        self.expected_answers = self._for_each(self.expected_answers, "expected_answers")
+
+    def _for_each(self, given: Any, what: str) -> Any:
+        if given is None or isinstance(given, str) or callable(given):
+            return given
+        if len(items := read_items(given, what, self._root)) != len(self.inputs):
+            counts = f"{len(self.inputs)} inputs and {len(items)} {what.replace('_', ' ')}"
+            raise ToolError(f"The evaluator {self.name!r} has {counts}. Give one for each input.")
+        return items
+
+    def run(
+        self, executor: "Executor | None" = None, *, chunk_size: int | None = None, concurrency: int | None = None
+    ) -> Report:
+        """Try every case. After an interrupt, the report has those that had finished.
+
+        Args:
+            executor: Any `concurrent.futures.Executor`, to run them on in tasks of `chunk_size` cases.
+            concurrency: How many may run at once here. By default 8 where all the tools only read, and else 1.
+        """
+        if self.tool is None:
+            raise ToolError(_NEEDS_A_SUBJECT)
+        self._read(self.inputs, self.expected_outputs)
+        return self._run(self.name, self._subject(self.tool), executor, chunk_size, concurrency)
+
+    def compare(self, agents: Mapping[str, Agent], *, concurrency: int | None = None) -> Comparison:
+        """Try the cases on each of these agents in turn. Gives their reports by label, and shows them side by side."""
+        if not (isinstance(agents, Mapping) and agents and all(isinstance(each, Agent) for each in agents.values())):
+            raise ToolError('compare takes agents by label: evaluator.compare({"short": one, "long": other}).')
+        self._read(self.inputs, self.expected_outputs)
+        subjects, reports = {str(label): AgentSubject(agent) for label, agent in agents.items()}, Comparison()
+        for subject in subjects.values():
+            self._prepared(subject)  # so that a mistake shows before any model is asked
+        for label, subject in subjects.items():
+            reports[label] = self._run(label, subject, None, None, concurrency)
+            if reports[label].not_run:
+                break
+        return reports
+
+    def _run(
+        self, name: str, subject: Subject, executor: "Executor | None", chunk_size: int | None, concurrency: int | None
+    ) -> Report:
+        started, cases = time.perf_counter(), self._prepared(subject)
+        size = None if chunk_size is None else _count("chunk_size", chunk_size)
+        width = _count("concurrency", 1 if concurrency is None else concurrency)
+        inputs, trials = [given for given, _ in cases for _ in range(self.repeats)], dict[int, Trial]()
+        with Progress(name, len(inputs)) as progress, suppress(KeyboardInterrupt):
+            if executor is not None:
                 from notebook_tools.agents.evaluation.batches import run_batches
 
-                trials = run_batches(subject, inputs, _checked(executor), chunk_size, progress)
-            rows = enumerate(zip(inputs, expected, trials, strict=True), 1)
-            cases = [subject.judge(number, *row, self.tolerance) for number, row in rows]
-        return Report(self.name, cases, time.perf_counter() - started, isinstance(self.tool, Agent))
+                run_batches(subject, inputs, _checked(executor), size, trials, progress)
+            elif (width := width if concurrency else _CONCURRENCY if subject.can_overlap else 1) > 1:
+                run_sync(_run_together(subject, inputs, width, trials, progress))
+            else:
+                for place, given in enumerate(inputs):
+                    trials[place] = subject.attempt(given)
+                    progress.advance()
+        places = ((divmod(place, self.repeats), trials[place]) for place in sorted(trials))
+        judged = [subject.judge(n + 1, repeat + 1, *cases[n], trial, self.tolerance) for (n, repeat), trial in places]
+        return Report(name, judged, time.perf_counter() - started, subject.descriptions, len(inputs) - len(trials))
 
-    def _subject(self) -> Subject:
-        if isinstance(self.tool, Agent):
-            return AgentSubject(self.tool)
-        tool = resolve([self.tool], self._root)[0] if isinstance(self.tool, str) else self.tool
-        return ToolSubject(tool, self.injected, self._root)
+    def _subject(self, target: Tool | Agent | str) -> Subject:
+        if isinstance(target, Agent):
+            return AgentSubject(target)
+        if self.expected_answers is not None:
+            raise ToolError("expected_answers is for an agent. What a tool is to give goes in expected_outputs.")
+        return ToolSubject(
+            resolve([target], self._root)[0] if isinstance(target, str) else target, self.injected, self._root
+        )
 
-    def _prepared(self, subject: Subject) -> tuple[list[Any], list[Any]]:
-        inputs, expected = self.inputs, self.expected_outputs
-        if not isinstance(expected, list):
-            inputs, expected = split_rows(inputs, expected, subject.parameters) or (inputs, [succeeds] * len(inputs))
+    def _prepared(self, subject: Subject) -> list[tuple[Any, Expected]]:
+        inputs, outcomes, answers = self.inputs, self.expected_outputs, self.expected_answers
+        if outcomes is None or isinstance(outcomes, str):
+            inputs, outcomes = split_rows(inputs, outcomes, subject.parameters, EXPECTED_KEYS, succeeds)
+        is_a_column = isinstance(answers, str) and isinstance(inputs[0], Mapping) and answers in inputs[0]
+        if isinstance(subject, AgentSubject) and (answers is None or is_a_column):
+            inputs, answers = split_rows(inputs, answers, (), ANSWER_KEYS, None)
+        outcomes, answers = (each if isinstance(each, list) else [each] * len(inputs) for each in (outcomes, answers))
         prepared = []
-        for number, case in enumerate(zip(inputs, expected, strict=True), 1):
+        for number, (given, outcome, answer) in enumerate(zip(inputs, outcomes, answers, strict=True), 1):
             try:
-                prepared.append(subject.prepare(*case))
+                given, outcome = subject.prepare(given, outcome)
             except ToolError as error:
                 raise ToolError(f"Case {number} of {self.name!r}: {error}") from None
-        return [given for given, _ in prepared], [wanted for _, wanted in prepared]
+            prepared.append((given, Expected(outcome, None if answer == "" else answer)))
+        return prepared
 
     def __repr__(self) -> str:
         return f"<Evaluator {self.name} of {len(self.inputs):,} cases>"
+
+
+async def _run_together(
+    subject: Subject, inputs: list[Any], width: int, trials: dict[int, Trial], progress: Progress
+) -> None:
+    """Sync tools stay on this thread, one call at a time. What overlaps is the waiting."""
+    import asyncio
+
+    async def work() -> None:
+        try:
+            while waiting:
+                place, given = waiting.popleft()
+                trials[place] = await subject.attempt_beside_others(given)
+                progress.advance()
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            waiting.clear()
+
+    waiting = deque(enumerate(inputs))
+    workers = [asyncio.create_task(work()) for _ in range(width)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+        await asyncio.wait(workers)
+
+
+def _count(option: str, value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise ToolError(f"{option} must be a whole number from 1 up, not {value!r}.")
+    return value
 
 
 def _checked(executor: Any) -> "Executor":

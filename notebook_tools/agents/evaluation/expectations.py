@@ -10,12 +10,11 @@ from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
-from notebook_tools.core.errors import DomainError, Refusal, ToolError
+from notebook_tools.agents.evaluation.spreadsheets import Cell
+from notebook_tools.core.errors import DomainError
 from notebook_tools.core.loops import finish
 from notebook_tools.core.results import ToolResult, success
-from notebook_tools.tools.tool import Tool
 
-Call = tuple[str, Any]
 Mask = Callable[[Any], Any]
 
 _MOST_DIFFERENCES = 5
@@ -31,7 +30,7 @@ def in_json_form(value: Any, floats_stay: bool = False) -> Any:
 
     A result gives infinity as None. An input must not, or it would pass for a missing value.
     """
-    if value is None or type(value) in (str, int, bool) or callable(value) or isinstance(value, DomainError):
+    if value is None or type(value) in (str, int, bool, Cell) or callable(value) or isinstance(value, DomainError):
         return value
     if isinstance(value, float) and (floats_stay or math.isfinite(value)):
         return float(value)
@@ -55,72 +54,23 @@ class _Equal:
 
 def result_difference(result: ToolResult, expected: Any, tolerance: float, hide: Mask) -> str:
     """Empty if the result is as expected. Text that equals a failure's code expects that failure."""
+    if isinstance(expected, Cell):
+        expected = str(expected) if result.error or isinstance(result.value, str) else expected.as_data()
     if isinstance(expected, DomainError):
         matches = result.error and result.error.code == expected.code and expected.message in result.error.message
         return "" if matches else f"expected the failure {str(expected).rstrip(': ')}"
     if result.error is not None:
         raised = isinstance(expected, type) and result.error.message.partition(":")[0] == expected.__name__
         return "" if raised or expected == result.error.code else result.error.advice or result.text
-    return _summary(_differences(result.value, expected, "", tolerance), hide)
-
-
-def expected_calls(expected: Any, tools: Mapping[str, Tool]) -> Any:
-    """What an agent is to call, as a list of `(name, arguments or None)`; or a predicate on such a list."""
-    if callable(expected) and not isinstance(expected, Tool):
-        return expected
-    is_pair = isinstance(expected, list | tuple) and len(expected) == 2 and isinstance(expected[1], Mapping)
-    if is_pair and isinstance(expected[0], str | Tool) and "tool" not in expected[1]:
-        return [_expected_call(expected, tools)]
-    listed = expected if isinstance(expected, list | tuple) else [] if expected is None else [expected]
-    return [_expected_call(call, tools) for call in listed]
-
-
-def _expected_call(call: Any, tools: Mapping[str, Tool]) -> Call:
-    from notebook_tools.tools.toolset import no_such_tool
-
-    if isinstance(call, Mapping) and "tool" in call and call.keys() <= {"tool", "arguments"}:
-        call = (call["tool"], call.get("arguments"))
-    name, arguments = call if isinstance(call, list | tuple) and len(call) == 2 else (call, None)
-    name = name.name if isinstance(name, Tool) else name
-    if not isinstance(name, str) or not isinstance(arguments, Mapping | None):
-        raise ToolError(
-            'Of an agent, expect a tool\'s name, ("name", {arguments}), a list of those, or None for no call.'
-        )
-    if name not in tools:
-        raise ToolError(f"A case expects a tool that the agent cannot reach. {no_such_tool(name, tools)}")
-    return name, None if arguments is None else in_json_form(arguments)
-
-
-def calls_difference(calls: list[Call], expected: Any, tools: Mapping[str, Tool], tolerance: float, hide: Mask) -> str:
-    """Empty if the model made these calls, in this order, and no others."""
-    if callable(expected):
-        return _summary(_differences(calls, expected, "", tolerance), hide)
-    made, wanted = [name for name, _ in calls], [name for name, _ in expected]
-    if made != wanted:
-        return f"called {', '.join(made) or 'no tool'}; expected {', '.join(wanted) or 'no tool'}"
-    found = (
-        difference
-        for (name, sent), (_, arguments) in zip(calls, expected, strict=True)
-        if arguments is not None
-        for difference in _differences(_meaning(tools[name], sent), _meaning(tools[name], arguments), name, tolerance)
-    )
-    return _summary(found, hide)
-
-
-def _meaning(tool: Tool, arguments: Any) -> Any:
-    """Arguments as the tool reads them: `"2"` for 2, and a default whether it was spelt out or not."""
-    with suppress(Refusal, ToolError):
-        arguments = tool.call_path.reader.repaired(arguments)
-    properties = tool.definition.parameters.get("properties", {})
-    defaults = {name: schema["default"] for name, schema in properties.items() if "default" in schema}
-    return defaults | arguments if isinstance(arguments, dict) else arguments
+    return summary(differences(result.value, expected, "", tolerance), hide)
 
 
 Difference = tuple[str, str, tuple[Any, ...]]
 """Where it is, words with a `{}` for each value, and the values, which are masked before they are shortened."""
 
 
-def _summary(differences: Iterator[Difference], hide: Mask) -> str:
+def summary(differences: Iterator[Difference], hide: Mask) -> str:
+    """The first few, a line each."""
     lines = [
         f"{where}: " * bool(where) + words.format(*(brief(hide(value)) for value in values))
         for where, words, values in islice(differences, _MOST_DIFFERENCES + 1)
@@ -128,21 +78,22 @@ def _summary(differences: Iterator[Difference], hide: Mask) -> str:
     return "\n".join([*lines[:_MOST_DIFFERENCES], "and more"] if len(lines) > _MOST_DIFFERENCES else lines)
 
 
-def _differences(actual: Any, expected: Any, where: str, tolerance: float) -> Iterator[Difference]:
+def differences(actual: Any, expected: Any, where: str, tolerance: float) -> Iterator[Difference]:
+    """Each place at which a value in JSON form is not as expected."""
     if callable(expected):
         yield from _judged(actual, expected, where)
     elif isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected | actual:
             inner = f"{where}.{key}".lstrip(".")
             if key in actual and key in expected:
-                yield from _differences(actual[key], expected[key], inner, tolerance)
+                yield from differences(actual[key], expected[key], inner, tolerance)
             else:
                 yield inner, "not expected" if key in actual else "missing", ()
     elif isinstance(expected, list) and isinstance(actual, list):
         if len(actual) != len(expected):
             yield where, f"length {len(actual)}, expected {len(expected)}", ()
         for index, pair in enumerate(zip(actual, expected, strict=False)):
-            yield from _differences(*pair, f"{where}[{index}]", tolerance)
+            yield from differences(*pair, f"{where}[{index}]", tolerance)
     elif not _same(actual, expected, tolerance):
         yield where, "got {}, expected {}" + _hint(actual, expected), (actual, expected)
 

@@ -19,6 +19,7 @@ def junit_xml(reports: Sequence[Report]) -> bytes:
         suite = SubElement(root, "testsuite", _counts(report.name, report.cases, report.seconds))
         for case in report.cases:
             name = "load" if case.error == BROKEN else f"{case.number} {brief(case.input, 60)}"
+            name += f", try {case.repeat}" * (case.repeat > 1)
             element = SubElement(suite, "testcase", classname=report.name, name=name, time=f"{case.seconds:.6f}")
             if not case.passed:
                 kind = "error" if case.error == BROKEN else "failure"

@@ -1,13 +1,21 @@
 """The outcome of an evaluation."""
 
-from dataclasses import asdict, dataclass
+import math
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import groupby
 from typing import Any
 
 from notebook_tools.agents.evaluation.expectations import brief, shortened
+from notebook_tools.agents.evaluation.judging import Mistake
 from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.extras import require
+from notebook_tools.store.traces import Event
 
 MOST_SHOWN = 20
+MOST_LESSONS = 8
 
 
 @dataclass(slots=True)
@@ -19,6 +27,9 @@ class Case:
         actual: The tool's value, the text of its failure, or the calls that an agent made.
         error: The code of the call's failure, expected or not.
         difference: Why it did not pass.
+        repeat: Which try of its input it is, from 1.
+        trace: The events of an agent's run.
+        mistakes: The tools and the arguments that an agent's model got wrong.
     """
 
     number: int
@@ -29,16 +40,44 @@ class Case:
     error: str | None
     difference: str
     seconds: float
+    repeat: int = 1
+    trace: Sequence[Event] = field(default=(), repr=False)
+    mistakes: Sequence[Mistake] = field(default=(), repr=False)
+
+    @property
+    def answer(self) -> str | None:
+        """What an agent said in the end."""
+        return self.trace[-1]["output"] if self.trace else None
+
+    @property
+    def tokens(self) -> int:
+        """Those that an agent's model read and wrote."""
+        return sum(sum((event.get("usage") or {}).values()) for event in self.trace)
+
+    def as_data(self) -> dict[str, Any]:
+        """Its fields, with an agent's answer and tokens in place of its trace."""
+        data = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return data | ({"answer": self.answer, "tokens": self.tokens} if self.trace else {})
 
 
 @dataclass(repr=False)
 class Report:
-    """The cases of an evaluation, in the order of their inputs. It is true if all of them passed."""
+    """The cases of an evaluation, in the order of their inputs. It is true if all of them passed.
+
+    Attributes:
+        descriptions: Those of an agent's tools, by name. None if a tool was evaluated.
+        not_run: How many cases an interrupt left out.
+    """
 
     name: str
     cases: list[Case]
     seconds: float
-    of_agent: bool = False
+    descriptions: Mapping[str, str] | None = None
+    not_run: int = 0
+
+    @property
+    def of_agent(self) -> bool:
+        return self.descriptions is not None
 
     @property
     def failures(self) -> list[Case]:
@@ -47,18 +86,61 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether every case passed."""
-        return all(case.passed for case in self.cases)
+        """Whether every case ran and passed."""
+        return not self.not_run and all(case.passed for case in self.cases)
 
     @property
     def score(self) -> float:
         """The share of the cases that passed, from 0 to 1."""
-        return sum(case.passed for case in self.cases) / len(self.cases)
+        return sum(case.passed for case in self.cases) / max(len(self.cases), 1)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Where the score on cases like these lies, with 95% confidence: Wilson's interval.
+
+        Repeats of one case count for less than other cases do, by as much as they agree with each other.
+        """
+        tries = [[case.passed for case in group] for _, group in groupby(self.cases, lambda case: case.number)]
+        if not tries:
+            return 0.0, 1.0
+        score, size, z = self.score, float(len(self.cases)), 1.96
+        if 1 < len(tries) < size:
+            noise = statistics.variance(map(statistics.fmean, tries)) / len(tries)
+            effective = score * (1 - score) / noise if noise else size if 0 < score < 1 else 0
+            size = min(max(effective, len(tries)), size)
+        middle, reach = score + z**2 / (2 * size), z * math.sqrt(score * (1 - score) / size + z**2 / (4 * size**2))
+        return max(0.0, (middle - reach) / (1 + z**2 / size)), min(1.0, (middle + reach) / (1 + z**2 / size))
+
+    @property
+    def interval_text(self) -> str:
+        return "{:.0%} to {:.0%}".format(*self.interval)
+
+    @property
+    def tokens(self) -> int:
+        """Those of all of an agent's runs."""
+        return sum(case.tokens for case in self.cases)
+
+    @property
+    def mistakes(self) -> list[tuple[Mistake, int]]:
+        """What an agent's model got wrong, and how often, the commonest first."""
+        return Counter(mistake for case in self.cases for mistake in case.mistakes).most_common()
+
+    def lessons(self) -> list[str]:
+        """The commonest mistakes as text, with the descriptions that the model had to choose by."""
+        lines = []
+        for mistake, count in self.mistakes[:MOST_LESSONS]:
+            described = ((name, (self.descriptions or {}).get(name)) for name in mistake[:2] if not mistake.argument)
+            quoted = "".join(f"\n    {name}: {brief(text, 200)}" for name, text in described if text is not None)
+            lines.append(mistake_text(mistake, count) + quoted)
+        return lines
 
     @property
     def summary(self) -> str:
         """The counts and the time, in a line."""
-        return f"{len(self.cases) - len(self.failures):,} of {len(self.cases):,} passed in {duration(self.seconds)}"
+        text = f"{len(self.cases) - len(self.failures):,} of {len(self.cases):,} passed in {duration(self.seconds)}"
+        if self.of_agent or any(case.repeat > 1 for case in self.cases):
+            text += f" (95% interval: {self.interval_text})" + f", {self.tokens:,} tokens" * bool(self.tokens)
+        return text + f"; interrupted with {self.not_run:,} not run" * bool(self.not_run)
 
     def check(self) -> None:
         """Raise an AssertionError with the table unless every case passed. This is all that a pytest test needs."""
@@ -68,7 +150,7 @@ class Report:
 
     def to_frame(self) -> Any:
         """All the cases, as a pandas DataFrame."""
-        return require("pandas", package="pandas").DataFrame(map(asdict, self.cases)).set_index("number")
+        return require("pandas", package="pandas").DataFrame(map(Case.as_data, self.cases)).set_index("number")
 
     def shown(self) -> list[Case]:
         """The cases in the order for a table. If it cannot hold them all, the failures come first."""
@@ -90,13 +172,12 @@ class Report:
         for case in cases[:MOST_SHOWN]:
             values = self.cells(case, 40)
             rows.append(("ok" if case.passed else "FAIL", str(case.number), *values, duration(case.seconds)))  # type: ignore[arg-type]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [f"{self.name}: {self.summary}"]
-        for row, difference in zip(rows, ["", *(case.difference for case in cases[:MOST_SHOWN])], strict=True):
-            lines += ["  ".join(map(str.ljust, row, widths)).rstrip(), *(f"      {d}" for d in difference.splitlines())]
+        for row, difference in zip(columns(rows), ["", *(case.difference for case in cases[:MOST_SHOWN])], strict=True):
+            lines += [row, *(f"      {d}" for d in difference.splitlines())]
         if len(cases) > MOST_SHOWN:
             lines.append(f"... and {len(cases) - MOST_SHOWN:,} more")
-        return "\n".join(lines).encode(errors="replace").decode()
+        return "\n".join([*lines, *self.lessons()]).encode(errors="replace").decode()
 
     def __bool__(self) -> bool:
         return self.passed
@@ -108,3 +189,17 @@ class Report:
         from notebook_tools.jupyter.evaluation import report_html
 
         return report_html(self)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows as lines whose cells are aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def mistake_text(mistake: Mistake, count: int) -> str:
+    """One kind of mistake in a sentence."""
+    times = "once" if count == 1 else f"{count} times"
+    if mistake.argument:
+        return f"The argument {mistake.argument} of {mistake.wanted} was wrong {times}."
+    return f"{mistake.chosen or 'No tool'} was chosen in place of {mistake.wanted or 'no tool'} {times}."

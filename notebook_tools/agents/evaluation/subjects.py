@@ -1,8 +1,10 @@
 """What an evaluation tries: a tool or an agent. Each runs a case, here or in a worker, and judges the outcome here."""
 
+import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,27 +14,38 @@ from notebook_tools.agents.agent import Agent
 from notebook_tools.agents.conversation import read_arguments
 from notebook_tools.agents.evaluation.cases import ArgumentMaker, unwrapped
 from notebook_tools.agents.evaluation.expectations import (
-    calls_difference,
-    expected_calls,
     in_json_form,
     result_difference,
 )
+from notebook_tools.agents.evaluation.judging import Call, Mistake, Verdict, expected_calls
 from notebook_tools.agents.evaluation.report import Case
 from notebook_tools.agents.reach import injection_problem
 from notebook_tools.agents.redaction import Redactor
-from notebook_tools.agents.run import AgentError
+from notebook_tools.agents.run import AgentError, Run
+from notebook_tools.agents.scripted import ScriptedModel
 from notebook_tools.core.context import calling_as, current_caller
+from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.loops import at_once
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.results import ToolResult
+from notebook_tools.store.traces import Event
 from notebook_tools.tools.tool import Tool, collector_of
 
 
 class Trial(NamedTuple):
-    """What came of one input. An agent's value is the calls that it made."""
+    """What came of one input. An agent's text is its answer, its value the calls that it made, and it has a trace."""
 
     result: ToolResult
     seconds: float
+    trace: Sequence[Event] = ()
+
+
+class Expected(NamedTuple):
+    """What one case is to give."""
+
+    outcome: Any
+    answer: Any = None
 
 
 class Subject(ABC):
@@ -40,9 +53,13 @@ class Subject(ABC):
 
     Attributes:
         parameters: The names that an input's keys can be.
+        can_overlap: Whether cases may run at the same time, on one event loop.
+        descriptions: Those of an agent's tools, by name.
     """
 
     parameters: Collection[str] = ()
+    can_overlap = False
+    descriptions: Mapping[str, str] | None = None
     _secrets: Collection[str]
     _fields: frozenset[str]
 
@@ -51,30 +68,45 @@ class Subject(ABC):
         """An input and an expectation in the forms that `attempt` and `judge` take. Raises if they make no sense."""
 
     @abstractmethod
-    def _run(self, given: Any) -> ToolResult: ...
+    async def _run(self, given: Any, blocking: bool) -> tuple[ToolResult, Sequence[Event]]: ...
 
     @abstractmethod
-    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str: ...
+    def _compare(self, trial: Trial, expected: Expected, tolerance: float, hide: Redactor) -> tuple[str, list[Mistake]]:
+        """How the outcome differs, if it does."""
 
     @abstractmethod
     def packed(self) -> "Callable[[], Subject]":
         """What makes an equal subject in another process. It can be pickled, and holds no secret."""
 
     def attempt(self, given: Any) -> Trial:
-        started = time.perf_counter()
-        return Trial(self._run(given), time.perf_counter() - started)
+        return at_once(self.attempt_beside_others(given, blocking=True))
 
-    def judge(self, number: int, given: Any, expected: Any, trial: Trial, tolerance: float) -> Case:
+    async def attempt_beside_others(self, given: Any, *, blocking: bool = False) -> Trial:
+        started = time.perf_counter()
+        result, trace = await self._run(given, blocking)
+        return Trial(result, time.perf_counter() - started, trace)
+
+    def judge(self, number: int, repeat: int, given: Any, expected: Expected, trial: Trial, tolerance: float) -> Case:
         result, hide = trial.result, Redactor(self._secrets, self._fields)
         hide.learn(given)
-        difference = self._difference(result, expected, tolerance, hide)
-        shown = [given, expected, result.text if result.error else result.value, difference]
+        difference, mistakes = self._compare(trial, expected, tolerance, hide)
+        shown = [
+            given,
+            self._shown(expected.outcome),
+            result.text if result.error else self._shown(result.value),
+            difference,
+        ]
         if hide:
             hide.learn(shown)
             shown = hide(shown)
-        given, expected, actual, masked = shown
+        given, wanted, actual, masked = shown
         code = result.error.code if result.error else None
-        return Case(number, not difference, given, expected, actual, code, masked, trial.seconds)
+        return Case(
+            number, not difference, given, wanted, actual, code, masked, trial.seconds, repeat, trial.trace, mistakes
+        )
+
+    def _shown(self, value: Any) -> Any:
+        return value
 
 
 class ToolSubject(Subject):
@@ -93,13 +125,21 @@ class ToolSubject(Subject):
     def prepare(self, given: Any, expected: Any) -> tuple[Any, Any]:
         return in_json_form(self._arguments(given), floats_stay=True), in_json_form(expected)
 
-    def _run(self, given: Any) -> ToolResult:
-        return self._tool.invoke(given, self._injected)
+    @property
+    def can_overlap(self) -> bool:  # type: ignore[override]
+        spec = self._tool.definition.spec
+        with suppress(ToolError):  # each case will say that it does not load
+            return spec.action in READING and spec.concurrency != 1 and self._tool.call_path.is_async
+        return False
 
-    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
-        expected = mask_answer(expected, hide.secrets)  # as the call path has masked the result
-        hide.learn([result.value, expected] if hide.fields else None)
-        return result_difference(result, expected, tolerance, hide)
+    async def _run(self, given: Any, blocking: bool) -> tuple[ToolResult, Sequence[Event]]:
+        tool = self._tool
+        return tool.invoke(given, self._injected) if blocking else await tool.ainvoke(given, self._injected), ()
+
+    def _compare(self, trial: Trial, expected: Expected, tolerance: float, hide: Redactor) -> tuple[str, list[Mistake]]:
+        wanted = mask_answer(expected.outcome, hide.secrets)  # as the call path has masked the result
+        hide.learn([trial.result.value, wanted] if hide.fields else None)
+        return result_difference(trial.result, wanted, tolerance, hide), []
 
     def packed(self) -> Callable[[], Subject]:
         from notebook_tools.agents.evaluation.travel import pack
@@ -118,28 +158,50 @@ class AgentSubject(Subject):
     def __init__(self, agent: Agent) -> None:
         self._agent, self._reach = agent, agent.reach()
         self._secrets, self._fields = frozenset(self._reach.secrets(agent.nonLlmToolKwargs)), self._reach.fields
+        self.descriptions = {tool["name"]: tool["description"] for tool in self._reach.offered(self._secrets)}
+        only_reads = all(tool.action in READING and tool.concurrency != 1 for tool in self._reach.permitted.values())
+        self.can_overlap = only_reads and not isinstance(agent.model, ScriptedModel)
 
     def prepare(self, given: Any, expected: Any) -> tuple[Any, Any]:
         prompt = unwrapped(given, ())
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise ToolError('An agent\'s input is a prompt: text, or a row with only a "prompt".')
-        return prompt, expected_calls(expected, self._reach.permitted)
+        prompts = prompt if isinstance(prompt, list) else [prompt]
+        if not (prompts and all(isinstance(text, str) and text.strip() for text in prompts)):
+            raise ToolError('An agent\'s input is a prompt: text, a list of texts, or a row with only a "prompt".')
+        return prompts if isinstance(prompt, list) else str(prompt), expected_calls(expected, self._reach.permitted)
 
-    def _run(self, given: Any) -> ToolResult:
+    async def _run(self, given: Any, blocking: bool) -> tuple[ToolResult, Sequence[Event]]:
+        """Of several prompts, each continues the one before, and the last is judged."""
+        agent, run = self._agent, None
         try:
             with calling_as(replace(current_caller(), attended=False)):
-                run = self._agent.run_sync(given, live=False)
+                for prompt in given if isinstance(given, list) else [given]:
+                    run = (
+                        agent.run_sync(prompt, run, live=False)
+                        if blocking
+                        else await agent.run(prompt, run, live=False)
+                    )
         except AgentError as error:
-            return ToolResult.failed(error.run.outcome.upper(), error.run.trace[-1]["problem"])
-        sent = (call for message in run.messages for call in message.get("tool_calls", ()))
-        return ToolResult(run.output, [(call["name"], read_arguments(call["arguments"])) for call in sent])
+            return ToolResult.failed(error.run.outcome.upper(), error.run.trace[-1]["problem"]), error.run.trace
+        assert run is not None
+        return ToolResult(run.output, calls_of(run)), run.trace
 
-    def _difference(self, result: ToolResult, expected: Any, tolerance: float, hide: Redactor) -> str:
+    def _compare(self, trial: Trial, expected: Expected, tolerance: float, hide: Redactor) -> tuple[str, list[Mistake]]:
+        result, verdict = trial.result, Verdict(self._reach.permitted, tolerance, hide)
         if result.error:
-            return result.error.message
-        hide.learn([result.value, expected])
-        expected = mask_answer(expected, self._secrets)  # as the calls are
-        return calls_difference(result.value, expected, self._reach.permitted, tolerance, hide)
+            return result.error.message, []
+        calls, wanted = [Call(*call) for call in result.value], expected.outcome
+        hide.learn([calls, wanted])
+        wanted = wanted if callable(wanted) else [Call(*mask_answer(list(call), self._secrets)) for call in wanted]
+        verdict.judge_calls(calls, wanted, has_right_answer=verdict.judge_answer(result.text, expected.answer))
+        refused = ((event["tool"], path) for event in trial.trace for path in event.get("fields", ()))
+        mistakes = [
+            *verdict.mistakes,
+            *(Mistake(tool, tool, re.split(r"[.\[]", path)[0]) for tool, path in refused if path),
+        ]
+        return "\n".join(verdict.problems), list(dict.fromkeys(mistakes))
+
+    def _shown(self, value: Any) -> Any:
+        return value if callable(value) else [(call[0], call[1]) for call in value]
 
     def packed(self) -> Callable[[], Subject]:
         from notebook_tools.agents.evaluation.travel import pack
@@ -157,6 +219,15 @@ class AgentSubject(Subject):
         return partial(
             _unpack_agent, tools, model=agent.model_name, hooks=hooks and replace(hooks, tool_filter=None), **options
         )
+
+
+def calls_of(run: Run) -> list[Call]:
+    """The calls of a run as the model made them, which its trace may have masked, each with its error."""
+    count = len(run.calls)
+    sent = [call for message in run.messages for call in message.get("tool_calls", ())]
+    errors = [message.get("error") for message in run.messages if message["role"] == "tool"]
+    latest = zip(sent[len(sent) - count :], errors[len(errors) - count :], strict=True)
+    return [Call(call["name"], read_arguments(call["arguments"]), error) for call, error in latest]
 
 
 def _unpack_agent(packed: list[Any], **options: Any) -> Subject:

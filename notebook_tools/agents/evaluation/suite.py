@@ -1,4 +1,4 @@
-"""A project's tests: the evaluators in its Python files, and the examples of its `read` tools."""
+"""A project's tests: the evaluators in its Python files, its kept cases, and the examples of its `read` tools."""
 
 import ast
 import os
@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from notebook_tools.agents.evaluation import kept
 from notebook_tools.agents.evaluation.evaluator import Evaluator, collecting
 from notebook_tools.agents.evaluation.report import Case, Report
 from notebook_tools.agents.plugins import import_apart, project_plugins
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.identity import acting_as
 from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.publishing.loading import import_file
 from notebook_tools.publishing.modules import is_library
@@ -23,17 +25,21 @@ BROKEN = "COULD_NOT_RUN"
 _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "build", "dist"}
 
 
-def run_project(root: Path, paths: Sequence[Path] = (), keyword: str = "") -> Iterator[Report | str]:
+def run_project(
+    root: Path, paths: Sequence[Path] = (), keyword: str = "", model: str | None = None
+) -> Iterator[Report | str]:
     """A report for each evaluator and each tool with examples, or a remark on why it is left out.
 
-    With `paths`, only the evaluators there are run.
+    With `paths`, only those there are run. `model` answers the kept questions, in place of the one that they name.
     """
     known = set(sys.modules)
     if not paths:
         yield from _run_examples(root, keyword)
     for file in dict.fromkeys(file for path in paths or [root] for file in _evaluator_files(path)):
         _forget_modules(root, known)
-        yield from _run_file(file, root, keyword)
+        yield from (
+            _run_kept(file, root, keyword, model) if file.name.endswith(kept.SUFFIX) else _run_file(file, root, keyword)
+        )
 
 
 def _forget_modules(root: Path, known: set[str]) -> None:
@@ -84,6 +90,18 @@ def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:
             catalogue.discard(name)
 
 
+def _run_kept(file: Path, root: Path, keyword: str, model: str | None) -> Iterator[Report]:
+    try:
+        for evaluator, claims in kept.evaluators_in(file, root, model):
+            if keyword in evaluator.name:
+                with acting_as(**{"sub": None, **claims}):
+                    report = _attempt(evaluator.name, evaluator.run)
+                yield report
+    except ToolError as error:
+        if keyword in file.name:
+            yield _broken(os.path.relpath(file, root), str(error))
+
+
 def _attempt(name: str, run: Callable[[], Report]) -> Report:
     started = time.perf_counter()
     try:
@@ -106,6 +124,7 @@ def _evaluator_files(path: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(path.resolve()):
         folders[:] = sorted(name for name in folders if _is_own_source(Path(folder, name)))
         yield from filter(_makes_evaluator, (Path(folder, name) for name in sorted(files) if name.endswith(".py")))
+        yield from (Path(folder, name) for name in sorted(files) if name.endswith(kept.SUFFIX))
 
 
 def _is_own_source(folder: Path) -> bool:

@@ -4,11 +4,15 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 from pathlib import Path
 
+from notebook_tools.core.arguments import parse
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.identity import Claims
+from notebook_tools.core.results import ToolResult
 from notebook_tools.jupyter import session
 from notebook_tools.jupyter.view import agents, injecting
+from notebook_tools.jupyter.view.chat_requests import ChatRequests
 from notebook_tools.jupyter.view.gallery_index import GalleryIndex, Item, registry_of, status_of, stock
-from notebook_tools.jupyter.view.requests import Data, Requests
+from notebook_tools.jupyter.view.requests import Data
 from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
 from notebook_tools.jupyter.view.trying import caught_output, try_tool
 from notebook_tools.publishing.publish import publish
@@ -20,15 +24,26 @@ from notebook_tools.tools.tool import Tool
 from notebook_tools.workers.installed import InstalledTool, find_installed
 
 
-class LiveRequests(Requests):
+class LiveRequests(ChatRequests):
     """Answers a gallery in a kernel."""
 
-    OPS = (*Requests.OPS, "refresh", "invoke", "inject", "reveal", "lasting_code", "publish")
+    OPS = (
+        *ChatRequests.OPS,
+        *ChatRequests.AT_ONCE,
+        "refresh",
+        "invoke",
+        "case_of_call",
+        "inject",
+        "reveal",
+        "lasting_code",
+        "publish",
+    )
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
         self.session = session.start()
         self._loaded: dict[str, PublishedTool] = {}
+        self._last_calls: dict[str, tuple[str, ToolResult, Claims]] = {}
 
     @property
     def index(self) -> GalleryIndex:
@@ -72,6 +87,7 @@ class LiveRequests(Requests):
         blocked = any(parameter["required"] for parameter in card["unoffered"])
         is_what_runs = card["usable"] and not (card["discardable"] and card["removable"])
         card["runnable"] = not blocked and (card["live"] or is_what_runs)
+        card["chatted"] = self.has_chat(key)
         if tool is not None:
             card |= {"unsaved": list(injecting.unsaved_edits(tool)), "revision": self.session.revisions[tool.name]}
         return card
@@ -83,7 +99,15 @@ class LiveRequests(Requests):
         self.session.look_again()
 
     def invoke(self, key: str, arguments: str, approved: Collection[str] = (), claims: Data | None = None) -> Data:
-        return try_tool(self.tool(key), arguments, approved, claims or {})
+        outcome, result, person = try_tool(self.tool(key), arguments, approved, claims or {})
+        self._last_calls[key] = arguments, result, person
+        return outcome
+
+    def case_of_call(self, key: str) -> Data:
+        from notebook_tools.agents.evaluation.kept import case_of_call
+
+        (arguments, result, person), tool = self._last_calls[key], self.tool(key)
+        return self._proposed(case_of_call(tool, parse(arguments), result, person), [tool])
 
     def inject(self, key: str, name: str, kind: str, text: str) -> None:
         injecting.inject(self.tool(key), name, kind, text, session.notebook_namespace())

@@ -55,10 +55,8 @@ class Requests:
             return {"error": f"There is no request {op!r} here."}
         try:
             return {"result": getattr(self, op)(**args)}
-        except ToolError as error:
-            return {"error": str(error)}
         except Exception as error:
-            return {"error": f"{type(error).__name__}: {error}"}
+            return reply_for(error)
 
     def item(self, key: str) -> Item:
         return self.index.item(key)
@@ -97,6 +95,7 @@ class Requests:
             "note": self._note(item),
             "revision": hashlib.sha256(repr((sheet, item.published)).encode()).hexdigest()[:16],
             "unsaved": [],
+            "chatted": False,
             "sensitive": [name for name in sheet.schema.get("properties", ()) if is_credential_name(name)],
             "warnings": [*sheet.problems, *cautions, *([_TYPED_SECRET] if sheet.masked else [])],
             "suggestion": suggestion,
@@ -190,6 +189,11 @@ class Requests:
         from notebook_tools.jupyter.timeline import timeline_html
 
         return timeline_html(read_run(self.root, run))
+
+
+def reply_for(error: Exception) -> Data:
+    """The reply to a request that has raised."""
+    return {"error": str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"}
 
 
 def _diff(item: Item) -> str:

@@ -13,19 +13,23 @@ from typing import Any, TextIO
 from IPython.utils.capture import capture_output
 
 from notebook_tools.core.context import Caller, call_secrets, calling_as
-from notebook_tools.core.identity import acting_as, current_identity
+from notebook_tools.core.identity import Claims, acting_as, current_identity
 from notebook_tools.core.masking import mask, mask_record
-from notebook_tools.core.results import MAX_TEXT
+from notebook_tools.core.results import MAX_TEXT, ToolResult
 from notebook_tools.tools.tool import Tool, collector_of
 
 _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
 
-def try_tool(tool: Tool, arguments: str, approved: Collection[str], claims: Mapping[str, str]) -> dict[str, Any]:
+def try_tool(
+    tool: Tool, arguments: str, approved: Collection[str], claims: Mapping[str, str]
+) -> tuple[dict[str, Any], ToolResult, Claims]:
     """Invoke the tool as a model would. What it prints is caught, or it would be saved under some other cell.
 
     No cell is running that could prompt, so a guard's question goes back to the card. If the person approves, the
     card calls again with it in `approved`. `claims` are those of the person to act as, over what `act_as` has said.
+
+    Gives what the card shows, the result, and that person.
     """
     questions = []
 
@@ -44,7 +48,7 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str], claims: Mapp
         result = tool.invoke(arguments)
         seconds = time.perf_counter() - started
     error, printed = result.error, "".join(caught)
-    return {
+    shown = {
         "code": error and error.code,
         "text": result.text,
         "advice": result.advice,
@@ -55,6 +59,7 @@ def try_tool(tool: Tool, arguments: str, approved: Collection[str], claims: Mapp
         "printed": printed and mask(printed, collector_of(tool).all())[:MAX_TEXT],
         "seconds": seconds,
     }
+    return shown, result, person
 
 
 class _Catcher(io.TextIOBase):

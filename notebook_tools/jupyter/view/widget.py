@@ -1,8 +1,9 @@
-"""The one widget class, behind both a card and a gallery."""
+"""The one widget class, behind a card, a gallery and a chat."""
 
+import inspect
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import traitlets
 
 from notebook_tools.core.context import progress_listener
 from notebook_tools.jupyter.session import schedule
-from notebook_tools.jupyter.view.requests import Requests
+from notebook_tools.jupyter.view.chat_requests import ChatRequests
+from notebook_tools.jupyter.view.requests import reply_for
 
 _STATIC = Path(__file__).parent.parent / "static"
 _LAB_RENDERER = "application/vnd.notebook-tools.view+json"
@@ -26,11 +28,18 @@ class View(anywidget.AnyWidget):
 
     data = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, requests: Requests, data: dict[str, Any]) -> None:
+    def __init__(self, requests: ChatRequests, data: dict[str, Any]) -> None:
         super().__init__(data=data)
-        self._requests = requests
-        # JupyterLab delivers messages on a thread of their own, where an injected sqlite3 connection would not work.
-        self.on_msg(lambda _, message, __: schedule(self._answer, message))
+        self._requests, requests.send_to_views = requests, self.send
+        self.on_msg(self._receive)
+
+    def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        """JupyterLab delivers messages on another thread, where an injected sqlite3 connection would not work."""
+        self._requests.hears_beside_cells = threading.current_thread() is not threading.main_thread()
+        if message["op"] in self._requests.AT_ONCE:
+            self.send({"id": message["id"], **self._requests.answer(message["op"], message["args"])})
+        else:
+            schedule(self._answer, message)
 
     @property
     def closed(self) -> bool:
@@ -50,7 +59,17 @@ class View(anywidget.AnyWidget):
             reply = {"error": "Interrupted."}
         finally:
             progress_listener.reset(listening)
-        self.send({"id": message["id"], **reply})
+        if inspect.iscoroutine(work := reply.get("result")):
+            schedule(self._answer_later, message["id"], work)
+        else:
+            self.send({"id": message["id"], **reply})
+
+    async def _answer_later(self, number: str, work: Coroutine[Any, Any, Any]) -> None:
+        try:
+            reply = {"result": await work}
+        except Exception as error:
+            reply = reply_for(error)
+        self.send({"id": number, **reply})
 
 
 @contextmanager

@@ -1,0 +1,110 @@
+"""A conversation with an agent. The card, the gallery, `agent.chat()` and the command are all views of this."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from notebook_tools.agents.interrupts import Interrupts
+from notebook_tools.agents.loop import Loop
+from notebook_tools.agents.models import model_for
+from notebook_tools.agents.run import AgentError, Message, Run
+from notebook_tools.agents.trace import Watcher
+from notebook_tools.agents.wording import transcript
+from notebook_tools.core.errors import ToolError
+from notebook_tools.core.loops import at_once
+
+if TYPE_CHECKING:
+    from notebook_tools.agents.agent import Agent
+
+Surroundings = Callable[[], AbstractContextManager[Any]]
+
+
+@dataclass
+class Question:
+    """One of the person's turns.
+
+    Attributes:
+        before: The messages that it followed.
+        answers: A run for each time that it was asked, whether or not that ended well.
+    """
+
+    prompt: str
+    before: list[Message]
+    answers: list[Run] = field(default_factory=list)
+
+
+class Chat:
+    """Display it in a notebook, or call `ask`.
+
+    Attributes:
+        model: Takes the place of the agent's own, unless it is None.
+        questions: The conversation so far.
+    """
+
+    def __init__(self, agent: "Agent") -> None:
+        self.agent, self.model, self.questions = agent, None, list[Question]()
+        self.interrupts: Interrupts | None = None
+
+    model: Any
+
+    def ask(self, prompt: str, watcher: Watcher | None = None) -> Run:
+        """Go on with the conversation. A run that fails or is interrupted is returned like any other."""
+        return at_once(self.answer(self.new_question(prompt), watcher, blocking=True))
+
+    def ask_again(self, watcher: Watcher | None = None) -> Run:
+        """Put the last question again, to the tools as they are now. Both answers are kept."""
+        if not self.questions:
+            raise ToolError("Nothing has been asked yet.")
+        return at_once(self.answer(self.questions[-1], watcher, blocking=True))
+
+    def new_question(self, prompt: str) -> Question:
+        """It follows the latest answer. A question that got no reply at all is left out."""
+        if not prompt.strip():
+            raise ToolError("Type a question first.")
+        last = self.questions[-1] if self.questions else Question("", [])
+        messages = last.answers[-1].messages if last.answers else []
+        return Question(prompt, messages if len(messages) > len(last.before) + 1 else last.before)
+
+    async def answer(
+        self,
+        question: Question,
+        watcher: Watcher | None,
+        *,
+        blocking: bool,
+        around_sync_calls: Surroundings = nullcontext,
+    ) -> Run:
+        """Run the agent on a question, with its text streaming. `interrupts` can stop it meanwhile."""
+        if self.interrupts is not None:
+            raise ToolError("The model is still answering. Wait for it, or stop it.")
+        model = model_for(self.model or self.agent.model, self.agent.root)
+        loop = Loop(self.agent, model, question.before, watcher or False, blocking=blocking)
+        loop.streams, loop.around_sync_calls, self.interrupts = True, around_sync_calls, loop.interrupts
+        try:
+            await loop.run(question.prompt)
+        except BaseException as error:
+            if loop.result is None or not (
+                isinstance(error, AgentError | KeyboardInterrupt) or loop.interrupts.is_requested
+            ):
+                raise
+        finally:
+            self.interrupts = None
+        assert loop.result is not None
+        self.questions += [] if question.answers else [question]
+        question.answers.append(loop.result)
+        return loop.result
+
+    def transcript(self) -> str:
+        """The conversation as plain text, masked as traces are."""
+        return "\n\n".join(transcript(run.trace) for question in self.questions for run in question.answers)
+
+    def __repr__(self) -> str:
+        return f"<Chat with {self.agent.name}: call .ask(prompt), or display it in a notebook>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        if "ipykernel" not in sys.modules:
+            return {}
+        from notebook_tools.jupyter.chat import mimebundle
+
+        return mimebundle(self)

@@ -1,0 +1,45 @@
+"""The same cases on several agents, side by side."""
+
+from notebook_tools.agents.evaluation.report import Report, columns
+from notebook_tools.agents.wording import duration
+
+HEADINGS = ("Agent", "Score", "95% interval", "Tokens a run", "Time a run")
+
+
+class Comparison(dict[str, Report]):
+    """A report for each label, in the order given."""
+
+    def rows(self) -> list[tuple[str, ...]]:
+        """The cells under `HEADINGS`."""
+        return [
+            (
+                label,
+                f"{report.score:.0%}",
+                report.interval_text,
+                f"{report.tokens / max(len(report.cases), 1):,.0f}",
+                duration(sum(case.seconds for case in report.cases) / max(len(report.cases), 1)),
+            )
+            for label, report in self.items()
+        ]
+
+    @property
+    def remark(self) -> str:
+        """Whether the best score is ahead by more than noise."""
+        if len(self) < 2 or any(report.not_run for report in self.values()):
+            return "It was interrupted, so the scores cannot be compared." * any(r.not_run for r in self.values())
+        best, *others = sorted(self, key=lambda label: -self[label].score)
+        if close := [label for label in others if self[label].interval[1] >= self[best].interval[0]]:
+            return f"The intervals of {best} and {', '.join(close)} overlap, so any difference may be noise. Add cases."
+        return f"{best} is ahead by more than noise."
+
+    def __repr__(self) -> str:
+        lessons = [f"{label}: {line}" for label, report in self.items() for line in report.lessons()]
+        return "\n".join([*columns([HEADINGS, *self.rows()]), *filter(None, [self.remark]), *lessons])
+
+    def _repr_pretty_(self, printer: object, _: bool) -> None:
+        printer.text(repr(self))  # type: ignore[attr-defined]
+
+    def _repr_html_(self) -> str:
+        from notebook_tools.jupyter.evaluation import comparison_html
+
+        return comparison_html(self)
