@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.agents import live
+from notebook_tools.agents.agent_tools import Overrides, Reach
 from notebook_tools.agents.chat import Chat
+from notebook_tools.agents.choosing import model_for
 from notebook_tools.agents.loop import UNNAMED, Loop
-from notebook_tools.agents.models import model_for, name_of
-from notebook_tools.agents.reach import Overrides, Reach
+from notebook_tools.agents.models import name_of
 from notebook_tools.agents.resolve import resolve
 from notebook_tools.agents.run import Message, Run
 from notebook_tools.agents.trace import Watcher

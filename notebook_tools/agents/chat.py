@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from notebook_tools import delegates
+from notebook_tools.agents.choosing import model_for
 from notebook_tools.agents.interrupts import Interrupts
 from notebook_tools.agents.loop import Loop
-from notebook_tools.agents.models import model_for
 from notebook_tools.agents.run import AgentError, Message, Run
 from notebook_tools.agents.trace import Watcher
 from notebook_tools.agents.wording import transcript
@@ -105,6 +106,4 @@ class Chat:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         if "ipykernel" not in sys.modules:
             return {}
-        from notebook_tools.jupyter.chat import mimebundle
-
-        return mimebundle(self)
+        return delegates.chat_mimebundle(self)

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path, PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
-from notebook_tools.core.ordinary import is_ordinary
+from notebook_tools.core.ordinary_text import is_ordinary
 from notebook_tools.publishing.entries import code_of
 from notebook_tools.publishing.modules import is_library
 from notebook_tools.publishing.registry import PublishedTool

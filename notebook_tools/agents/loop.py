@@ -11,12 +11,13 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from notebook_tools import delegates
 from notebook_tools.agents.conversation import Conversation
 from notebook_tools.agents.interrupts import Interrupts
 from notebook_tools.agents.models import Model, Reply, TooLong
-from notebook_tools.agents.progress import MOST_ASKED_AGAIN, REPEATING, STOPPED_AT, WARNED_AT, Repeats, why_no_answer
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
+from notebook_tools.agents.stalling import MOST_ASKED_AGAIN, REPEATING, STOPPED_AT, WARNED_AT, Repeats, why_no_answer
 from notebook_tools.agents.trace import Recorder, Watcher, since
 from notebook_tools.agents.turn import Call, Turn, current_call
 from notebook_tools.core.approval import Decision, Request
@@ -88,9 +89,7 @@ class Loop:
         if callable(live):
             self._recorder.watcher = live
         elif live and "ipykernel" in sys.modules:
-            from notebook_tools.jupyter.timeline import watcher
-
-            self._recorder.watcher = watcher()
+            self._recorder.watcher = delegates.timeline_watcher()
 
     def _instructions(self) -> dict[str, Any]:
         """What each request holds beside the messages."""

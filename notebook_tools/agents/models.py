@@ -1,4 +1,4 @@
-"""What the loop needs of a model, and how one is chosen."""
+"""What the loop needs of a model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.agents.run import Message
-from notebook_tools.core.errors import ToolError
 from notebook_tools.store.project import environment
 
 MODEL_VARIABLE = "NOTEBOOK_TOOLS_MODEL"
@@ -56,21 +55,6 @@ class Model:
 
     async def close(self) -> None:
         """Called after a run's last request, if it waits."""
-
-
-def model_for(given: object, root: Path) -> Model:
-    """The model that an agent was given, or else the one that the environment names."""
-    if isinstance(given, Model):
-        return given
-    given = given or environment(root).get(MODEL_VARIABLE, "").strip()
-    if not given:
-        raise ToolError(
-            'No model is chosen. Pass model="anthropic:NAME", "openai:NAME", "ollama:NAME" or a pydantic-ai model, '
-            f"or set {MODEL_VARIABLE} to such a name. To run without one, pass a ScriptedModel([...])."
-        )
-    from notebook_tools.agents.providers import ProviderModel
-
-    return ProviderModel(given, root)
 
 
 def name_of(given: object, root: Path) -> str:

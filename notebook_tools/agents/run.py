@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from notebook_tools import delegates
 from notebook_tools.core.errors import ToolError
 from notebook_tools.store.traces import Event
 
@@ -35,9 +36,7 @@ class Run:
         return f"Run({self.outcome}, steps={end['steps']}, output={end['output'][:300]!r})"
 
     def _repr_html_(self) -> str:
-        from notebook_tools.jupyter.timeline import show_finished
-
-        return show_finished(self.trace)
+        return delegates.show_finished(self.trace)
 
 
 class AgentError(ToolError):

@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.core.errors import ToolError
-from notebook_tools.store.traces import Event, TraceFile, Written
+from notebook_tools.store.traces import Event, StoredLines, TraceFile
 
 Watcher = Callable[[Callable[[], list[Event]]], None]
 """Is called as a run goes on, with a function that gives the masked events so far."""
@@ -40,7 +40,7 @@ class Recorder:
 
     def __init__(self, redactor: Redactor, tools: Collection[str], file: TraceFile) -> None:
         self.redactor, self._tools, self._file = redactor, tools, file
-        self._stored: list[tuple[slice, Written]] = []
+        self._stored: list[tuple[slice, StoredLines]] = []
         self._problem, self._secrets = "", redactor.secrets
         self._writing: list[Event] = []
         self.watcher: Watcher | None = None

@@ -28,7 +28,7 @@ _OBEYED_UNNAMED = re.compile(
 _MODULE = re.compile(r"(\w+)(\.pyc?|(\.[\w-]+)?\.(so|pyd))").fullmatch
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     """One path, from the root. `before` tells whether the real one is still as it was when this was found."""
 
     path: Path
@@ -51,7 +51,7 @@ def _inside(real: Path) -> list[Path]:
     return sorted(Path(folder, name) for folder, folders, files in walk for name in (*folders, *files))
 
 
-def needing_approval(changes: Sequence[Change], root: Path, written: Path, modules: Collection[str]) -> list[str]:
+def needing_approval(changes: Sequence[FileChange], root: Path, written: Path, modules: Collection[str]) -> list[str]:
     """A line for each change but the plain making of a new file.
 
     Args:
@@ -89,7 +89,7 @@ def _reasons(path: Path, new: set[Path], root: Path, written: Path, modules: Col
             yield f"would be imported in place of another `{name}`"
 
 
-def apply(changes: Sequence[Change], root: Path, written: Path) -> None:
+def apply(changes: Sequence[FileChange], root: Path, written: Path) -> None:
     """Carry the changes out, unless someone else has touched one of their paths meanwhile."""
     replaced = {change.path for change in changes if change.action == "change"}
     for path, _, before in changes:

@@ -14,7 +14,7 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator, BaseModel, Field
 
 from notebook_tools.builtin.base import Checks, RootedTool, positive
-from notebook_tools.builtin.confined import Run
+from notebook_tools.builtin.confined import ConfinedCommand
 from notebook_tools.builtin.protection import Kind, Protection, kind_by_name
 from notebook_tools.builtin.survey import Survey
 from notebook_tools.core.approval import Request, seek_approval
@@ -26,7 +26,7 @@ from notebook_tools.core.limits import off_the_clock
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.threads import in_thread
 from notebook_tools.safety import Report, Rules, sandbox, scan
-from notebook_tools.safety.supervisor import MAX_PROCESSES, Limits, Outcome, supervise
+from notebook_tools.safety.supervisor import MAX_PROCESSES, CommandOutcome, Limits, supervise
 from notebook_tools.store.project import environment_of, project_root
 
 MAX_CODE = 100_000  # bytes; the system takes little more as one argument
@@ -120,10 +120,10 @@ class _CodeTool(RootedTool):
         stdout, stderr = mask_answer([outcome.stdout, outcome.stderr], [*secrets, *keys])
         return CodeOutput(stdout=stdout, stderr=stderr, exit_code=outcome.exit_code)
 
-    async def _confined(self, arguments: dict[str, str], argv: list[str], limits: Limits) -> Outcome:
+    async def _confined(self, arguments: dict[str, str], argv: list[str], limits: Limits) -> CommandOutcome:
         """Run the code apart from the root. Then keep what it has made, and what it may change."""
         [code] = arguments.values()
-        run = Run(self.root, self.disk_mb * 2**20, lambda survey: _named_databases(code, survey))
+        run = ConfinedCommand(self.root, self.disk_mb * 2**20, lambda survey: _named_databases(code, survey))
         with closing(run):
             outcome = await in_thread(run.start, argv, limits)
             if outcome.exceeded:
@@ -143,13 +143,13 @@ class _CodeTool(RootedTool):
             request = Request(self.name, shown, reason, [*caller.secrets, *call_secrets.get()])
             await seek_approval(request, caller, blocking=False)
 
-    def _unconfined(self, argv: list[str], limits: Limits) -> Outcome:
+    def _unconfined(self, argv: list[str], limits: Limits) -> CommandOutcome:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
             environment = sandbox.clean_environment(home)
             environment["PATH"] += os.pathsep + os.environ.get("PATH", "")
             return supervise(argv, self.root, environment, limits)
 
-    def _stopped(self, outcome: Outcome) -> DomainError:
+    def _stopped(self, outcome: CommandOutcome) -> DomainError:
         code, cause = {
             "time": ("TIMEOUT", f"did not finish within {self.timeout} s"),
             "memory": ("EXECUTION_FAILED", f"used over {self.memory_mb:,} MB of memory"),

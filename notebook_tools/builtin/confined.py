@@ -6,18 +6,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from notebook_tools.builtin.changes import Change, apply, needing_approval
+from notebook_tools.builtin.changes import FileChange, apply, needing_approval
 from notebook_tools.builtin.protection import Kind, Protection
 from notebook_tools.builtin.survey import Survey
 from notebook_tools.builtin.workspace import workspace_for
 from notebook_tools.core.errors import DomainError
 from notebook_tools.safety import sandbox
-from notebook_tools.safety.supervisor import Limits, Outcome, supervise
+from notebook_tools.safety.supervisor import CommandOutcome, Limits, supervise
 
 _keeping = threading.Lock()
 
 
-class Run:
+class ConfinedCommand:
     """Nothing in the root changes before `keep`.
 
     Args:
@@ -31,14 +31,14 @@ class Run:
     def __init__(self, root: Path, disk: int, databases: Callable[[Survey], list[Path]]) -> None:
         self._root, self._disk, self._databases = root, disk, databases
         self.to_approve: list[str] = []
-        self._changes: list[Change] = []
+        self._changes: list[FileChange] = []
         self._scratch, self._in_use = ExitStack(), threading.Lock()
 
-    def start(self, argv: Sequence[str], limits: Limits) -> Outcome:
+    def start(self, argv: Sequence[str], limits: Limits) -> CommandOutcome:
         """Run the command, and work out what it would change."""
         with self._in_use:
             if limits.expired:
-                return Outcome("", "", -1, "time")
+                return CommandOutcome("", "", -1, "time")
             survey = Survey(Protection(self._root))
             hidden, read_only = self._hidden(survey), survey.paths(Kind.CONTROL) + survey.environments
             place = self._scratch.enter_context(workspace_for(self._root, read_only, hidden))

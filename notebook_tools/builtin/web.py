@@ -1,4 +1,8 @@
-"""Fetching a URL without reaching anything private."""
+"""Fetching a URL without reaching anything private.
+
+It uses `http.client`, since it must connect to the very address that it checked and close the socket at a deadline.
+httpx looks the name up again, and times each read but not the whole.
+"""
 
 import http.client
 import socket

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from notebook_tools.builtin.changes import Change
+from notebook_tools.builtin.changes import FileChange
 from notebook_tools.core.errors import DomainError
 from notebook_tools.safety import sandbox
 
@@ -37,17 +37,17 @@ class Workspace(ABC):
         self.read_only, self.size = list(read_only), 0
         self.files.mkdir()
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[FileChange]:
         """How the root would have to change in order to look as the command has left it. Caches are not kept."""
         return sorted(self._changes_in(Path(), is_replaced=False))
 
-    def _changes_in(self, folder: Path, *, is_replaced: bool) -> Iterator[Change]:
+    def _changes_in(self, folder: Path, *, is_replaced: bool) -> Iterator[FileChange]:
         _open_up(self.files / folder)
         entries = {entry.name: entry.stat(follow_symlinks=False) for entry in os.scandir(self.files / folder)}
         is_replaced = is_replaced or self._is_replaced(folder)
         for name in self._removed(folder, entries, is_replaced=is_replaced):
             if name not in _CACHES and os.path.lexists(self.root / folder / name):
-                yield Change.of(self.root, folder / name, "remove")
+                yield FileChange.of(self.root, folder / name, "remove")
         for name, status in entries.items():
             path, mode = folder / name, status.st_mode
             if name in _CACHES or not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
@@ -57,10 +57,10 @@ class Workspace(ABC):
             if stat.S_ISDIR(mode):
                 is_same_folder = is_there and real.is_dir() and not real.is_symlink()
                 if not is_same_folder and not self._is_as_it_was(path, status):
-                    yield Change.of(self.root, path, "change" if is_there else "create")
+                    yield FileChange.of(self.root, path, "change" if is_there else "create")
                 yield from self._changes_in(path, is_replaced=is_replaced)
             elif not self._is_as_it_was(path, status) and not (is_there and _is_same(self.files / path, real)):
-                yield Change.of(self.root, path, "change" if is_there else "create")
+                yield FileChange.of(self.root, path, "change" if is_there else "create")
 
     @abstractmethod
     def _removed(self, folder: Path, entries: dict[str, os.stat_result], *, is_replaced: bool) -> Collection[str]:

@@ -55,7 +55,7 @@ def _injected(text: str) -> tuple[str, str]:
 
 
 def _value(tool: "Tool", name: str, text: str) -> Any:
-    from notebook_tools.core.supply import typed_value
+    from notebook_tools.core.hidden_values import typed_value
 
     parameter = tool.implementation.inputs.parameters.get(name)
     if parameter is not None and parameter.annotation is not Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from notebook_tools.cli.common import add_json_option, add_registry_option, note, print_json, print_text
 from notebook_tools.core.errors import ToolError
-from notebook_tools.jupyter.headless import Change, Run, publish_notebook
+from notebook_tools.jupyter.headless import EntryChange, PublishOptions, publish_notebook
 from notebook_tools.publishing.publish import refresh
 from notebook_tools.publishing.report import shown_path
 from notebook_tools.publishing.status import entry_diff
@@ -28,9 +28,9 @@ def run(args: argparse.Namespace) -> int:
     """Run each notebook in a kernel of its own, and say what changed."""
     if not args.notebooks and not args.refresh:
         raise ToolError("Name a notebook to run: notebook-tools publish NOTEBOOK.ipynb")
-    changes = [Change(*change) for change in refresh(args.registry, write=not args.check)] if args.refresh else []
+    changes = [EntryChange(*change) for change in refresh(args.registry, write=not args.check)] if args.refresh else []
     for notebook in args.notebooks:
-        how = Run(args.registry, args.all, args.check, args.replace, args.kernel, args.timeout)
+        how = PublishOptions(args.registry, args.all, args.check, args.replace, args.kernel, args.timeout)
         changes += publish_notebook(notebook, how, progress=note)
     if args.json:
         print_json(
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     return int(out_of_date)
 
 
-def _describe(change: Change, check: bool) -> str:
+def _describe(change: EntryChange, check: bool) -> str:
     place = shown_path(change.registry)
     if check and change.status != "unchanged":
         diff = entry_diff(change.before, change.after) if change.status == "changed" else ""

@@ -15,7 +15,7 @@ from notebook_tools.core.extras import require
 from notebook_tools.publishing.saved import warnings_about
 from notebook_tools.server import client_settings as settings
 from notebook_tools.server.endpoint import TOKEN_VARIABLE, Endpoint
-from notebook_tools.server.published import Published, Selection
+from notebook_tools.server.published import Published, ToolSelection
 from notebook_tools.store.project import environment, user_dir
 from notebook_tools.store.registry_file import registry_path
 from notebook_tools.store.tokens import tokens_path
@@ -60,11 +60,11 @@ def run(args: argparse.Namespace) -> int:
     path = registry_path(args.registry)
     if args.registry and not path.exists() and not os.path.isdir(args.registry):
         raise ToolError(f"There is no registry at {path}. Correct --registry, or publish a tool there first.")
-    selection = Selection(_names(args.only) if args.only else None, _names(args.exclude or []), args.read_only)
+    selection = ToolSelection(_names(args.only) if args.only else None, _names(args.exclude or []), args.read_only)
     installed = args.installed or args.registry is None
     source, endpoint = Published(path, selection, installed), _endpoint(args, path.parent)
     is_relay = args.live or args.connect
-    if is_relay and (endpoint or selection != Selection(exclude=[])):
+    if is_relay and (endpoint or selection != ToolSelection(exclude=[])):
         raise ToolError(
             "--live and --connect pass on all of another server's tools, over stdio. Drop the other options."
         )

@@ -1,10 +1,11 @@
 """From a type annotation to its JSON form: the schema that a model reads, and the validator that goes with it."""
 
 import sys
+import threading
 import types
 import typing
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import Enum
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Literal, NamedTuple, get_args, get_origin
@@ -18,6 +19,8 @@ from notebook_tools.core.stand_ins import with_stand_ins
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+_making_adapter = threading.RLock()
 
 
 class JsonForm(NamedTuple):
@@ -243,18 +246,19 @@ def type_adapter(annotation: Any, regex_engine: Literal["python-re"] | None = No
     """Pydantic's adapter for an annotation. Raises if it names a class that is still undefined."""
     from pydantic import TypeAdapter
 
-    if sys.version_info < (3, 12):
-        _admit_typed_dicts(annotation, set())
-    adapter = TypeAdapter(annotation, config={"regex_engine": regex_engine} if regex_engine else None)
-    if not adapter.pydantic_complete:
-        adapter.rebuild()
+    with _making_adapter, ExitStack() as undo:
+        if sys.version_info < (3, 12):
+            _admit_typed_dicts(annotation, set(), undo)
+        adapter = TypeAdapter(annotation, config={"regex_engine": regex_engine} if regex_engine else None)
+        if not adapter.pydantic_complete:
+            adapter.rebuild()
     return adapter
 
 
-def _admit_typed_dicts(annotation: Any, seen: set[type]) -> None:
-    """Pydantic refuses Python 3.11's own `TypedDict`, so point each such class at a twin that it takes."""
+def _admit_typed_dicts(annotation: Any, seen: set[type], undo: ExitStack) -> None:
+    """Pydantic refuses Python 3.11's own `TypedDict`, so until `undo` each such class points at a twin."""
     for part in get_args(annotation):
-        _admit_typed_dicts(part, seen)
+        _admit_typed_dicts(part, seen, undo)
     annotation = get_origin(annotation) or annotation
     if not isinstance(annotation, type) or annotation in seen or hasattr(annotation, "__get_pydantic_core_schema__"):
         return
@@ -278,5 +282,6 @@ def _admit_typed_dicts(annotation: Any, seen: set[type]) -> None:
         annotation.__get_pydantic_core_schema__ = staticmethod(  # type: ignore[attr-defined]
             lambda source, handler: handler.generate_schema(twin[get_args(source)] if get_args(source) else twin)
         )
+        undo.callback(delattr, annotation, "__get_pydantic_core_schema__")
     for hint in hints.values():
-        _admit_typed_dicts(hint, seen)
+        _admit_typed_dicts(hint, seen, undo)

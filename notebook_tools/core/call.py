@@ -14,13 +14,13 @@ from notebook_tools.core.collector import Collector
 from notebook_tools.core.context import call_secrets, current_caller
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import CallError, Refusal
+from notebook_tools.core.hidden_values import Supplier
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.loops import at_once, collect, on_a_loop, outside_loop, run_sync
 from notebook_tools.core.masking import mask, mask_exception
-from notebook_tools.core.reach import needs_running_loop
 from notebook_tools.core.results import MAX_ITEMS, ToolResult, failure, masked, success, within_limit
-from notebook_tools.core.supply import Supplier
+from notebook_tools.core.used_values import needs_running_loop
 
 Given = Mapping[str, Any] | None
 Finish = Callable[[Any, list[str]], Any]
@@ -203,7 +203,7 @@ class CallPath:
         if self._timeout is None or current_caller().untimed is self:
             return self._run_here(kwargs, given, secrets, finish)
         if not self.is_async:
-            return limits.wait_for_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
+            return limits.wait_for_job(threads.ThreadJob(self._run_here, kwargs, given, secrets, finish), self._timeout)
         return limits.wait_for_coroutine(partial(self._await_here, kwargs, given, secrets, finish), self._timeout)
 
     async def _arun(self, kwargs: Kwargs, given: Given, secrets: list[str], finish: Finish) -> Any:
@@ -222,7 +222,7 @@ class CallPath:
 
         if self.is_async:
             return await limits.cancel_after(partial(self._await_here, kwargs, given, secrets, finish), self._timeout)
-        return await limits.await_job(threads.Job(self._run_here, kwargs, given, secrets, finish), self._timeout)
+        return await limits.await_job(threads.ThreadJob(self._run_here, kwargs, given, secrets, finish), self._timeout)
 
 
 def ends_the_caller(error: BaseException) -> bool:

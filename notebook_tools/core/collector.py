@@ -16,13 +16,13 @@ from weakref import WeakValueDictionary
 
 from notebook_tools.core.credentials import is_credential_name, mentions_a_credential, names_an_identifier
 from notebook_tools.core.injection import UNSET, InjectedArg, is_large
-from notebook_tools.core.moments import running_shell
-from notebook_tools.core.ordinary import has_issued_part, is_ordinary
+from notebook_tools.core.ordinary_text import has_issued_part, is_ordinary
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.core.secrets import Search, Secret, is_guess, is_text_token, secrets_in_code, secrets_in_variable
 
 if TYPE_CHECKING:
     from notebook_tools.core.implementation import Implementation
-    from notebook_tools.core.reach import Variable
+    from notebook_tools.core.used_values import Variable
 
 _SMALL = 2_000  # values; a larger one is not searched on every call
 _SHARE_OF_TIME = 0.005  # that goes to searching a large value again, for a change that kept its length
@@ -34,7 +34,7 @@ _held_elsewhere: dict[Hashable, Collection[str]] = {}
 _changes = [0]
 
 
-class Environment:
+class Variables:
     """The process's variables, and behind them those of one project's `.env`, which `in_file` reads."""
 
     def __init__(self, in_file: Callable[[], Mapping[str, str]]) -> None:
@@ -97,7 +97,7 @@ class Collector:
         self,
         hidden: Iterable[InjectedArg],
         fields: Collection[str],
-        environment: Callable[[], Environment],
+        environment: Callable[[], Variables],
         code: "Implementation | None" = None,
     ) -> None:
         self.environment = environment
@@ -191,8 +191,8 @@ class Collector:
     def _read_code(self) -> "tuple[list[str], list[Variable]]":
         if (code := self._code) is None:
             return [], []
-        from notebook_tools.core.reach import Variable, variables_in_reach
         from notebook_tools.core.typed_secrets import credentials_in_source
+        from notebook_tools.core.used_values import Variable, variables_in_reach
 
         typed = [credential.text for credential in credentials_in_source(code.source or "")]
         typed += [text for name, each in code.inputs.parameters.items() for text in secrets_in_code(name, each.default)]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypedDict
 
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.injection import InjectedArg
@@ -92,6 +92,21 @@ class Spec:
             if items != () and not (isinstance(items, list | tuple) and all(map(accepts, items))):
                 found[name] = f"{name} must be a list of {wanted}."
         return found
+
+
+class Options(TypedDict, total=False):
+    """The options of `Spec` as keywords, for editors and type checkers."""
+
+    nonLlmKwargs: Sequence[InjectedArg] | None
+    initFunction: str | Callable[[], Any] | None
+    action: str | None
+    examples: Sequence[Mapping[str, Any]] | None
+    permissions: Sequence[ToolPermission] | None
+    redact_fields: Sequence[str] | None
+    timeout: float | None
+    rate_limit: float | None
+    actionRequirement: str | None
+    concurrency: int | None
 
 
 NO_OPTIONS = Spec()

@@ -1,7 +1,7 @@
 """Splitting a Google, NumPy or Sphinx docstring into the author's prose and its lists of parameters.
 
 The lists are cut out of the text rather than the text rebuilt, so a hidden argument's entry cannot survive a
-malformed line, and prose reaches the model as it was written.
+malformed line, and prose reaches the model as it was written. griffe and docstring-parser rebuild it.
 """
 
 import re

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from notebook_tools.core.limits import RateLimiter
 
 
-class Runner(Protocol):
+class RemoteRunner(Protocol):
     """Takes the calls of a tool to another process."""
 
     def call_path(self, definition: Definition, code: "Implementation", collector: "Collector") -> "CallPath": ...
@@ -54,7 +54,7 @@ class Implementation:
     guard: Callable[..., str | None] | None = None
     asks_for_itself: bool = False
     stops_safely: bool = False
-    runner: Runner | None = None
+    runner: RemoteRunner | None = None
 
     @classmethod
     def of(cls, function: Callable[..., Any], local: Mapping[str, Any] | None = None) -> "Implementation":

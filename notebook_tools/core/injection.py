@@ -1,6 +1,5 @@
 """Arguments that the system supplies and the model never sees."""
 
-import inspect
 import os
 import reprlib
 from collections.abc import Callable, Collection, Mapping
@@ -10,10 +9,11 @@ from typing import Any
 
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.inspecting import signature_of
 from notebook_tools.core.masking import MASK
-from notebook_tools.core.moments import Moment, now
 from notebook_tools.core.once import Once
-from notebook_tools.core.ordinary import has_issued_part
+from notebook_tools.core.ordinary_text import has_issued_part
+from notebook_tools.core.run_position import Moment, now
 from notebook_tools.core.secrets import Search
 
 
@@ -185,7 +185,7 @@ def _is_settings(kind: type) -> bool:
 def takes_no_arguments(function: Callable[..., Any]) -> bool:
     """Whether `function()` is a valid call, as far as can be told."""
     try:
-        inspect.signature(function).bind()
+        signature_of(function).bind()
     except TypeError:
         return False
     except ValueError:  # a built-in that has no signature

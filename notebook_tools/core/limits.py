@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from notebook_tools.core.context import current_caller
 from notebook_tools.core.errors import Refusal
 from notebook_tools.core.loops import run_sync
-from notebook_tools.core.threads import Job
+from notebook_tools.core.threads import ThreadJob
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ def timed_out(seconds: float, *, stopped: bool) -> Refusal:
     return Refusal("TIMEOUT", f"The tool did not finish within {seconds:g} s. {outcome}")
 
 
-def wait_for_job(job: Job[T], seconds: float) -> T:
+def wait_for_job(job: ThreadJob[T], seconds: float) -> T:
     """The job's value, or a timeout. Python cannot stop a thread, so after that or an interrupt the job runs on."""
     __tracebackhide__ = True
     try:
@@ -93,7 +93,7 @@ def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
     """Run a coroutine under a deadline, from sync code. It gets a thread, since it may block its own loop."""
     __tracebackhide__ = True
     if _is_write():
-        return wait_for_job(Job[T](run_sync, start()), seconds)
+        return wait_for_job(ThreadJob[T](run_sync, start()), seconds)
     running: list[asyncio.Task[Any]] = []
     deadline = Deadline(seconds)
 
@@ -102,7 +102,7 @@ def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
         running.extend(filter(None, [asyncio.current_task()]))
         return await _cancel_at(start, deadline)
 
-    job: Job[T] = Job(run_sync, timed())
+    job: ThreadJob[T] = ThreadJob(run_sync, timed())
     try:
         return _wait(job, deadline, 2 * GRACE)
     except KeyboardInterrupt:
@@ -112,7 +112,7 @@ def wait_for_coroutine(start: Callable[[], Coroutine[Any, Any, T]], seconds: flo
         raise
 
 
-def _wait(job: Job[T], deadline: Deadline, grace: float) -> T:
+def _wait(job: ThreadJob[T], deadline: Deadline, grace: float) -> T:
     __tracebackhide__ = True
     try:
         while not job.future.done() and (left := deadline.left(grace)):
@@ -136,7 +136,7 @@ def _is_done(work: "Future[Any] | asyncio.Future[Any]") -> bool:
     return is_done
 
 
-async def await_job(job: Job[T], seconds: float) -> T:
+async def await_job(job: ThreadJob[T], seconds: float) -> T:
     """As `wait_for_job`, leaving the loop free."""
     __tracebackhide__ = True
     future = asyncio.wrap_future(job.future)

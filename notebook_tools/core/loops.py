@@ -28,7 +28,7 @@ def running_loop() -> "asyncio.AbstractEventLoop | None":
 
 
 def outside_loop(function: Callable[..., T], *args: Any) -> T:
-    """Call a function that may start an event loop of its own."""
+    """Call a function that may start an event loop of its own. asyncio has no public way to set one aside."""
     __tracebackhide__ = True
     loop = running_loop()
     if loop is None:
@@ -101,7 +101,10 @@ def on_a_loop(function: Callable[..., T], *args: Any) -> T:
 
 
 def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
-    """The value of a coroutine that never suspends. It needs no loop, so sync and async callers can share its code."""
+    """The value of a coroutine that never suspends. It needs no loop, so sync and async callers can share its code.
+
+    A helper thread with a loop would not do: a sync tool must stay on the thread that made its sqlite3 connection.
+    """
     __tracebackhide__ = True
     try:
         coroutine.send(None)

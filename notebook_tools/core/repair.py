@@ -16,7 +16,7 @@ Location = tuple[str | int, ...]
 Problems = dict[Location, str]
 
 
-class Written(float):
+class LongNumber(float):
     """A JSON number with more digits than a float holds, and its text."""
 
     text: str
@@ -32,7 +32,7 @@ _KINDS = {
     bool: "boolean",
     int: "integer",
     float: "number",
-    Written: "number",
+    LongNumber: "number",
     str: "string",
     list: "array",
     dict: "object",
@@ -54,10 +54,10 @@ _LONG_NUMBER = re.compile(r"\d[\d.]{15}|\d[eE]-?\d{3}").search
 
 
 def exact_data(text: str, data: Any) -> Any:
-    """`data`, which is `text` parsed; or if a number in it may have been rounded, the same with such ones `Written`."""
+    """`data`, which is `text` parsed; or if a number in it may have been rounded, one with `LongNumber` for those."""
     if not _LONG_NUMBER(text):
         return data
-    return json.loads(text, parse_float=lambda digits: Written(digits) if _LONG_NUMBER(digits) else float(digits))
+    return json.loads(text, parse_float=lambda digits: LongNumber(digits) if _LONG_NUMBER(digits) else float(digits))
 
 
 def find_traps(schema: JsonSchema) -> list[Callable[[str], object]]:
@@ -81,8 +81,8 @@ def _is_decimal(branches: Iterable[JsonSchema]) -> bool:
 
 def _exact(number: float) -> Decimal | None:
     """The number that was meant. None if it has come through a float, and may have been rounded on the way."""
-    meant = Decimal(number.text if isinstance(number, Written) else repr(number))
-    is_whole = isinstance(number, Written) or len(meant.normalize().as_tuple().digits) <= _FLOAT_DIGITS
+    meant = Decimal(number.text if isinstance(number, LongNumber) else repr(number))
+    is_whole = isinstance(number, LongNumber) or len(meant.normalize().as_tuple().digits) <= _FLOAT_DIGITS
     return meant if is_whole and meant.is_finite() and abs(meant.adjusted()) <= _LARGEST_EXPONENT else None
 
 
@@ -138,7 +138,7 @@ class Repairer:
         if kind == "number" and _is_decimal(option for option, _ in options):
             if (meant := _exact(value)) is None:
                 problems[at] = "has more digits than arrive exactly as a number. Send it as text, in quotes."
-            return format(meant, "f") if meant is not None and type(value) is Written else value
+            return format(meant, "f") if meant is not None and type(value) is LongNumber else value
         fitting = [option for option, kinds in options if kind in kinds]
         if not fitting:
             wanted = frozenset().union(*(kinds for _, kinds in options))
@@ -189,7 +189,11 @@ class Repairer:
         """The types whose every value passes this schema's repair unchanged."""
         taken = {kind for option, kinds in self._alternatives(schema) if "format" not in option for kind in kinds}
         is_decimal = _is_decimal(option for option, _ in self._alternatives(schema))
-        return {kind for kind, name in _KINDS.items() if name in taken} - {list, dict, *[float, Written] * is_decimal}
+        return {kind for kind, name in _KINDS.items() if name in taken} - {
+            list,
+            dict,
+            *[float, LongNumber] * is_decimal,
+        }
 
     def _object(self, members: Any, schema: JsonSchema, at: Location, problems: _Search) -> Any:
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
@@ -247,6 +251,6 @@ def _show(value: Any) -> str:
     """Name a wrong value without quoting text, which may be private."""
     if isinstance(value, str):
         return "text that is not valid JSON" if value.lstrip()[:1] in ("[", "{") else "this text"
-    if isinstance(value, float) and (isinstance(value, Written) or value.is_integer()):
+    if isinstance(value, float) and (isinstance(value, LongNumber) or value.is_integer()):
         return f"{getattr(value, 'text', value)}"[:40] + " (write a whole number without a point)" * value.is_integer()
     return _WORDS[_KINDS[type(value)]] if isinstance(value, list | dict) else json.dumps(value)[:40]

@@ -17,7 +17,7 @@ from notebook_tools.core.credentials import (
     names_an_identifier,
     with_parts,
 )
-from notebook_tools.core.ordinary import is_ordinary, is_setting
+from notebook_tools.core.ordinary_text import is_ordinary, is_setting
 
 _URL_MODULES = ("pydantic.networks", "pydantic_core._pydantic_core")
 _WRITTEN_AS_TEXT = ("pathlib", "uuid", "decimal", "datetime", "ipaddress")

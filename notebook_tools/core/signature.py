@@ -22,6 +22,7 @@ from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.images import Image
 from notebook_tools.core.injection import UNSET
 from notebook_tools.core.inputs import Fill, Inputs, Kwargs, Parameter, Validators, exactly
+from notebook_tools.core.inspecting import signature_of
 from notebook_tools.core.secrets import secrets_in_code
 from notebook_tools.core.typed_secrets import mask_prose
 
@@ -53,7 +54,7 @@ class SignatureInputs(Inputs):
 
     def __init__(self, function: Callable[..., Any], local: Mapping[str, Any] | None = None) -> None:
         try:
-            self.signature = inspect.signature(function)
+            self.signature = signature_of(function)
         except (TypeError, ValueError) as error:
             raise DefinitionError(f"A tool needs a function whose signature can be read: {error}.") from None
         written = _written(function)
@@ -160,7 +161,7 @@ class SignatureInputs(Inputs):
     def _wants_positions(self, function: Any) -> bool:
         """Whether a decorator, such as `singledispatch` or a `wrapper(*args)`, cannot pass arguments on by name."""
         while inspect.isfunction(function) and hasattr(function, "__wrapped__"):
-            own = inspect.signature(function, follow_wrapped=False).parameters.values()
+            own = signature_of(function, follow_wrapped=False).parameters.values()
             keywords = any(p.kind is p.VAR_KEYWORD for p in own)
             renames = any(p.kind < p.VAR_POSITIONAL and p.name not in self.signature.parameters for p in own)
             gathers = any(p.kind is p.VAR_POSITIONAL for p in own)
@@ -232,7 +233,7 @@ def _lost_under_decorator(written: Any) -> str | None:
         return None
     with suppress(ValueError):  # a variable of the outer function has no value yet
         for held in inspect.getclosurevars(written).nonlocals.values():
-            if inspect.isfunction(held) and inspect.signature(held).parameters:
+            if inspect.isfunction(held) and signature_of(held).parameters:
                 return held.__name__
     return None
 

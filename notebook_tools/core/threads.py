@@ -14,12 +14,12 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _MOST_IDLE = 32
-_idle: "list[SimpleQueue[Job[Any]]]" = []
+_idle: "list[SimpleQueue[ThreadJob[Any]]]" = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-class Job(Generic[T]):
+class ThreadJob(Generic[T]):
     """A function that starts at once on another thread, with the caller's context variables."""
 
     def __init__(self, function: Callable[..., T], *args: Any) -> None:
@@ -33,7 +33,7 @@ class Job(Generic[T]):
             threading.Thread(target=_serve, args=(inbox,), name="notebook-tools", daemon=True).start()
         inbox.put(self)
 
-    def _run(self, inbox: "SimpleQueue[Job[Any]]") -> bool:
+    def _run(self, inbox: "SimpleQueue[ThreadJob[Any]]") -> bool:
         """Do the work, and say whether the thread may take more."""
         context, function, args = self._work
         settle: Callable[[Any], None]
@@ -49,7 +49,7 @@ class Job(Generic[T]):
         return reusable
 
 
-def _serve(inbox: "SimpleQueue[Job[Any]]") -> None:
+def _serve(inbox: "SimpleQueue[ThreadJob[Any]]") -> None:
     while inbox.get()._run(inbox):
         pass
 
@@ -58,4 +58,4 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Await a sync function on another thread. If the wait is cancelled, the function runs on."""
     import asyncio
 
-    return await asyncio.wrap_future(Job(function, *args).future)
+    return await asyncio.wrap_future(ThreadJob(function, *args).future)

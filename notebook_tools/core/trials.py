@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from notebook_tools.core.identity import Claims, current_identity
-from notebook_tools.core.moments import Moment, now
+from notebook_tools.core.run_position import Moment, now
 
 T = TypeVar("T")
 

@@ -28,7 +28,7 @@ class ReplyError(ToolError):
     """What was given to `respond` is not a provider's reply, or is neither an answer nor a call."""
 
 
-class Call(NamedTuple):
+class RequestedCall(NamedTuple):
     """One call by the model. `source` is the provider's own item."""
 
     id: str | None
@@ -42,13 +42,13 @@ class Call(NamedTuple):
         return _get(self.source, "namespace", "toolset_name") or ("custom" if _get(self.source, "custom") else None)
 
 
-Answers = Sequence[tuple[Call, ToolResult]]
+Answers = Sequence[tuple[RequestedCall, ToolResult]]
 
 
-class Turn(NamedTuple):
+class RequestedCalls(NamedTuple):
     """A reply's calls, and the writer of their answers. `cut_by` is the stop reason if the reply is unfinished."""
 
-    calls: list[Call]
+    calls: list[RequestedCall]
     write: Callable[[Answers], list[Json]]
     cut_by: str | None = None
 
@@ -67,11 +67,11 @@ def _name(holder: Any) -> str:
     return str(_get(holder, "name") or "")
 
 
-def _calls(items: Sequence[Any], id_key: str, arguments_key: str) -> list[Call]:
-    return [Call(_get(item, id_key), _name(item), _get(item, arguments_key), item) for item in items]
+def _calls(items: Sequence[Any], id_key: str, arguments_key: str) -> list[RequestedCall]:
+    return [RequestedCall(_get(item, id_key), _name(item), _get(item, arguments_key), item) for item in items]
 
 
-def _unless_unanswered(turn: Turn) -> Turn:
+def _unless_unanswered(turn: RequestedCalls) -> RequestedCalls:
     """A reply without calls is taken for the model's answer, so one that is none must not pass as such."""
     if not turn.calls and (advice := _NO_ANSWER.get((turn.cut_by or "").lower())):
         raise ReplyError(f"That reply is neither an answer nor a call ({turn.cut_by}). {advice}")
@@ -83,12 +83,12 @@ def _cut(reason: Any, finished: tuple[str, ...]) -> str | None:
     return None if not reason or reason in finished else str(reason)
 
 
-def read_reply(reply: Any) -> Turn:
+def read_reply(reply: Any) -> RequestedCalls:
     """Tell the provider by the reply's shape, and read its calls."""
     return _unless_unanswered(_read(reply))
 
 
-def _read(reply: Any) -> Turn:
+def _read(reply: Any) -> RequestedCalls:
     if isinstance(reply, list | tuple):
         return _read_items(reply, None)
     if (choices := _get(reply, "choices")) is not None:
@@ -126,14 +126,14 @@ def _read(reply: Any) -> Turn:
     )
 
 
-def _read_chat(message: Any, reply: Any) -> Turn:
+def _read_chat(message: Any, reply: Any) -> RequestedCalls:
     """OpenAI's Chat Completions, and Ollama, whose calls have no type and whose arguments are not text."""
     calls = []
     for item in _get(message, "tool_calls") or ():
         function = _get(item, "function", "custom")
         if function is None:
             raise ReplyError("These tool calls are in no provider's format. For a framework's, use export() instead.")
-        calls.append(Call(_get(item, "id"), _name(function), _get(function, "arguments"), item))
+        calls.append(RequestedCall(_get(item, "id"), _name(function), _get(function, "arguments"), item))
     is_ollama = _get(reply, "done") is not None or any(
         _get(call.source, "type") is None and (call.id is None or isinstance(call.arguments, Mapping)) for call in calls
     )
@@ -141,29 +141,31 @@ def _read_chat(message: Any, reply: Any) -> Turn:
     cut_by = reason if reason in ("length", "model_length", "max_tokens", "content_filter", "error", "abort") else None
     if _get(reply, "done") is False or (_get(reply, "index") is not None and not reason):
         cut_by = _NO_END
-    return Turn(calls, _write_ollama if is_ollama else _write_chat, cut_by)
+    return RequestedCalls(calls, _write_ollama if is_ollama else _write_chat, cut_by)
 
 
-def _read_gemini(parts: Sequence[Any], candidate: Any) -> Turn:
+def _read_gemini(parts: Sequence[Any], candidate: Any) -> RequestedCalls:
     found = [call for part in parts if (call := _get(part, "function_call", "functionCall")) is not None]
     cut_by = _cut(_get(candidate, "finish_reason", "finishReason"), ("STOP", _UNSPECIFIED))
     if any(_get(call, "will_continue", "willContinue", "partial_args", "partialArgs") for call in found):
         cut_by = "it is part of a stream"
-    return Turn(_calls(found, "id", "args"), _write_gemini, cut_by)
+    return RequestedCalls(_calls(found, "id", "args"), _write_gemini, cut_by)
 
 
-def _read_items(items: Sequence[Any], reply: Any) -> Turn:
+def _read_items(items: Sequence[Any], reply: Any) -> RequestedCalls:
     """Anthropic's and Bedrock's blocks, Responses' items or Gemini's parts. The provider runs its own tools' calls."""
     cut_by = _cut(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence"))
     if _get(reply, "usage") is not None and _get(reply, "stop_reason", "stopReason", "status", "output") is None:
         cut_by = _NO_END  # Anthropic's SDK drops an unfinished field, so such a call can look whole
     if found := [item for item in items if _get(item, "type") == "tool_use"]:
-        return Turn(_calls(found, "id", "input"), _write_anthropic, None if cut_by == "pause_turn" else cut_by)
+        return RequestedCalls(
+            _calls(found, "id", "input"), _write_anthropic, None if cut_by == "pause_turn" else cut_by
+        )
     if found := [item for item in items if _get(item, "type") == "function_call"]:
         states = (_cut(_get(holder, "status"), ("completed",)) for holder in (reply, *found))
-        return Turn(_calls(found, "call_id", "arguments"), _write_responses, next(filter(None, states), None))
+        return RequestedCalls(_calls(found, "call_id", "arguments"), _write_responses, next(filter(None, states), None))
     if found := [use for item in items if (use := _get(item, "toolUse")) and _get(use, "type") != "server_tool_use"]:
-        return Turn(_calls(found, "toolUseId", "input"), _write_bedrock, cut_by)
+        return RequestedCalls(_calls(found, "toolUseId", "input"), _write_bedrock, cut_by)
     if reply is None and any(_get(item, "function") is not None for item in items):
         return _read_chat({"tool_calls": items}, None)
     if reply is None and any(map(_holds_calls_elsewhere, items)):
@@ -255,4 +257,4 @@ def _write_bedrock(answers: Answers) -> list[Json]:
     return [{"role": "user", "content": blocks}]
 
 
-_NO_CALLS = Turn([], _write_chat)
+_NO_CALLS = RequestedCalls([], _write_chat)

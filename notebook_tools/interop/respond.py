@@ -6,7 +6,7 @@ from typing import Any
 
 from notebook_tools.core.policy import Admitted, Governor, PolicyHooks, keeps_its_place
 from notebook_tools.core.results import ToolResult
-from notebook_tools.interop.replies import Call, Json, Turn, read_reply
+from notebook_tools.interop.replies import Json, RequestedCall, RequestedCalls, read_reply
 from notebook_tools.tools.toolset import Toolset, hidden_by, no_such_tool
 
 Injected = Mapping[str, Any] | None
@@ -17,7 +17,7 @@ def respond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Inj
     turn, governor = read_reply(reply), Governor(hooks, beside=tools)
     tools.check_injected(injected)
 
-    def run(call: Call) -> ToolResult:
+    def run(call: RequestedCall) -> ToolResult:
         if refusal := _refusal(tools, turn, call, governor):
             return refusal
         tool = tools[call.name]
@@ -33,7 +33,7 @@ async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, inject
     turn, governor = read_reply(reply), Governor(hooks, beside=tools)
     tools.check_injected(injected)
 
-    async def admit(call: Call) -> Admitted | ToolResult:
+    async def admit(call: RequestedCall) -> Admitted | ToolResult:
         if refusal := _refusal(tools, turn, call, governor):
             return refusal
         tool = tools[call.name]
@@ -51,7 +51,7 @@ async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, inject
     return turn.write(list(zip(turn.calls, results, strict=True))) if turn.calls else []
 
 
-def _refusal(tools: Toolset, turn: Turn, call: Call, governor: Governor) -> ToolResult | None:
+def _refusal(tools: Toolset, turn: RequestedCalls, call: RequestedCall, governor: Governor) -> ToolResult | None:
     """Providers want an answer to every call, even to those of a reply that runs nothing."""
     if turn.cut_by:
         message = f"The reply was cut off ({turn.cut_by}), so none of its calls ran. Make fewer or shorter calls."

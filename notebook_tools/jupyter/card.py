@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.extras import MissingExtraError, require
 from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.jupyter import session
+from notebook_tools.jupyter.gallery_index import stock
 from notebook_tools.jupyter.view import forms
-from notebook_tools.jupyter.view.gallery_index import stock
 from notebook_tools.jupyter.view.live import CardRequests
 from notebook_tools.safety import review
 from notebook_tools.tools import catalogue

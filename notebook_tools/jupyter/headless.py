@@ -25,7 +25,7 @@ _PUBLISH_ALL = "__import__('notebook_tools.publishing.publish').publishing.publi
 
 
 @dataclass(frozen=True)
-class Run:
+class PublishOptions:
     """How to publish a notebook: the options of `notebook-tools publish`."""
 
     registry: str | None = None
@@ -37,7 +37,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Change:
+class EntryChange:
     """One tool's entry before and after a run. None stands for no entry.
 
     Attributes:
@@ -64,7 +64,7 @@ class Change:
         return self.before.version + (self.status == "changed") if self.before else 1
 
 
-def publish_notebook(path: Path, how: Run, progress: Callable[[str], None]) -> list[Change]:
+def publish_notebook(path: Path, how: PublishOptions, progress: Callable[[str], None]) -> list[EntryChange]:
     """Run a notebook, and only if all of it succeeds, change the registry as it did. Its file is not touched."""
     notebook = read_notebook(path)
     registry = registry_path(how.registry) if how.registry else _registry_of(path.resolve())
@@ -121,7 +121,7 @@ def _registry_of(notebook: Path) -> Path:
     return registry_path() if root == notebook else root / REGISTRY_NAME
 
 
-def _execute(notebook: Any, path: Path, how: Run, stage: Stage, progress: Callable[[str], None]) -> None:
+def _execute(notebook: Any, path: Path, how: PublishOptions, stage: Stage, progress: Callable[[str], None]) -> None:
     nbclient = require("nbclient", "notebook")
     from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
     from nbclient.exceptions import CellExecutionError, DeadKernelError
@@ -170,18 +170,18 @@ def _failed(path: Path, step: str, reason: str) -> ToolError:
     return ToolError(f"{path} failed at {step}, so nothing was published.\n{reason}")
 
 
-def _changes(stage: Stage, registry: Path, by_recipe: bool) -> list[Change]:
+def _changes(stage: Stage, registry: Path, by_recipe: bool) -> list[EntryChange]:
     place = stage.place(registry)
     before, after = (RegistryFile(registry, read_text(place / name)).entries for name in ("before", "after"))
     published = set(stage.published(registry))
     return [
-        Change(registry, name, before.get(name), after.get(name), by_recipe)
+        EntryChange(registry, name, before.get(name), after.get(name), by_recipe)
         for name in {**before, **after}
         if name in published or before.get(name) != after.get(name)
     ]
 
 
-def _apply(changes: list[Change], registry: Path, stage: Stage) -> None:
+def _apply(changes: list[EntryChange], registry: Path, stage: Stage) -> None:
     with editing(registry) as file:
         for change in changes:
             if file.entries.get(change.name) not in (change.before, change.after):

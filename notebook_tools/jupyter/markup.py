@@ -7,7 +7,7 @@ import threading
 from html import escape
 from pathlib import Path
 
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
 
 _SHORT = 240
 _LONGEST = 50_000

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
+from notebook_tools.jupyter.display_data import compared, sheet_of
+from notebook_tools.jupyter.gallery_index import registry_of, status_of, stored_drafts
 from notebook_tools.jupyter.used_variables import UsedVariables
-from notebook_tools.jupyter.view.gallery_index import registry_of, status_of, stored_drafts
-from notebook_tools.jupyter.view.sheets import compared, sheet_of
-from notebook_tools.publishing.homes import Notebooks
-from notebook_tools.publishing.succession import is_same_code
+from notebook_tools.publishing.republishing import is_same_code
+from notebook_tools.publishing.tool_sources import Notebooks
 from notebook_tools.store.drafts import Sheet, drafts_path, update_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import current_notebook, notebook_name

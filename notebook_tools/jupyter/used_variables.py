@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from notebook_tools.core.injection import is_large
-from notebook_tools.core.reach import variables_in_reach
+from notebook_tools.core.used_values import variables_in_reach
 from notebook_tools.publishing import syntax
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.tools.tool import Tool

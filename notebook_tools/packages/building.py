@@ -10,7 +10,7 @@ from notebook_tools.packages import archive, checks, dependencies
 from notebook_tools.packages.defined import defined_tools
 from notebook_tools.packages.describing import home_of, is_as_described, open_folder
 from notebook_tools.packages.leaks import leak_problems
-from notebook_tools.packages.selection import Selection
+from notebook_tools.packages.selection import FileSelection
 from notebook_tools.publishing.entries import definition_of
 from notebook_tools.store.atomic import write_atomic
 from notebook_tools.store.entry import Entry
@@ -52,7 +52,7 @@ def build(folder: str | os.PathLike[str] | None = None, output: str | os.PathLik
         problems.append('there is no [package] table. Add one, with name = "..." and version = "0.1.0".')
     if not file.entries and not manifest.agents:
         problems.append("it has no tool and no agent. Publish a tool, or write one under tools/ and describe it.")
-    selection = Selection(file, manifest)
+    selection = FileSelection(file, manifest)
     selection.complete()
     files = _read(selection, problems)
     problems += [
@@ -85,7 +85,7 @@ def _archive_path(package: Package, output: str | os.PathLike[str] | None) -> Pa
     return place if place.suffix == archive.SUFFIX else place / f"{package.name}-{package.version}{archive.SUFFIX}"
 
 
-def _read(selection: Selection, problems: list[str]) -> archive.Files:
+def _read(selection: FileSelection, problems: list[str]) -> archive.Files:
     """The bytes that are checked are the bytes that are packed."""
     root, paths = selection.project.root, sorted(selection.paths)
     problems += [f"{problem} Rename or exclude it." for problem in archive.name_problems(paths)]
@@ -101,7 +101,7 @@ def _read(selection: Selection, problems: list[str]) -> archive.Files:
         return {}
 
 
-def _tool_problems(file: RegistryFile, selection: Selection) -> Iterator[str]:
+def _tool_problems(file: RegistryFile, selection: FileSelection) -> Iterator[str]:
     for entry in file.entries.values():
         yield from checks.entry_problems(entry, selection.paths)
         if blockers := definition_of(entry, file.root).blockers:
@@ -125,7 +125,7 @@ def _tool_problems(file: RegistryFile, selection: Selection) -> Iterator[str]:
                 )
 
 
-def _stray_tools(file: RegistryFile, selection: Selection) -> Iterator[str]:
+def _stray_tools(file: RegistryFile, selection: FileSelection) -> Iterator[str]:
     for path in sorted(file.root.glob("*.py")):
         for tool in defined_tools(selection.project.module(path.name)):
             if tool.name and tool.name not in file.entries:

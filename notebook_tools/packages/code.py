@@ -25,7 +25,7 @@ class Mention(NamedTuple):
     line: int
 
 
-class Code:
+class PackedCode:
     """A Python module of a project, or the source that an entry holds. `label` names it in messages."""
 
     def __init__(self, label: str, text: str | bytes, path: str | None = None) -> None:
@@ -175,21 +175,21 @@ class Project:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._modules: dict[str, Code] = {}
+        self._modules: dict[str, PackedCode] = {}
         self._searched: list[PurePosixPath] = []
         self._found: dict[tuple[PurePosixPath, str], list[str]] = {}
 
-    def module(self, path: str) -> Code:
+    def module(self, path: str) -> PackedCode:
         """The module at a relative path. One that cannot be read has a `problem`."""
         if path not in self._modules:
             try:
-                self._modules[path] = Code(path, (self.root / path).read_bytes(), path)
+                self._modules[path] = PackedCode(path, (self.root / path).read_bytes(), path)
             except OSError as error:
-                self._modules[path] = Code(path, "", path)
+                self._modules[path] = PackedCode(path, "", path)
                 self._modules[path].problem = f"{path} cannot be read: {error.strerror}."
         return self._modules[path]
 
-    def reached_from(self, codes: Iterable[Code], *, certain: bool = False) -> list[Code]:
+    def reached_from(self, codes: Iterable[PackedCode], *, certain: bool = False) -> list[PackedCode]:
         """These, and the project's modules that they import, directly or not."""
         reached = list(dict.fromkeys(codes))
         seen = set(reached)
@@ -204,24 +204,24 @@ class Project:
                     reached.append(module)
         return reached
 
-    def has(self, importer: Code, name: str) -> bool:
+    def has(self, importer: PackedCode, name: str) -> bool:
         """Whether a dotted name is, or lies in, a module of the project."""
         return bool(self._files_of(importer.folder, name))
 
-    def libraries_of(self, code: Code) -> list[str]:
+    def libraries_of(self, code: PackedCode) -> list[str]:
         """The top-level names that it cannot load without, the project's, Python's and ours apart."""
         names = code.certain_imports
         local = {name.partition(".")[0] for name in names if self.has(code, name)}
         tops = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"", "notebook_tools"}
         return sorted(tops - local)
 
-    def code_of(self, entry: Entry) -> Code:
+    def code_of(self, entry: Entry) -> PackedCode:
         """The code that loading a tool starts with."""
         if entry.module is None:
-            return Code(f"the source of {entry.name}", entry.source or "")
+            return PackedCode(f"the source of {entry.name}", entry.source or "")
         if is_project_file(entry):
             return self.module(entry.module)
-        return Code(f"the entry of {entry.name}", f"import {entry.module}")
+        return PackedCode(f"the entry of {entry.name}", f"import {entry.module}")
 
     def _search(self, folders: Iterable[PurePosixPath]) -> None:
         if new := [folder for folder in folders if folder not in self._searched]:

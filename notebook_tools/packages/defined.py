@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from notebook_tools.packages.code import Code
+from notebook_tools.packages.code import PackedCode
 from notebook_tools.publishing.syntax import dotted, imported_name, text_of
 
 _FACTORIES = {"createFromPySrc", "createFromMethodName", "createFromObjAndMethodName", "from_object"}
@@ -18,13 +18,13 @@ class Defined(NamedTuple):
     line: int
 
 
-def defined_tools(code: Code) -> list[Defined]:
+def defined_tools(code: PackedCode) -> list[Defined]:
     """What a module makes with `@tool`, `Tool` or the factories as it is imported."""
     return list(_Finder(code).find(code.tree.body)) if "notebook_tools" in code.text else []
 
 
 class _Finder:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: PackedCode) -> None:
         self._ours: dict[str, str] = {}  # our names, by the names that the module has for them
         self._classes = {"Tool"}
         self._bases = {ast.unparse(base) for n in code.nodes if isinstance(n, ast.ClassDef) for base in n.bases}

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.packages.selection import Selection
+from notebook_tools.packages.selection import FileSelection
 from notebook_tools.publishing.hidden import variables_of
 from notebook_tools.publishing.modules import requirements
 from notebook_tools.store.manifest import Manifest
@@ -41,7 +41,7 @@ def problems(file: RegistryFile, manifest: Manifest) -> Iterator[str]:
             yield f"its tools share one environment, but were published {wishes}. Choose a version under [pip]."
 
 
-def notes(file: RegistryFile, manifest: Manifest, selection: Selection) -> Iterator[str]:
+def notes(file: RegistryFile, manifest: Manifest, selection: FileSelection) -> Iterator[str]:
     """What may be missing for others. A library's name need not be its module's, so none of this is certain."""
     declared = [*manifest.pip, *(text for runtime in manifest.runtimes.values() for text in runtime.requirements)]
     inferred = _parsed(text for entry in file.entries.values() for text in entry.requirements)
@@ -57,7 +57,7 @@ def notes(file: RegistryFile, manifest: Manifest, selection: Selection) -> Itera
             yield f"The dependency {requirement.name} is a file on this machine, which others may not have."
 
 
-def variable_notes(file: RegistryFile, manifest: Manifest, selection: Selection) -> Iterator[str]:
+def variable_notes(file: RegistryFile, manifest: Manifest, selection: FileSelection) -> Iterator[str]:
     """The variables that the code reads, and that a worker or a server is not given."""
     given = {*variables_of(file.entries.values()), *inherited_variables()}
     given.update(name for server in manifest.mcp_servers.values() for name in server.env)

@@ -13,7 +13,7 @@ from pathlib import Path
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import DISTRIBUTION
 from notebook_tools.packages.requirements import needed_by, with_dependencies
-from notebook_tools.packages.selection import Selection
+from notebook_tools.packages.selection import FileSelection
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.manifest import Manifest, listed
 from notebook_tools.store.project import REGISTRY_NAME, state_dir
@@ -77,7 +77,7 @@ def _python_for(entries: Sequence[Entry]) -> str:
 
 def _files(file: RegistryFile, tell: Tell) -> list[list[str]]:
     """The source and the destination of each, chosen as for a package: so never `.env` or a key."""
-    selection = Selection(file, Manifest.of(file))
+    selection = FileSelection(file, Manifest.of(file))
     selection.complete()
     paths = sorted(selection.paths - {REGISTRY_NAME})
     odd = [f"Docker would not take {path!r} as a name. Rename it." for path in paths if re.search(r'[$*?[\\"]', path)]

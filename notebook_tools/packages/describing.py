@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.packages.archive import leads_outside
 from notebook_tools.packages.code import Project, is_project_file
-from notebook_tools.packages.selection import Selection
+from notebook_tools.packages.selection import FileSelection
 from notebook_tools.publishing.syntax import text_of
 from notebook_tools.store.checksums import checksum
 from notebook_tools.store.entry import BOOKKEEPING, Entry
@@ -38,7 +38,7 @@ def describe(folder: str | os.PathLike[str] | None = None, *, check: bool = Fals
     Gives "added", "changed", "unchanged" or "removed" for each tool. Those of notebooks are left alone.
     """
     file = open_folder(folder)
-    selection = Selection(file, Manifest.of(file))
+    selection = FileSelection(file, Manifest.of(file))
     old = _of_modules(file)
     new = _entries(file, selection)
     if not check:
@@ -97,7 +97,7 @@ def _state(old: Entry | None, new: Entry | None) -> str:
     return "unchanged" if old.same_tool(new) and old.described == new.described else "changed"
 
 
-def _entries(file: RegistryFile, selection: Selection) -> dict[str, Entry]:
+def _entries(file: RegistryFile, selection: FileSelection) -> dict[str, Entry]:
     """The entries that the modules give now."""
     project, stored = selection.project, _of_modules(file)
     findings = _collect(_job(stored, selection), file, project)
@@ -118,7 +118,7 @@ def _entries(file: RegistryFile, selection: Selection) -> dict[str, Entry]:
     return {name: entry for name, entry in entries.items() if home_of(entry)}
 
 
-def _job(stored: Mapping[str, Entry], selection: Selection) -> dict[str, dict[str, Any]]:
+def _job(stored: Mapping[str, Entry], selection: FileSelection) -> dict[str, dict[str, Any]]:
     """For each module to import, the arguments of `collecting.findings`."""
     modules = (path for path in selection.tool_modules() if _may_have_tools(path, selection.project))
     job: dict[str, dict[str, Any]] = {path: {"only": None, "kept": []} for path in modules}

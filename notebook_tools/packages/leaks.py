@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from notebook_tools.core.credentials import credentials_by_shape, credentials_in_text
-from notebook_tools.core.ordinary import is_ordinary
+from notebook_tools.core.ordinary_text import is_ordinary
 from notebook_tools.core.secrets import source_of
 from notebook_tools.core.typed_secrets import credentials_in_source
 from notebook_tools.packages.archive import Files
-from notebook_tools.packages.code import Code
+from notebook_tools.packages.code import PackedCode
 from notebook_tools.publishing.hidden import known_secrets
 from notebook_tools.store.manifest import VARIABLE, Manifest, McpServer
 from notebook_tools.store.project import REGISTRY_NAME
@@ -19,7 +19,7 @@ _SETTING = re.compile(r"""(?<![\w-])([\w-]{2,64}+)["']?[ \t]*+[:=][ \t]*+["']?([
 _LARGEST_SETTINGS = 100_000  # A larger file is data, where a field named `token` is just a field.
 
 
-def leak_problems(files: Files, codes: Iterable[Code], manifest: Manifest, root: Path) -> list[str]:
+def leak_problems(files: Files, codes: Iterable[PackedCode], manifest: Manifest, root: Path) -> list[str]:
     """A sentence for each place that holds a credential. None of them quotes it."""
     held = {secret.encode(errors="replace"): source_of(secret) for secret in known_secrets(root)}
     problems = [

@@ -13,7 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from notebook_tools.packages.archive import leads_outside
-from notebook_tools.packages.code import Code, Mention, Project, is_project_file
+from notebook_tools.packages.code import Mention, PackedCode, Project, is_project_file
 from notebook_tools.publishing.saved import FILE_NAME, SavedValues
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.manifest import Manifest, Package
@@ -39,7 +39,7 @@ _CREDENTIALS = re.compile(
 _TESTS = re.compile(r"(.*/)?(tests?/.*|test_[^/]*|[^/]*_test\.py|conftest\.py)")
 
 
-class Selection:
+class FileSelection:
     """The files to pack, by relative path.
 
     Attributes:
@@ -52,7 +52,7 @@ class Selection:
     def __init__(self, file: RegistryFile, manifest: Manifest) -> None:
         self.project = Project(file.root)
         self.paths = {REGISTRY_NAME}
-        self.codes: list[Code] = []
+        self.codes: list[PackedCode] = []
         self.withheld: set[str] = set()
         self.problems: list[str] = []
         self.notes: list[str] = []
@@ -106,22 +106,22 @@ class Selection:
     def _has_entry(self, path: str) -> bool:
         return any(entry.module == path for entry in self._file.entries.values())
 
-    def _entries_code(self) -> Iterator[Code]:
+    def _entries_code(self) -> Iterator[PackedCode]:
         for entry in self._file.entries.values():
             module = entry.module or ""
             if not leads_outside(module) and (not is_project_file(entry) or os.path.isfile(self._root / module)):
                 yield self.project.code_of(entry)
             for injection in entry.inject:
                 if injection.value is not None:
-                    yield Code(f"the injected {injection.name!r} of {entry.name}", injection.value.strip())
+                    yield PackedCode(f"the injected {injection.name!r} of {entry.name}", injection.value.strip())
 
-    def _servers_code(self) -> Iterator[Code]:
+    def _servers_code(self) -> Iterator[PackedCode]:
         for name, server in self._manifest.mcp_servers.items():
             words = [server.command or "", *server.args]
             for before, word in zip(["", *words], words, strict=False):
                 path = posixpath.normpath(word.rpartition("=")[2])
                 if before == "-m" and all(part.isidentifier() for part in word.split(".")):
-                    yield Code(f"the MCP server {name}", f"import {word}.__main__")
+                    yield PackedCode(f"the MCP server {name}", f"import {word}.__main__")
                 elif not leads_outside(path) and os.path.isfile(self._root / path):
                     self._add(path)
                     if path.endswith(".py"):
@@ -137,7 +137,7 @@ class Selection:
         for match in matches:
             self._add(match.relative_to(self._root).as_posix())
 
-    def _add_mentioned(self, code: Code, mention: Mention) -> None:
+    def _add_mentioned(self, code: PackedCode, mention: Mention) -> None:
         found = next((path for path in code.places(mention) if os.path.exists(self._root / path)), None)
         place = f"{code.label}, line {mention.line}," if "\n" in code.text else code.label
         if mention.how != "opened" and found:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from notebook_tools.core.masking import mask
 from notebook_tools.core.secrets import secrets_in
-from notebook_tools.publishing import succession
+from notebook_tools.publishing import republishing
 from notebook_tools.publishing.hidden import StoredValue, held_secrets, known_secrets
-from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.literals import inside
 from notebook_tools.publishing.plan import Plan, plan
 from notebook_tools.publishing.registry import PublishedTool
@@ -18,6 +17,7 @@ from notebook_tools.publishing.saved import FILE_NAME, file_hash
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.choices import Choices
+from notebook_tools.publishing.tool_sources import Notebooks
 from notebook_tools.store.entry import InputFile
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools.tool import Tool
@@ -87,7 +87,7 @@ class Candidate:
         if module is not None:
             recipe, source = self._first = self._first or (module.recipe, entry.source)
             entry = replace(entry, recipe=recipe) if module.groups or entry.source != source else entry
-        if setup := succession.setup_of(self.plan, self.file):
+        if setup := republishing.setup_of(self.plan, self.file):
             entry = replace(entry, setup=f"{setup}.{entry.name}" if self.choices.apart else setup)
         self.plan.entry = entry
 

@@ -9,13 +9,13 @@ from types import FunctionType, ModuleType
 
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.typed_secrets import credentials_in_source
-from notebook_tools.publishing.homes import Subject
 from notebook_tools.publishing.modules import file_text, project_file, requirements
 from notebook_tools.publishing.refusals import PublishError
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.credentials import CREDENTIAL_FIX
 from notebook_tools.publishing.slicing.history import listing_of
 from notebook_tools.publishing.syntax import bound_names, is_builtin
+from notebook_tools.publishing.tool_sources import SliceSubject
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools.origin import Origin
 
@@ -27,7 +27,7 @@ def is_text(origin: Origin) -> bool:
     return origin.style == "source" or is_unreadable or (origin.entry is not None and origin.entry.source is not None)
 
 
-def by_reference(entry: Entry, subject: Subject, module: ModuleType) -> Entry:
+def by_reference(entry: Entry, subject: SliceSubject, module: ModuleType) -> Entry:
     """The entry of a tool whose code is all in one module."""
     root, stored = subject.root, subject.origin.entry
     file = stored.module if stored and (stored.module or "").endswith(".py") else project_file(module.__name__, root)
@@ -39,7 +39,7 @@ def by_reference(entry: Entry, subject: Subject, module: ModuleType) -> Entry:
     return replace(entry, module=file).needing(requirements(text, root, (root / file).parent))
 
 
-def with_text(entry: Entry, subject: Subject) -> Entry:
+def with_text(entry: Entry, subject: SliceSubject) -> Entry:
     """The entry of a tool from source text. What `entry` has from the notebook, for its factories, goes above that."""
     stored, sliced = subject.origin.entry, entry.source or ""
     if stored is not None and stored.source is None:
@@ -64,7 +64,7 @@ def with_text(entry: Entry, subject: Subject) -> Entry:
     return entry.needing(stored.requirements, stored.saved)
 
 
-def _credentials(text: str, subject: Subject, place: str) -> dict[str, str]:
+def _credentials(text: str, subject: SliceSubject, place: str) -> dict[str, str]:
     return {
         each.name or subject.name: f"is a credential, written in line {each.line}{place}. {CREDENTIAL_FIX}"
         for each in (credentials_in_source(text) if subject.tool else ())

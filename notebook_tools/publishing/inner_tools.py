@@ -8,7 +8,7 @@ from notebook_tools.publishing.export.tool_code import Imports, construction
 from notebook_tools.publishing.hidden import StoredValue, held_secrets, store_values
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.code import body_of
-from notebook_tools.publishing.slicing.flow import Step, Version
+from notebook_tools.publishing.slicing.flow import NameVersion, Step
 from notebook_tools.publishing.slicing.history import Statement, statements_of
 from notebook_tools.publishing.slicing.slicer import Slicer
 from notebook_tools.publishing.targets import Namer
@@ -29,14 +29,14 @@ class InnerTools:
         self.hidden: list[StoredValue] = []
         self.secrets: list[str] = []
         self._slicer = slicer
-        self._made: dict[Step, Version] = {}
+        self._made: dict[Step, NameVersion] = {}
 
-    def version_of(self, tool: Tool, definition: Step) -> Version:
+    def version_of(self, tool: Tool, definition: Step) -> NameVersion:
         """The tool's name once its function is a tool again, with the options and hidden arguments that it has now."""
         if definition not in self._made:
             function = self._made[definition] = definition.outputs[tool.origin.attribute]  # should a part lead back
             step = self._step(self._entry(tool, definition), function)
-            self._made[definition] = step.outputs[function.name] = Version(function.name, step, None, function.code)
+            self._made[definition] = step.outputs[function.name] = NameVersion(function.name, step, None, function.code)
         return self._made[definition]
 
     def _entry(self, tool: Tool, definition: Step) -> Entry:
@@ -59,7 +59,7 @@ class InnerTools:
             source=definition.statement.text,
         )
 
-    def _step(self, entry: Entry, function: Version) -> Step:
+    def _step(self, entry: Entry, function: NameVersion) -> Step:
         """It stands after the function and after all that its options name."""
         slicer = self._slicer()
         ours = {name for name, held in slicer.live.items() if _is_ours(held)}

@@ -13,12 +13,12 @@ from notebook_tools.core.secrets import secrets_in
 from notebook_tools.publishing import given_code
 from notebook_tools.publishing.entries import StoredName, with_schemas
 from notebook_tools.publishing.hidden import StoredValue, held_secrets, position_of, store_values
-from notebook_tools.publishing.homes import Notebooks, Subject
 from notebook_tools.publishing.saved import FILE_NAME, SavedValues
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.publishing.slicing.choices import Choices
 from notebook_tools.publishing.targets import Namer
 from notebook_tools.publishing.tool_module import ToolModule
+from notebook_tools.publishing.tool_sources import Notebooks, SliceSubject
 from notebook_tools.store.entry import Entry, Injection, to_json
 from notebook_tools.store.toml_text import line_at
 from notebook_tools.tools.origin import Origin
@@ -67,7 +67,7 @@ def plan(tool: Tool, root: Path, choices: Choices, saver: Saver | None, notebook
         freeze=tuple(sorted(choices.freeze)),
         recompute=tuple(sorted(choices.recompute)),
     )
-    found = _with_code(options, Subject(tool.name, tool.origin, spec, root, tool), choices, saver, notebooks)
+    found = _with_code(options, SliceSubject(tool.name, tool.origin, spec, root, tool), choices, saver, notebooks)
     found.entry = with_schemas(_with_saved_in_source(found.entry, root), definition, root)
     _check_text(found.entry, [*held_secrets(tool), *(found.module.secrets if found.module else ())])
     return found
@@ -78,12 +78,14 @@ def plan_for_worker(
 ) -> tuple[Entry, dict[str, bytes | str], list[str]]:
     """A live tool's code for its runtime, the values that go with it, and the notebook's names that it rests on."""
     saver = Saver(root, in_memory=True)
-    found = _with_code(Entry(name), Subject(name, origin, spec, root), Choices(), saver, Notebooks())
+    found = _with_code(Entry(name), SliceSubject(name, origin, spec, root), Choices(), saver, Notebooks())
     names = list(found.module.slicer.values) if found.module else []
     return _with_saved_in_source(found.entry, root), saver.files, names
 
 
-def _with_code(options: Entry, subject: Subject, choices: Choices, saver: Saver | None, notebooks: Notebooks) -> Plan:
+def _with_code(
+    options: Entry, subject: SliceSubject, choices: Choices, saver: Saver | None, notebooks: Notebooks
+) -> Plan:
     origin = subject.origin
     is_text = given_code.is_text(origin)
     home = None if is_text else notebooks.module_of(subject)
@@ -104,7 +106,7 @@ def _with_code(options: Entry, subject: Subject, choices: Choices, saver: Saver 
             return Plan(given_code.with_text(finished, subject) if is_text else finished, hidden, module)
 
 
-def _with_names(options: Entry, subject: Subject, namer: Namer, *, is_text: bool) -> Entry:
+def _with_names(options: Entry, subject: SliceSubject, namer: Namer, *, is_text: bool) -> Entry:
     """The entry with its style, and the names of its target and its init function."""
     origin, stored = subject.origin, subject.origin.entry
     if stored is not None:
@@ -118,7 +120,7 @@ def _with_names(options: Entry, subject: Subject, namer: Namer, *, is_text: bool
     )
 
 
-def _for_worker(subject: Subject, namer: Namer) -> Iterator[StoredValue]:
+def _for_worker(subject: SliceSubject, namer: Namer) -> Iterator[StoredValue]:
     """The caller sends all hidden values but those that factories make."""
     for argument in subject.spec.nonLlmKwargs:
         if isinstance(argument.factory, StoredName):

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from notebook_tools.core.errors import DefinitionError, ToolError, UnknownToolError, did_you_mean
 from notebook_tools.core.typed_secrets import mask_source
-from notebook_tools.publishing import status, succession
+from notebook_tools.publishing import republishing, status
 from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.check.launch import run_check
-from notebook_tools.publishing.check.messages import Job, Stopped, Task
+from notebook_tools.publishing.check.messages import CheckJob, Stopped, Task
 from notebook_tools.publishing.check.rounds import check, for_each
 from notebook_tools.publishing.fingerprint import Setting
 from notebook_tools.publishing.hidden import variables_of
-from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.registry import PublishedTool
-from notebook_tools.publishing.report import Display, Outcome, report
+from notebook_tools.publishing.report import Display, Publication, report
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.publishing.sharing import group_of, older_names
+from notebook_tools.publishing.tool_sources import Notebooks
 from notebook_tools.store import notebooks
 from notebook_tools.store.edits import is_edited_in
 from notebook_tools.store.entry import Entry, RegistryError
@@ -122,7 +122,7 @@ def _planned(
 
 
 def _remember(
-    candidates: Sequence[Candidate], outcomes: Sequence[Outcome], file: RegistryFile, stage: Stage | None
+    candidates: Sequence[Candidate], outcomes: Sequence[Publication], file: RegistryFile, stage: Stage | None
 ) -> None:
     for outcome in outcomes:
         status.note_publication(file.path, outcome.entry.name)
@@ -136,10 +136,10 @@ def _remember(
         catalogue.announce(candidate.tool)
 
 
-def _left_behind(outcome: Outcome, file: RegistryFile) -> Iterator[str]:
+def _left_behind(outcome: Publication, file: RegistryFile) -> Iterator[str]:
     """The tools of the same notebook that were published with other values of this one's variables."""
-    entry, scope = outcome.entry, succession.notebook_setup(outcome.entry)
-    peers = [each for each in file.entries.values() if scope and succession.notebook_setup(each) == scope]
+    entry, scope = outcome.entry, republishing.notebook_setup(outcome.entry)
+    peers = [each for each in file.entries.values() if scope and republishing.notebook_setup(each) == scope]
     together = group_of(entry, peers) if outcome.changed and len(peers) < 200 else peers
     for other in (each for each in peers if each not in together):
         if names := older_names(entry, other):
@@ -153,12 +153,13 @@ def publish_drafts() -> None:
         publish(list(drafts.values()))
 
 
-def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool) -> list[Outcome]:
+def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool) -> list[Publication]:
     here = notebooks.notebook_name(file.root)
     taken = variables_of(file.entries.values())
     taken |= {v.injection.env for each in candidates for v in each.plan.hidden if v.injection.env and not v.made_up}
     planned = {
-        each.tool.name: succession.succeeding(each.plan, file.entries.get(each.tool.name), taken) for each in candidates
+        each.tool.name: republishing.succeeding(each.plan, file.entries.get(each.tool.name), taken)
+        for each in candidates
     }
     outcomes, everything = [], list((file.entries | planned).values())
     for candidate in candidates:
@@ -172,7 +173,7 @@ def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool)
         notebook = here if earlier is None else _notebook_after(entry, earlier, here, file, replace)
         entry = earlier if earlier and entry.same_tool(earlier) else entry
         stored = file.put(dataclasses.replace(entry, notebook=notebook))
-        outcomes.append(Outcome(stored, earlier, candidate.plan, candidate.account))
+        outcomes.append(Publication(stored, earlier, candidate.plan, candidate.account))
     return outcomes
 
 
@@ -186,7 +187,7 @@ def _notebook_after(entry: Entry, earlier: Entry, here: str | None, file: Regist
     owner = earlier.notebook
     if owner is not None and owner != here and notebooks.was_renamed(file.root, owner):
         return here
-    if succession.is_same_code(entry, earlier) or (
+    if republishing.is_same_code(entry, earlier) or (
         owner is not None and notebooks.is_running_headless(file.root, owner)
     ):
         return owner
@@ -241,7 +242,7 @@ def _loaded_afresh(entries: Sequence[Entry], root: Path) -> list[Entry]:
     loaded = {}
     for runtime in dict.fromkeys(entry.runtime for entry in entries):
         tasks = [Task(each, Setting(str(root), str(root))) for each in entries if each.runtime == runtime]
-        job = Job(str(root), tasks, {}, {})
+        job = CheckJob(str(root), tasks, {}, {})
         found = run_check(job, has_network=True)
         if isinstance(found, Stopped):
             raise DefinitionError(f"A fresh process ended with status {found.status} as the tools were loaded.")

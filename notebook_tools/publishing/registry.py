@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from notebook_tools import delegates
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.injection import InjectedArg, StoredVariable
@@ -86,9 +87,7 @@ class PublishedTool(Tool):
     def _make(self) -> Tool:
         """Make the tool that does the work."""
         if self.entry.runtime or self._disturbs_others():
-            from notebook_tools.workers.making import remote_tool
-
-            return remote_tool(self._runner())
+            return delegates.remote_tool(self._runner())
         return self._code.loader.load(self.entry)
 
     def _disturbs_others(self) -> bool:
@@ -101,9 +100,7 @@ class PublishedTool(Tool):
 
     def _runner(self) -> "Runner":
         """Make what runs it in workers."""
-        from notebook_tools.workers.making import stored_runner
-
-        return stored_runner(self)
+        return delegates.stored_runner(self)
 
     @property
     def others(self) -> list[Entry]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.core.sizes import size_text
 from notebook_tools.publishing.candidate import Account
 from notebook_tools.publishing.fingerprint import summary
@@ -34,7 +34,7 @@ _LONGEST_VALUE = 70
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Publication:
     """One tool's publication: its entry now, the one that it had, and how the new one was made and checked."""
 
     entry: Entry
@@ -99,7 +99,7 @@ def _as_html(text: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(lines)}</div>'
 
 
-def report(outcomes: Sequence[Outcome], registry: Path) -> str:
+def report(outcomes: Sequence[Publication], registry: Path) -> str:
     """The report's text. Of many tools it gives a count, and only the lines that ask something of the author."""
     variables, place = environment(registry.parent), shown_path(registry)
     if 0 < len(outcomes) <= _MOST_IN_FULL:
@@ -124,7 +124,7 @@ def shown_path(path: Path) -> str:
     return os.path.relpath(path) if path.drive == Path.cwd().drive else str(path)
 
 
-def _in_full(outcome: Outcome, place: str, root: Path, variables: Mapping[str, str]) -> Iterator[str]:
+def _in_full(outcome: Publication, place: str, root: Path, variables: Mapping[str, str]) -> Iterator[str]:
     entry, account = outcome.entry, outcome.account
     done = f"Published {entry.name} to {place}, as version {entry.version}"
     heading = done if outcome.changed else f"{entry.name} is unchanged in {place}, at version {entry.version}"
@@ -143,7 +143,7 @@ def _in_full(outcome: Outcome, place: str, root: Path, variables: Mapping[str, s
     yield from _aligned(rows)
 
 
-def _warnings(outcome: Outcome, root: Path) -> Iterator[str]:
+def _warnings(outcome: Publication, root: Path) -> Iterator[str]:
     entry = outcome.entry
     if left := [f"`{each.name}`" for each in entry.inject if each.is_left_to_caller]:
         yield f"no server can call it, because {' and '.join(left)} must be supplied by the caller"
@@ -156,7 +156,7 @@ def _is_left_out_of_git(entry: Entry, root: Path) -> bool:
     return bool(entry.saved) and (not ignore.exists() or ignore.read_bytes().split() == [b"*"])
 
 
-def _values(outcome: Outcome) -> Iterator[str]:
+def _values(outcome: Publication) -> Iterator[str]:
     module = outcome.plan.module
     if module is None:
         return
@@ -190,7 +190,7 @@ def _sources(slicer: Slicer, steps: list[Step]) -> str:
     return ", ".join([*files[:3], *more, *sorted(kinds), *(f"${name}" for name in sorted(variables_read(steps)))])
 
 
-def _at_load(outcome: Outcome) -> Iterator[str]:
+def _at_load(outcome: Publication) -> Iterator[str]:
     entry, seconds = outcome.entry, outcome.account.load_seconds
     statements = [text for text in split(entry.source or "") if not is_import(text)]
     definitions = [text for text in statements if is_definition(text)]
@@ -217,7 +217,7 @@ def _needs(entry: Entry) -> Iterator[str]:
             yield f"{noun}: {', '.join(names[:12])}" + f" and {len(names) - 12} more" * (len(names) > 12)
 
 
-def _hidden(outcome: Outcome, variables: Mapping[str, str]) -> Iterator[tuple[str, str, bool]]:
+def _hidden(outcome: Publication, variables: Mapping[str, str]) -> Iterator[tuple[str, str, bool]]:
     """For each hidden argument: its name, what became of it, and whether the author has something to do."""
     for injection, value in zip(outcome.entry.inject, outcome.plan.hidden, strict=True):
         text = injection.describe()

@@ -35,7 +35,7 @@ class Unsaveable(ToolError):
 
 
 @dataclass(frozen=True)
-class Written:
+class SavedFile:
     """A saved value, with the author's names and the project's modules that it needs in order to load."""
 
     record: SavedValue
@@ -58,12 +58,12 @@ class Saver:
         self.root, self._in_memory = root, in_memory
         self.files: dict[str, bytes | str] = {}
         self._earlier = {saved.content: (saved, entry) for entry in entries for saved in entry.saved}
-        self._written: dict[str, Written] = {}
+        self._written: dict[str, SavedFile] = {}
         self._folder: Path | None = None
 
     def save(
         self, values: Mapping[str, Any], home: Mapping[str, Any], content: str = "", secrets: Collection[str] = ()
-    ) -> Written:
+    ) -> SavedFile:
         """Write one value, or several that share objects. `content` is their fingerprint, or empty."""
         name = ", ".join(values)
         if content not in self._written or not content:
@@ -72,7 +72,7 @@ class Saver:
         written = self._written[content]
         return replace(written, record=replace(written.record, name=name))
 
-    def _write(self, value: Any, home: Mapping[str, Any], content: str, secrets: Collection[str]) -> Written:
+    def _write(self, value: Any, home: Mapping[str, Any], content: str, secrets: Collection[str]) -> SavedFile:
         stream = io.BytesIO() if self._in_memory else self._new_file()
         with stream:
             sink = _Sink(stream, secrets)
@@ -89,9 +89,9 @@ class Saver:
         needs = requirements("".join(f"import {each}\n" for each in modules if is_library(each)), self.root)
         needs += ("python=={}.{}".format(*sys.version_info),) * pickler.has_code
         own = frozenset(each for each in modules if project_file(each, self.root))
-        return Written(SavedValue("", file, digest, sink.size, content, needs), frozenset(pickler.names), own)
+        return SavedFile(SavedValue("", file, digest, sink.size, content, needs), frozenset(pickler.names), own)
 
-    def _reused(self, written: Written) -> Written:
+    def _reused(self, written: SavedFile) -> SavedFile:
         """Equal values can pickle to other bytes, which would make a new version of an unchanged tool."""
         record, entry = self._earlier.get(written.record.content, (None, None))
         if record is None or entry is None or record.needs != written.record.needs:

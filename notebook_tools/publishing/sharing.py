@@ -19,8 +19,8 @@ from notebook_tools.publishing.slicing.flow import (
     GENERATORS,
     PROCESS,
     Flow,
+    NameVersion,
     Step,
-    Version,
     is_shared_generator,
     may_draw,
 )
@@ -123,7 +123,7 @@ class Merged:
         keys = self._keys[entry.name]
         alone = _flow_of(keys)
 
-        def agree(name: str, own: Version | None, here: Version | None) -> bool:
+        def agree(name: str, own: NameVersion | None, here: NameVersion | None) -> bool:
             if not name.isidentifier() and not is_shared_generator(name):
                 return True  # a setting holds for the whole process, whichever module makes it
             if not name.isidentifier() and (own is None or "seed(" not in own.binding.step.statement.text):
@@ -242,7 +242,7 @@ def is_same_module(one: str, other: str) -> bool:
         keys = list(keyed(source))
         flow = _flow_of(keys)
 
-        def origin(version: Version | None) -> object:
+        def origin(version: NameVersion | None) -> object:
             return version and keys[int(version.step.position)]
 
         inputs = [

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.moments import Moment, now
+from notebook_tools.core.run_position import Moment, now
 from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.hidden import variables_of
-from notebook_tools.publishing.homes import Notebooks
-from notebook_tools.publishing.succession import as_checked, succeeding
+from notebook_tools.publishing.republishing import as_checked, succeeding
+from notebook_tools.publishing.tool_sources import Notebooks
 from notebook_tools.store.entry import BOOKKEEPING, Entry
 from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath

@@ -1,4 +1,7 @@
-"""Which global names a piece of code reads, and whether it reads them as it loads or only when called."""
+"""Which global names a piece of code reads, and whether it reads them as it loads or only when called.
+
+`symtable` says which names are global, but not where they are read, when, or with which attributes.
+"""
 
 from __future__ import annotations
 

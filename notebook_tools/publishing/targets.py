@@ -12,8 +12,7 @@ from typing import Any
 
 from notebook_tools.core.definition import Spec
 from notebook_tools.core.injection import InjectedArg, is_large
-from notebook_tools.core.moments import Moment
-from notebook_tools.publishing.homes import is_as_constructed, main_namespace, name_in, own_attributes
+from notebook_tools.core.run_position import Moment
 from notebook_tools.publishing.modules import MISSING, file_text, home_of, is_library
 from notebook_tools.publishing.plain import NotPlain, decode, encode
 from notebook_tools.publishing.slicing import objects
@@ -24,6 +23,7 @@ from notebook_tools.publishing.slicing.literal import is_typed, own_literal
 from notebook_tools.publishing.slicing.slicer import Slicer
 from notebook_tools.publishing.support import restore
 from notebook_tools.publishing.syntax import Comprehension, argument, called_name, is_block, text_of
+from notebook_tools.publishing.tool_sources import is_as_constructed, main_namespace, name_in, own_attributes
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.tool import Tool
 

@@ -12,17 +12,16 @@ from functools import cached_property
 from typing import Any
 
 from notebook_tools.core.definition import READING
-from notebook_tools.core.moments import Moment
-from notebook_tools.publishing import databases, private
+from notebook_tools.core.run_position import Moment
+from notebook_tools.publishing import databases, secret_checks
 from notebook_tools.publishing.fingerprint import Fingerprint, Setting, fingerprint
 from notebook_tools.publishing.hidden import unmistakable
-from notebook_tools.publishing.homes import Notebooks, Subject, name_in
 from notebook_tools.publishing.inner_tools import InnerTools
 from notebook_tools.publishing.literals import quoted
 from notebook_tools.publishing.modules import requirements
 from notebook_tools.publishing.plain import imports_for
 from notebook_tools.publishing.refusals import PublishError
-from notebook_tools.publishing.saving import Saver, Unsaveable, Written
+from notebook_tools.publishing.saving import SavedFile, Saver, Unsaveable
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.choices import Choices
 from notebook_tools.publishing.slicing.effects import Effects
@@ -31,6 +30,7 @@ from notebook_tools.publishing.slicing.history import Statement
 from notebook_tools.publishing.slicing.notebook import compiled
 from notebook_tools.publishing.slicing.render import Line, module_text
 from notebook_tools.publishing.slicing.slicer import Slicer
+from notebook_tools.publishing.tool_sources import Notebooks, SliceSubject, name_in
 from notebook_tools.store.entry import Entry, Injection
 from notebook_tools.store.source_text import split
 from notebook_tools.tools import catalogue
@@ -54,11 +54,11 @@ class ToolModule:
 
     call: Step
 
-    def __init__(self, subject: Subject, choices: Choices, notebooks: Notebooks, *, with_own_code: bool) -> None:
+    def __init__(self, subject: SliceSubject, choices: Choices, notebooks: Notebooks, *, with_own_code: bool) -> None:
         self.subject, self.choices, self.with_own_code = subject, choices, with_own_code
         self.steps: dict[str, Step] = {}
         self.groups: list[list[str]] = []
-        self.saved: dict[str, Written] = {}
+        self.saved: dict[str, SavedFile] = {}
         self.secrets: list[str] = []
         self.recipe = ""
         self.inner = InnerTools(lambda: self.slicer)
@@ -206,7 +206,7 @@ class ToolModule:
                     found = fingerprint(
                         list(values.values()), Setting(str(slicer.root), os.getcwd(), {}), slicer.notebook.home
                     )
-                    secrets = private.secrets_to_keep_out(slicer, tool, group, found)
+                    secrets = secret_checks.secrets_to_keep_out(slicer, tool, group, found)
                     written = saver.save(values, slicer.live, "" if found.opaque else found.digest, secrets)
                     self.saved |= dict.fromkeys(group, written)
                 elif saver:
@@ -248,8 +248,8 @@ class ToolModule:
             for name in data.keys() & {name for tool in strangers for name in self._changed_by(tool)}:
                 yield name, _SHARED_IN_A_RUNTIME
             return
-        yield from reversed(list(private.typed_into(slicer, kept, subject.name)))  # the first reason is the best
-        among = private.credentials_among(slicer, kept)
+        yield from reversed(list(secret_checks.typed_into(slicer, kept, subject.name)))  # the first reason is the best
+        among = secret_checks.credentials_among(slicer, kept)
         self.secrets = [*self.inner.secrets, *unmistakable(text for texts in among.values() for text in texts)]
         for name in (name for name, held in data.items() if databases.has_uncommitted_changes(held)):
             yield name, f"has changes that only this kernel sees. Run {name}.commit(), or roll them back."

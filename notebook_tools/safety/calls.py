@@ -16,7 +16,7 @@ _OPEN_MODE = re.compile(r"[rbtU]*(:\w*)?|0")
 
 
 @dataclass(slots=True)
-class Call:
+class ScannedCall:
     """A call whose target has been resolved to a dotted name."""
 
     scanner: Scanner
@@ -68,7 +68,7 @@ def has_effects(scanner: Scanner, name: str) -> bool:
     return bool(runs_or_deletes) or any(name in rule.subjects["calls"] for rule in scanner.rules.about("calls", name))
 
 
-def weigh(call: Call, run_python: Callable[[str], None]) -> Value | None:
+def weigh(call: ScannedCall, run_python: Callable[[str], None]) -> Value | None:
     """Tell the scanner what a call does. Gives its result where that follows from what it did."""
     scanner = call.scanner
     if call.name.endswith(".na.drop"):  # Spark's name for dropping empty rows
@@ -103,7 +103,7 @@ def _written(value: Value) -> str:
     return " ".join([value.text, *constants])
 
 
-def _any_call(call: Call) -> None:
+def _any_call(call: ScannedCall) -> None:
     """A function that we know nothing about may read a file whose full path it is given."""
     for value in call.everything[1:]:
         for text in value.texts:
@@ -116,20 +116,20 @@ def _is_stream(value: Value) -> bool:
     return any(name.endswith(("BytesIO()", "StringIO()", "sys.stdout")) for name in value.names)
 
 
-def _read(call: Call, path: Value) -> Value:
+def _read(call: ScannedCall, path: Value) -> Value:
     if _is_stream(path):
         return computed([path], (call.name + "()",))
     return spelled((call.scanner.read(text) for text in path.texts), (call.name + "()",))
 
 
-def _write(call: Call, path: Value) -> None:
+def _write(call: ScannedCall, path: Value) -> None:
     others = [value for value in call.everything if value is not path]
     contents = call.argument(0).text if call.method.startswith("write_") else computed(others).text
     for text in path.texts:
         call.scanner.write(text, contents)
 
 
-def _output(call: Call, path: Value) -> Value | None:
+def _output(call: ScannedCall, path: Value) -> Value | None:
     if path is ANYTHING and not call.arguments:
         return Value((CONTENTS,)) if call.method in ("to_csv", "to_parquet") else None
     if not _is_stream(path):
@@ -137,7 +137,7 @@ def _output(call: Call, path: Value) -> Value | None:
     return None
 
 
-def _open(call: Call, path: Value) -> Value:
+def _open(call: ScannedCall, path: Value) -> Value:
     if _is_stream(path):
         return _read(call, path)
     if "." in call.name and len(call.arguments) == 1 and re.fullmatch(r"[rwax][bt+]*", path.text):
@@ -151,19 +151,19 @@ def _open(call: Call, path: Value) -> Value:
     return Value((CONTENTS,), (call.name + "()",), files=path.texts)
 
 
-def _write_to_file(call: Call, file: Value) -> None:
+def _write_to_file(call: ScannedCall, file: Value) -> None:
     for path in file.files:
         call.scanner.write(path, call.argument(0).text)
 
 
-def _copy_target(call: Call, target: Value) -> None:
+def _copy_target(call: ScannedCall, target: Value) -> None:
     source = call.receiver if call.receiver.names == PATH else call.argument(0)
     contents = "".join(call.scanner.written(path) for path in source.texts)
     for path in target.texts:
         call.scanner.write(path, contents)
 
 
-def _shell(call: Call, command: Value) -> Value:
+def _shell(call: ScannedCall, command: Value) -> Value:
     """Run a line in a shell. An unknown piece outside quotes can be any command at all."""
     if not (call.arguments or call.keywords):
         return ANYTHING
@@ -176,7 +176,7 @@ def _shell(call: Call, command: Value) -> Value:
     return Value((derived(*outputs),), (call.name + "()",))
 
 
-def _process(call: Call, command: Value) -> Value:
+def _process(call: ScannedCall, command: Value) -> Value:
     """Start a program, given as a list of arguments or as a line for a shell."""
     scanner = call.scanner
     uses_shell = call.keywords.get("shell", Value(("False",))).text != "False"
@@ -192,7 +192,7 @@ def _process(call: Call, command: Value) -> Value:
         return _start(call, [list(way) for way in choices(command.items)])
 
 
-def _spread(call: Call, _: Value) -> Value:
+def _spread(call: ScannedCall, _: Value) -> Value:
     """Start a program whose arguments are the call's own, as in `os.execl` and `os.spawnv`."""
     words = [word for argument in call.arguments for word in argument.items or [argument]]
     words = words[1:] if call.method.startswith("spawn") and call.name.startswith("os.") else words
@@ -200,7 +200,7 @@ def _spread(call: Call, _: Value) -> Value:
     return _start(call, [list(way) for way in choices(words)])
 
 
-def _program(call: Call, _: Value) -> Value:
+def _program(call: ScannedCall, _: Value) -> Value:
     """Start the program that the function is named for, as in `sh.rm("-rf", path)`."""
     program = re.sub(r"^(sh|plumbum\.cmd|.*(?=\.git\.))\.", "", call.name).split(".")
     words = [word for argument in call.arguments for word in argument.items or [argument]]
@@ -210,7 +210,7 @@ def _program(call: Call, _: Value) -> Value:
     )
 
 
-def _start(call: Call, candidates: list[list[str]]) -> Value:
+def _start(call: ScannedCall, candidates: list[list[str]]) -> Value:
     outputs = []
     for argv in filter(None, candidates):
         call.scanner.flag("start-process", " ".join(argv))
@@ -219,31 +219,31 @@ def _start(call: Call, candidates: list[list[str]]) -> Value:
     return Value((derived(*outputs),), (call.name + "()",))
 
 
-def _change_folder(call: Call, path: Value) -> None:
+def _change_folder(call: ScannedCall, path: Value) -> None:
     call.scanner.change_folder(path.texts[0] if len(path.texts) == 1 else UNKNOWN)
 
 
-def _sql(call: Call, statement: Value) -> None:
+def _sql(call: ScannedCall, statement: Value) -> None:
     if not any(":memory:" in name for name in call.receiver.names):
         for text in statement.texts:
             call.scanner.sql(text)
 
 
-def _connect(call: Call, database: Value) -> Value:
+def _connect(call: ScannedCall, database: Value) -> Value:
     """What is done to a database in memory loses nothing."""
     _read(call, database)
     in_memory = database.text.endswith(":memory:") or not (call.arguments or call.keywords)
     return Value(names=(call.name + ("(:memory:)" if in_memory else "()"),))
 
 
-def _run_file(call: Call, path: Value) -> None:
+def _run_file(call: ScannedCall, path: Value) -> None:
     for text in path.texts:
         if is_marked(text.rpartition("/")[2]):
             call.scanner.flag("run-unknown", text)
         call.scanner.run_file(text, "python")
 
 
-def _request(call: Call, url: Value) -> Value:
+def _request(call: ScannedCall, url: Value) -> Value:
     """A credential in a header signs in. Anywhere else in a request, it is being handed over."""
     sent = [value for key, value in call.keywords.items() if key not in ("headers", "auth", "timeout", "cert")]
     call.scanner.send("".join(value.text for value in [*call.arguments, *sent]))
@@ -252,12 +252,12 @@ def _request(call: Call, url: Value) -> Value:
     return Value((DOWNLOADED,), (call.name + "()",))
 
 
-def _download_to(call: Call, path: Value) -> None:
+def _download_to(call: ScannedCall, path: Value) -> None:
     for text in path.texts:
         call.scanner.write(text, DOWNLOADED)
 
 
-_ROLES: dict[str, Callable[[Call, Value], Value | None]] = {
+_ROLES: dict[str, Callable[[ScannedCall, Value], Value | None]] = {
     "read": _read,
     "write": _write,
     "output": _output,

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from notebook_tools.safety import calls, results
-from notebook_tools.safety.calls import Call
+from notebook_tools.safety.calls import ScannedCall
 from notebook_tools.safety.marks import CONTENTS, DECODED, SECRET, UNKNOWN, is_marked
 from notebook_tools.safety.scanner import Scanner
 from notebook_tools.safety.values import (
@@ -56,7 +56,7 @@ class Expressions(ABC):
         """Note a function, to be read when it is called."""
 
     @abstractmethod
-    def follow(self, function: Function, call: Call) -> Value:
+    def follow(self, function: Function, call: ScannedCall) -> Value:
         """Read a function's body with the arguments of one call."""
 
     @abstractmethod
@@ -262,9 +262,9 @@ class Expressions(ABC):
         """Weigh a call, and give what it may return."""
         outcomes = []
         for name in callee.names:
-            call = Call(self.scanner, name, arguments, keywords, receiver or callee)
+            call = ScannedCall(self.scanner, name, arguments, keywords, receiver or callee)
             outcomes.append(self._indirect(call) or calls.weigh(call, self.run_python) or results.result(call))
-        unnamed = Call(self.scanner, "", arguments, keywords, callee)
+        unnamed = ScannedCall(self.scanner, "", arguments, keywords, callee)
         if callee.functions:
             outcomes = [replace(outcome, texts=()) for outcome in outcomes]
             outcomes += [self.follow(function, unnamed) for function in callee.functions]
@@ -272,7 +272,7 @@ class Expressions(ABC):
             self._callbacks(arguments, keywords)
         return either(outcomes) if outcomes else computed([callee, *arguments])
 
-    def _indirect(self, call: Call) -> Value | None:
+    def _indirect(self, call: ScannedCall) -> Value | None:
         """Calls that reach a name by its spelling, or hand a line to IPython."""
         first, second = call.argument(0), call.argument(1)
         if call.name in ("getattr", "inspect.getattr_static") or call.method == "__getattribute__":

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from notebook_tools.safety import ipython
-from notebook_tools.safety.calls import Call
+from notebook_tools.safety.calls import ScannedCall
 from notebook_tools.safety.expressions import Expressions
 from notebook_tools.safety.marks import UNKNOWN, is_marked
 from notebook_tools.safety.scanner import Scanner
@@ -218,13 +218,13 @@ class _Statements(Expressions):
         self.defined.append(function)
         return Value(functions=(function,))
 
-    def follow(self, function: Function, call: Call) -> Value:
+    def follow(self, function: Function, call: ScannedCall) -> Value:
         if len(self.returned) > MAX_CALL_DEPTH or len(function.results) >= MAX_CALLS:
             function.passed_on = True
             return computed(call.arguments)
         return self._enter(function, call)
 
-    def _enter(self, function: Function, call: Call | None) -> Value:
+    def _enter(self, function: Function, call: ScannedCall | None) -> Value:
         key = call and tuple(
             (name, v.texts, v.names) for name, v in (*enumerate(call.arguments), *call.keywords.items())
         )
@@ -242,7 +242,7 @@ class _Statements(Expressions):
             self.scopes, self.in_class, self.scanner.line = outer
         return function.results[key]
 
-    def _pass_arguments(self, function: Function, call: Call | None) -> None:
+    def _pass_arguments(self, function: Function, call: ScannedCall | None) -> None:
         signature = function.node.args
         positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
         scope = {parameter.arg: _declared(parameter) for parameter in _parameters(signature)}

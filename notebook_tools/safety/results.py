@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 
-from notebook_tools.safety.calls import Call
+from notebook_tools.safety.calls import ScannedCall
 from notebook_tools.safety.marks import CONTENTS, DECODED, MAX_TEXT, SECRET, UNKNOWN, derived, is_marked
 from notebook_tools.safety.paths import HOME, TEMPORARY
 from notebook_tools.safety.rules import data, names
@@ -27,7 +27,7 @@ _KINDS = {name: kind for kind, entries in data("python")["results"].items() for 
 _ANY_NAME = Value(("*",))
 
 
-def result(call: Call) -> Value:
+def result(call: ScannedCall) -> Value:
     """What a call returns. For most, all that is known is where its inputs came from."""
     kind = _KINDS.get(call.name) or _KINDS.get("." + call.method, "")
     if known := _of_function(call, kind) or _of_method(call, kind):
@@ -36,7 +36,7 @@ def result(call: Call) -> Value:
     return Value((origins if kind else origins.replace(SECRET, "").replace(CONTENTS, ""),), (call.name + "()",))
 
 
-def _of_function(call: Call, kind: str) -> Value | None:
+def _of_function(call: ScannedCall, kind: str) -> Value | None:
     first = call.argument(0)
     match kind:
         case "argument" if call.name == "bytes" and first.items is not None:
@@ -84,7 +84,7 @@ def _of_function(call: Call, kind: str) -> Value | None:
     return None
 
 
-def _of_method(call: Call, kind: str) -> Value | None:
+def _of_method(call: ScannedCall, kind: str) -> Value | None:
     receiver, first = call.receiver, call.argument(0)
     match kind:
         case "receiver":

@@ -41,7 +41,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandOutcome:
     """How a command ended. `exceeded` is the limit that it was stopped for."""
 
     stdout: str
@@ -50,7 +50,7 @@ class Outcome:
     exceeded: Limit | None
 
 
-def supervise(argv: Sequence[str], folder: Path, environment: Mapping[str, str], limits: Limits) -> Outcome:
+def supervise(argv: Sequence[str], folder: Path, environment: Mapping[str, str], limits: Limits) -> CommandOutcome:
     """Run a command with no input and no terminal. When this returns, its processes are gone."""
     process = subprocess.Popen(
         argv,
@@ -68,7 +68,7 @@ def supervise(argv: Sequence[str], folder: Path, environment: Mapping[str, str],
         exceeded = _watch(process, limits)
     finally:
         _end(process)
-    return Outcome(stdout.text(), stderr.text(), process.returncode, exceeded)
+    return CommandOutcome(stdout.text(), stderr.text(), process.returncode, exceeded)
 
 
 def _watch(process: "subprocess.Popen[bytes]", limits: Limits) -> Limit | None:

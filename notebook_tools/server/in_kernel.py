@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from notebook_tools.core.context import calling_as, current_caller
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal, ToolError
-from notebook_tools.core.reach import variables_in_reach
 from notebook_tools.core.results import ToolResult, failure, with_value_up_to
 from notebook_tools.core.threads import in_thread
+from notebook_tools.core.used_values import variables_in_reach
 from notebook_tools.publishing.registry import not_loaded
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import hidden_by

@@ -20,7 +20,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.extras import require
 from notebook_tools.core.loops import running_loop
 from notebook_tools.core.masking import MASK
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.server.calls import Calls
 from notebook_tools.server.client_settings import DEFAULT_CLIENT, for_live_server
 from notebook_tools.server.endpoint import Endpoint

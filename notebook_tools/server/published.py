@@ -17,7 +17,7 @@ from notebook_tools.tools.toolset import no_such_tool
 
 
 @dataclass(frozen=True)
-class Selection:
+class ToolSelection:
     """Which tools are served. `only` and `exclude` hold names, or patterns such as `sales_*`."""
 
     only: Sequence[str] | None = None
@@ -38,7 +38,7 @@ class Selection:
 class Published:
     """The selected tools of the registry at `path`. One whose entry is unchanged keeps its loaded code and state."""
 
-    def __init__(self, path: Path, selection: Selection, installed: bool = False) -> None:
+    def __init__(self, path: Path, selection: ToolSelection, installed: bool = False) -> None:
         self.path, self.selection, self.installed = path, selection, installed
         self._known: dict[str, Tool] | None = None
         self._settings: object = None
@@ -60,7 +60,7 @@ class Published:
 
     def _check_rules(self, patterns: Iterable[str], tools: list[Tool]) -> None:
         try:
-            Selection(list(patterns)).check(tools)
+            ToolSelection(list(patterns)).check(tools)
         except UnknownToolError as error:
             raise UnknownToolError(f"Under [access] in {self.path.name}: {error}") from None
 

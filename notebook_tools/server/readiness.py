@@ -8,7 +8,7 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.server.calls import Calls
 from notebook_tools.server.served_tools import Offer, ServedTools, logger
 from notebook_tools.tools.tool import Tool, collector_of
-from notebook_tools.workers.pace import CORES
+from notebook_tools.workers.parallelism import CORES
 
 _LONGEST_PAUSE = 60  # seconds before another try at a tool that did not load
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from notebook_tools.core.definition import ACTIONS
 from notebook_tools.store.entry import RegistryError
 from notebook_tools.store.registry_file import RegistryFile
-from notebook_tools.store.tables import Check, Table, one_of, shaped
+from notebook_tools.store.tables import Check, TomlTable, one_of, shaped
 
 STEP_BUDGETS = {"assisted": 10, "supervised": 25, "bounded_autonomous": 100, "long_autonomous": 500}
 """The model turns that each level of `autonomy` allows in one run."""
@@ -140,7 +140,7 @@ def listed(subject: str, problems: Sequence[str]) -> str:
 def check(tables: Mapping[str, Any]) -> tuple[Manifest, list[str]]:
     """As much of a manifest as can be read, and every fault in it, each under its path."""
     problems: list[str] = []
-    top = Table(tables, "", problems)
+    top = TomlTable(tables, "", problems)
     top.allow(*TABLES, "format", "tools")
     pip = top.table("pip")
     pip.allow("packages")
@@ -155,21 +155,21 @@ def check(tables: Mapping[str, Any]) -> tuple[Manifest, list[str]]:
     return manifest, problems
 
 
-def _by_name(parent: Table, read: Callable[[Table], Any], name_problem: Check) -> dict[str, Any]:
+def _by_name(parent: TomlTable, read: Callable[[TomlTable], Any], name_problem: Check) -> dict[str, Any]:
     for name in parent.values:
         if problem := name_problem(name):
             parent.report(name, f"has a name that {problem}")
     return {name: read(parent.table(name)) for name in parent.values}
 
 
-def _rule(table: Table) -> Rule:
+def _rule(table: TomlTable) -> Rule:
     if not table.values:
         table.report(None, 'names no claim. Write one, such as { groups = "finance" }')
     is_one = {claim: isinstance(value, str) for claim, value in table.values.items()}
     return {claim: (table.values[claim],) if is_one[claim] else table.texts(claim) for claim in table.values}
 
 
-def _package(table: Table) -> Package:
+def _package(table: TomlTable) -> Package:
     table.allow("name", "version", "description", "authors", "license", "python", "include", "exclude")
     table.require("name", "version")
     return Package(
@@ -184,12 +184,12 @@ def _package(table: Table) -> Package:
     )
 
 
-def _runtime(table: Table) -> Runtime:
+def _runtime(table: TomlTable) -> Runtime:
     table.allow("python", "requirements", instead={"packages": "requirements", "dependencies": "requirements"})
     return Runtime(table.text("python", _python_problem), table.texts("requirements", _requirement_problem))
 
 
-def _mcp_server(table: Table) -> McpServer:
+def _mcp_server(table: TomlTable) -> McpServer:
     table.allow("command", "args", "env", "url", "headers", "action")
     if table.is_table and ("command" in table.values) == ("url" in table.values):
         table.report(None, "needs either `command` or `url`, and not both")
@@ -206,7 +206,7 @@ def _mcp_server(table: Table) -> McpServer:
     )
 
 
-def _agents(tables: Sequence[Table]) -> dict[str, DeclaredAgent]:
+def _agents(tables: Sequence[TomlTable]) -> dict[str, DeclaredAgent]:
     agents: dict[str, DeclaredAgent] = {}
     for table in tables:
         agent = _agent(table)
@@ -216,7 +216,7 @@ def _agents(tables: Sequence[Table]) -> dict[str, DeclaredAgent]:
     return agents
 
 
-def _agent(table: Table) -> DeclaredAgent:
+def _agent(table: TomlTable) -> DeclaredAgent:
     settings = ("model", "access", "autonomy")
     misplaced = {key: f"defaults.{key}" for key in settings} | {"tools": "defaults.access"}
     table.allow("id", "name", "mission", "examples", "defaults", instead=misplaced)

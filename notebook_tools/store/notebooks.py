@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.store.project import STATE_NAME, state_dir
 
 OUTSIDE = ".../"

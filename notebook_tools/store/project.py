@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from notebook_tools.core.errors import ToolError
 
 if TYPE_CHECKING:
-    from notebook_tools.core.collector import Environment
+    from notebook_tools.core.collector import Variables
 
 REGISTRY_NAME = "tools.toml"
 DATA_NAME = "tools.data"
@@ -57,11 +57,11 @@ def environment(root: Path) -> Mapping[str, str]:
 
 
 @cache
-def environment_of(root: Path) -> "Environment":
+def environment_of(root: Path) -> "Variables":
     """The variables and the known secrets of a project, for its tools."""
-    from notebook_tools.core.collector import Environment
+    from notebook_tools.core.collector import Variables
 
-    return Environment(partial(_variables_in, os.path.join(root, ".env")))
+    return Variables(partial(_variables_in, os.path.join(root, ".env")))
 
 
 def dotenv_variables(root: Path) -> dict[str, str]:

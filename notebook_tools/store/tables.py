@@ -1,4 +1,7 @@
-"""Reading TOML tables that people typed: each value is checked, and each fault is noted under its path."""
+"""Reading TOML tables that people typed: each value is checked, and each fault is noted under its path.
+
+Not pydantic models: listing or exporting a registry does not import pydantic, which would double its time.
+"""
 
 import json
 import re
@@ -33,7 +36,7 @@ def one_of(choices: Collection[str]) -> Check:
     return check
 
 
-class Table:
+class TomlTable:
     """A table at `path`. A faulty value is added to `problems` and read as if it were absent."""
 
     def __init__(self, values: object, path: str, problems: list[str]) -> None:
@@ -60,15 +63,15 @@ class Table:
             if self.is_table and key not in self.values:
                 self.report(key, "is missing. Add it")
 
-    def table(self, key: str) -> "Table":
-        return Table(self.values.get(key, {}), self._path_of(key), self._problems)
+    def table(self, key: str) -> "TomlTable":
+        return TomlTable(self.values.get(key, {}), self._path_of(key), self._problems)
 
-    def tables(self, key: str) -> "list[Table]":
+    def tables(self, key: str) -> "list[TomlTable]":
         items = self.values.get(key, [])
         if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
             self.report(key, f"must be a list of tables, each written under [[{key}]], with two brackets")
             return []
-        return [Table(item, f"{self._path_of(key)}[{index}]", self._problems) for index, item in enumerate(items)]
+        return [TomlTable(item, f"{self._path_of(key)}[{index}]", self._problems) for index, item in enumerate(items)]
 
     def text(self, key: str, check: Check | None = None) -> str | None:
         return self._text(self.values[key], self._path_of(key), check) if key in self.values else None

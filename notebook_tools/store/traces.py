@@ -54,7 +54,7 @@ class TraceFile:
         self.path = _folder(root) / f"{stem}.jsonl"
         self._key = str(self.path)
 
-    def append(self, lines: bytes) -> "Written":
+    def append(self, lines: bytes) -> "StoredLines":
         """Add events in one write, so that those of other threads and processes do not cut into them."""
         file = _kept.get(self._key)
         if file is None or not file.has_room():
@@ -62,7 +62,7 @@ class TraceFile:
         with file.lock:
             if os.write(file.descriptor, lines) < len(lines):
                 raise OSError("the disk is full")
-            return Written(self, os.lseek(file.descriptor, 0, os.SEEK_CUR) - len(lines), lines)
+            return StoredLines(self, os.lseek(file.descriptor, 0, os.SEEK_CUR) - len(lines), lines)
 
     def _open(self) -> "_OpenFile":
         state_dir(self._root)
@@ -82,14 +82,14 @@ class TraceFile:
         return file
 
 
-class Written(NamedTuple):
+class StoredLines(NamedTuple):
     """Lines in an agent's file, and where they start."""
 
     file: TraceFile
     offset: int
     lines: bytes
 
-    def replaced(self, lines: bytes) -> "Written":
+    def replaced(self, lines: bytes) -> "StoredLines":
         """Put others in their place. If those are longer, these are blanked and those are appended."""
         if lines.rstrip() == self.lines.rstrip():
             return self

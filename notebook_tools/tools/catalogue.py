@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from notebook_tools import delegates
+
 if TYPE_CHECKING:
     from notebook_tools.tools.tool import Tool
 
@@ -37,9 +39,7 @@ def add(tool: "Tool") -> None:
         made.append(tool)
         return
     if not _drafts and "ipykernel" in sys.modules:
-        from notebook_tools.jupyter.session import start
-
-        start()  # in a notebook, drafts outlive the kernel
+        delegates.start_session()  # in a notebook, drafts outlive the kernel
     _drafts[tool.definition.name] = tool
     announce(tool)
 

@@ -9,6 +9,7 @@ from typing import Any
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.injection import UNSET
+from notebook_tools.core.inspecting import signature_of
 from notebook_tools.tools.declarations import Argument, Declaration, Method
 
 _EMPTY = inspect.Parameter.empty
@@ -44,7 +45,7 @@ def _declared(method: Method, impl: type) -> Any:
     function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
     if not callable(function):
         raise _Mismatch(f"{label} is not a method.{did_you_mean(method.name, vars(impl))} Define it.")
-    own = list(inspect.signature(function).parameters.values())
+    own = list(signature_of(function).parameters.values())
     first = own[0].name if own else ""
     is_static = isinstance(member, staticmethod) or not own or any(a.name == first for a in method.arguments)
     is_class = not is_static and (isinstance(member, classmethod) or first == "cls")

@@ -3,10 +3,11 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
-from notebook_tools.core.definition import NO_OPTIONS, Spec
+from notebook_tools.core.definition import NO_OPTIONS, Options, Spec
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.inspecting import signature_of
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.native import NativePy
 from notebook_tools.tools.origin import Origin
@@ -15,10 +16,12 @@ Function = Callable[..., Any]
 
 
 @overload
-def tool(name: Function, description: str | None = None, **options: Any) -> NativePy: ...
+def tool(name: Function, description: str | None = None, **options: Unpack[Options]) -> NativePy: ...
 @overload
-def tool(name: str | None = None, description: str | None = None, **options: Any) -> Callable[[Function], NativePy]: ...
-def tool(name: Function | str | None = None, description: str | None = None, **options: Any) -> Any:
+def tool(
+    name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Callable[[Function], NativePy]: ...
+def tool(name: Function | str | None = None, description: str | None = None, **options: Unpack[Options]) -> Any:
     """Make a sync or async function a tool, which can still be called as the function was.
 
     Use it bare, or give a name, a description and any option of `Spec`. By default the name and the description
@@ -43,7 +46,7 @@ def _decorate(function: Function, name: str | None, spec: Spec, local: Mapping[s
         raise DefinitionError.of(name, ["@tool goes on a function. For a class, subclass Tool or use C3Method."])
     scope = getattr(function, "__qualname__", "").rpartition(".")[0]
     in_class = inspect.isfunction(function) and scope and not scope.endswith("<locals>")
-    if in_class and next(iter(inspect.signature(function).parameters), "") in ("self", "cls"):
+    if in_class and next(iter(signature_of(function).parameters), "") in ("self", "cls"):
         raise DefinitionError.of(
             name,
             ["a method needs its object. Use C3Method.createFromObjAndMethodName or Toolset.from_object."],

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from notebook_tools import delegates
 from notebook_tools.core import definition
 from notebook_tools.core.definition import OPTIONS, is_elsewhere, name_problems
 from notebook_tools.core.errors import DefinitionError, did_you_mean
@@ -81,9 +82,7 @@ class NativePy(Tool):
             names = origin.namespace or getattr(inspect.unwrap(function), "__globals__", {})
             origin = replace(origin, init=find_init(name, spec, {**names, **(local or {})}.get))
         if function is None:
-            from notebook_tools.workers.making import implementation_in_runtime
-
-            implementation = implementation_in_runtime(name, spec, origin, root)
+            implementation = delegates.implementation_in_runtime(name, spec, origin, root)
         else:
             implementation = Implementation.of(function, local)
         implementation.source = origin.source

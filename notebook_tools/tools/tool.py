@@ -3,18 +3,19 @@
 import os
 import sys
 from abc import ABCMeta
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
-from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec, is_elsewhere
+from notebook_tools import delegates
+from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec, ToolPermission, is_elsewhere
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
-from notebook_tools.core.moments import running_shell
 from notebook_tools.core.once import shared_once
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.core.schema import copy_json
 from notebook_tools.core.trials import Trials
 from notebook_tools.tools import catalogue
@@ -69,6 +70,11 @@ class _Option:
         return list(value) if isinstance(value, list | tuple) else value
 
 
+def _option() -> Any:
+    """To a type checker an option is a plain attribute, which a subclass may set."""
+    return _Option()
+
+
 class _ToolType(ABCMeta):
     """Completes a subclass's instance after its own `__init__`, which need not call ours."""
 
@@ -92,20 +98,34 @@ class Tool(metaclass=_ToolType):
     Setting an option, such as `tool.timeout = 5`, takes effect at once.
     """
 
-    name: Any = _Option()
-    description: Any = _Option()
-    nonLlmKwargs: Any = _Option()
-    initFunction: Any = _Option()
-    action: Any = _Option()
-    examples: Any = _Option()
-    permissions: Any = _Option()
-    redact_fields: Any = _Option()
-    timeout: Any = _Option()
-    rate_limit: Any = _Option()
-    actionRequirement: Any = _Option()
-    concurrency: Any = _Option()
+    name: str = _option()
+    """What a model calls it."""
+    description: str = _option()
+    """What a model is told that it does."""
+    nonLlmKwargs: Sequence[InjectedArg] = _option()
+    """The arguments that are hidden from the model."""
+    initFunction: str | Callable[[], Any] | None = _option()
+    """A function, or its name, that runs once before the first call."""
+    action: str | None = _option()
+    """What a call does: `read`, `read_personal`, `write_or_delete`, `send_external` or `execute_code`."""
+    examples: Sequence[Mapping[str, Any]] = _option()
+    """Sample arguments."""
+    permissions: Sequence[ToolPermission] = _option()
+    """What it reaches, such as the network."""
+    redact_fields: Sequence[str] = _option()
+    """The names of fields whose values are secret."""
+    timeout: float | None = _option()
+    """The seconds that one call may take."""
+    rate_limit: float | None = _option()
+    """The most calls a second."""
+    actionRequirement: str | None = _option()
+    """The runtime that it runs in. None is the caller's process."""
+    concurrency: int | None = _option()
+    """How many of its calls may overlap when it is served."""
     input_model: Any = None
+    """In a subclass, the pydantic model that `run` takes."""
     output_model: Any = None
+    """In a subclass, the type that `run` returns."""
 
     is_draft: ClassVar[bool] = True
     """Whether a new instance of this class joins the catalogue."""
@@ -150,9 +170,7 @@ class Tool(metaclass=_ToolType):
         if origin.init is not None:
             code.init = shared_once(origin.init)
         if code.runner is None and is_elsewhere(spec.actionRequirement):
-            from notebook_tools.workers.making import runner_for
-
-            code.runner = runner_for(name, spec, origin, root)
+            code.runner = delegates.runner_for(name, spec, origin, root)
         if earlier and earlier.implementation.runner is not None:
             earlier.implementation.runner.close()
         trials = Trials(is_recording=draft and not catalogue.is_paused() and code.runner is None)
@@ -319,9 +337,7 @@ class Tool(metaclass=_ToolType):
 
     def export(self, target: str, strict: bool = False, **options: Any) -> list[Any]:
         """As `Toolset.export`, for a list of this tool alone."""
-        from notebook_tools.tools.toolset import Toolset
-
-        return Toolset([self]).export(target, strict, **options)
+        return delegates.Toolset([self]).export(target, strict, **options)
 
     def publish(
         self,
@@ -341,16 +357,12 @@ class Tool(metaclass=_ToolType):
             recompute: Variables to make again at each load, however slow or changing. They are remembered too.
             verify: Whether to load the result in a fresh process first, and compare its values and answers.
         """
-        from notebook_tools.publishing.publish import publish
-
-        publish([self], registry, replace, freeze=freeze, recompute=recompute, verify=verify)
+        delegates.publish([self], registry, replace, freeze=freeze, recompute=recompute, verify=verify)
         return self
 
     def unpublish(self, registry: str | os.PathLike[str] | None = None) -> Self:
         """Remove the tool from the project's `tools.toml`, or from `registry`."""
-        from notebook_tools.publishing.publish import unpublish
-
-        unpublish([self.name], registry)
+        delegates.unpublish([self.name], registry)
         return self
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -368,9 +380,7 @@ class Tool(metaclass=_ToolType):
         return f"<{type(self).__name__} {self.name}({', '.join(self.definition.parameters.get('properties', ()))})>"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        from notebook_tools.jupyter.card import mimebundle
-
-        return mimebundle(self)
+        return delegates.card_mimebundle(self)
 
 
 def declared_by(tool: Tool) -> dict[str, InjectedArg]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from notebook_tools import delegates
 from notebook_tools.core.errors import DefinitionError, ToolError, UnknownToolError, did_you_mean
 from notebook_tools.tools.tool import Tool
 
@@ -48,9 +49,7 @@ class Toolset:
         The options are `env` and `cwd` for a command, `token` and `headers` for a URL, `prefix` for the tools' names,
         `connect_timeout` and `call_timeout`.
         """
-        from notebook_tools.interop.mcp.client import from_mcp
-
-        return from_mcp(server, **options)
+        return delegates.from_mcp(server, **options)
 
     def __getitem__(self, name: str) -> Tool:
         if name not in self._tools:
@@ -123,9 +122,7 @@ class Toolset:
         Providers: openai, openai-responses, anthropic, gemini, bedrock, ollama, mcp. Frameworks: langchain,
         pydantic-ai, openai-agents; `injected` is for their calls. Tools that `hooks` filter out are left out.
         """
-        from notebook_tools.interop.export import export
-
-        return export(self, target, strict, injected, hooks)
+        return delegates.export_tools(self, target, strict, injected, hooks)
 
     def respond(
         self, reply: Any, hooks: "PolicyHooks | None" = None, *, injected: Mapping[str, Any] | None = None
@@ -134,26 +131,20 @@ class Toolset:
 
         A reply that was cut off runs nothing. A sensitive call asks the gate of `hooks`, or else the person.
         """
-        from notebook_tools.interop.respond import respond
-
-        return respond(self, reply, hooks, injected)
+        return delegates.respond(self, reply, hooks, injected)
 
     async def arespond(
         self, reply: Any, hooks: "PolicyHooks | None" = None, *, injected: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
         """As `respond`. Async tools run side by side."""
-        from notebook_tools.interop.respond import arespond
-
-        return await arespond(self, reply, hooks, injected)
+        return await delegates.arespond(self, reply, hooks, injected)
 
     def serve(self, **options: Any) -> "LiveServer":
         """Serve the live tools over MCP, on loopback and behind a new token. Returns at once; `stop()` ends it.
 
         The options are `host`, `port`, `token`, `origins` and `injected`.
         """
-        from notebook_tools.server.live import serve
-
-        return serve(self, **options)
+        return delegates.serve(self, **options)
 
     def publish(
         self,
@@ -165,9 +156,7 @@ class Toolset:
         verify: bool = True,
     ) -> Self:
         """Publish all the tools in one write, or none of them. The options are those of `Tool.publish`."""
-        from notebook_tools.publishing.publish import publish
-
-        publish(list(self), registry, replace, freeze=freeze, recompute=recompute, verify=verify)
+        delegates.publish(list(self), registry, replace, freeze=freeze, recompute=recompute, verify=verify)
         return self
 
 

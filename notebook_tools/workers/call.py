@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 from notebook_tools.core.context import current_caller
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal
+from notebook_tools.core.hidden_values import UNAVAILABLE
 from notebook_tools.core.identity import current_identity
 from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.masking import mask
-from notebook_tools.core.supply import UNAVAILABLE
 from notebook_tools.core.threads import in_thread
-from notebook_tools.workers.crossing import Raised
 from notebook_tools.workers.loop import Listener
 from notebook_tools.workers.messages import SMALL, Job, Prepared, State, Variables
 from notebook_tools.workers.pool import MOST_WORKERS
+from notebook_tools.workers.serialization import Raised
 from notebook_tools.workers.snapshots import Snapshot
 from notebook_tools.workers.worker import CAN_FORK, Displaced, Worker
 
@@ -39,7 +39,7 @@ class _StartAgain(Exception):
 
 
 @dataclass(eq=False)
-class Call:
+class WorkerCall:
     """The fields after `variables` are those of a `Job`, or what one is made from.
 
     Attributes:

@@ -21,11 +21,11 @@ from notebook_tools.core.loops import at_once
 from notebook_tools.core.masking import mask
 from notebook_tools.core.results import ToolResult, failure, masked
 from notebook_tools.publishing.registry import not_loaded
-from notebook_tools.workers.call import Call
-from notebook_tools.workers.crossing import Raised, stays_in_runtime
+from notebook_tools.workers.call import WorkerCall
 from notebook_tools.workers.loop import Listener, Visit
 from notebook_tools.workers.messages import SMALL, Hidden
 from notebook_tools.workers.pool import Pool
+from notebook_tools.workers.serialization import Raised, stays_in_runtime
 from notebook_tools.workers.snapshots import Snapshot
 from notebook_tools.workers.worker import Interrupted
 
@@ -115,12 +115,12 @@ class RemotePath(CallPath):
         except Interrupted:
             raise KeyboardInterrupt from None
 
-    def _call(self, way: str, arguments: Any, given: Given) -> Call:
+    def _call(self, way: str, arguments: Any, given: Given) -> WorkerCall:
         version = self._runner.version(self.definition.spec)
         if _asking.get() is version.pool and version.pool.is_alone:
             raise Refusal("EXECUTION_FAILED", "The tool's one worker is waiting for this approval. Call it afterwards.")
         values = {each.name: value for each in self._sent if (value := each.current()) is not UNSET} | dict(given or {})
-        return Call(
+        return WorkerCall(
             self._runner,
             version,
             Listener(cache(partial(self.collector.all, given)), partial(_approve, version.pool)),
@@ -134,7 +134,7 @@ class RemotePath(CallPath):
             given=list(given or ()),
         )
 
-    def _received(self, call: Call, reply: Any) -> Any:
+    def _received(self, call: WorkerCall, reply: Any) -> Any:
         __tracebackhide__ = True
         if call.way == "invoke":
             return ToolResult(*reply) if type(reply) is tuple else reply

@@ -30,7 +30,7 @@ _FINISHED = "environment.json"
 _SITE_PACKAGES = "Lib/site-packages" if sys.platform == "win32" else "lib/*/site-packages"
 
 
-class BuildError(ToolError):
+class EnvironmentBuildError(ToolError):
     """An environment could not be built."""
 
 
@@ -99,7 +99,9 @@ def install_here(requirements: Sequence[str]) -> None:
         advice = "Correct the requirements, or publish the tools again."
         _uv(Environment(None, tuple(requirements)), advice, "pip", "install", "--python", sys.executable, *requirements)
     elif subprocess.run([sys.executable, "-m", "pip", "install", "--", *requirements], stdout=sys.stderr).returncode:
-        raise BuildError("pip could not install them; its reason is above. `export --to requirements` lists them all.")
+        raise EnvironmentBuildError(
+            "pip could not install them; its reason is above. `export --to requirements` lists them all."
+        )
 
 
 def remove(owner: str) -> None:
@@ -148,7 +150,9 @@ def _alone(folder: Path) -> Iterator[None]:
 def _make(environment: Environment, folder: Path) -> None:
     version = environment.version
     if version_numbers(version) < OLDEST:
-        raise BuildError("A runtime needs Python {}.{} or later, not {}. Name a later one.".format(*OLDEST, version))
+        raise EnvironmentBuildError(
+            "A runtime needs Python {}.{} or later, not {}. Name a later one.".format(*OLDEST, version)
+        )
     _progress(f"Building an environment: {environment}. This happens once.")
     shutil.rmtree(folder, ignore_errors=True)  # what a build that was killed has left
     if found := find_interpreter(version):
@@ -163,7 +167,7 @@ def _make(environment: Environment, folder: Path) -> None:
         _uv(environment, advice, *install, *additions)
     if unmet := _unmet(environment):
         advice = "Remove `override-dependencies` from your own uv.toml."
-        raise BuildError(_masked(f"uv installed another version than {', '.join(unmet)}. {advice}"))
+        raise EnvironmentBuildError(_masked(f"uv installed another version than {', '.join(unmet)}. {advice}"))
     (folder / _FINISHED).write_text(_masked(environment.content()))
     _progress("The environment is ready.")
 
@@ -215,7 +219,9 @@ def _run_uv(environment: Environment, advice: str, *arguments: str | Path) -> No
             raise
     if process.returncode:
         reason = "".join(line for line in said[-40:] if not line.startswith("Using "))
-        raise BuildError(_masked(f"Could not build the environment ({environment}). {advice}\n{reason.rstrip()}"))
+        raise EnvironmentBuildError(
+            _masked(f"Could not build the environment ({environment}). {advice}\n{reason.rstrip()}")
+        )
 
 
 def _progress(line: str) -> None:
@@ -234,7 +240,9 @@ def _name(requirement: str) -> str:
     try:
         return canonicalize_name(Requirement(requirement).name)
     except InvalidRequirement:
-        raise BuildError(_masked(f'{requirement!r} is not a requirement. Write it like "pypdf==4.3.1".')) from None
+        raise EnvironmentBuildError(
+            _masked(f'{requirement!r} is not a requirement. Write it like "pypdf==4.3.1".')
+        ) from None
 
 
 def _is_bare(requirement: str) -> bool:

@@ -35,9 +35,9 @@ from notebook_tools.tools.native import function_named
 from notebook_tools.tools.origin import find_init
 from notebook_tools.tools.tool import Tool
 from notebook_tools.workers import forking
-from notebook_tools.workers.crossing import Crossing, Raised, stays_in_runtime
 from notebook_tools.workers.messages import SMALL, Hidden, Job, Loading, Outline, Prepared, State, Variables, home_of
-from notebook_tools.workers.state import Code, state_of
+from notebook_tools.workers.serialization import Crossing, Raised, stays_in_runtime
+from notebook_tools.workers.state import LoadedModule, state_of
 
 if TYPE_CHECKING:
     from notebook_tools.core.approval import Request
@@ -182,7 +182,10 @@ class HostedTool:
             return State.DOUBT, True
         files, home = project_code([entry], root), home_of(tool.origin)
         loaded = {vars(module).get("__file__"): vars(module) for module in list(sys.modules.values()) if module}
-        modules = [Code(text, home), *(Code(t, loaded.get(str(file), {})) for file, t in files.items() if t != text)]
+        modules = [
+            LoadedModule(text, home),
+            *(LoadedModule(t, loaded.get(str(file), {})) for file, t in files.items() if t != text),
+        ]
         forking.seeded.update(name for module in modules for name in module.seeded)
         self._injected(job)
         set_up = [name.rpartition(".")[2] for name in (entry.init, *(each.factory for each in entry.inject)) if name]

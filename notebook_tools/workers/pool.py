@@ -13,7 +13,7 @@ from typing import Protocol
 
 from notebook_tools.workers.loop import in_background, soon
 from notebook_tools.workers.messages import State
-from notebook_tools.workers.pace import CORES, Pace
+from notebook_tools.workers.parallelism import CORES, Pace
 from notebook_tools.workers.staleness import Stamps, stamps_of
 from notebook_tools.workers.worker import Displaced, Worker
 

@@ -17,7 +17,7 @@ from notebook_tools.core.boot import command
 from notebook_tools.core.errors import ToolError
 
 if TYPE_CHECKING:
-    from notebook_tools.workers.windows import Job
+    from notebook_tools.workers.windows import JobObject
 
 GRACE = 1.0
 """The seconds that a worker gets to stop what it is doing, before it is killed."""
@@ -56,7 +56,7 @@ class Process:
         self.spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `close`
         self.pid: int | None = None
         self._child: subprocess.Popen[bytes] | None = None
-        self._job: Job | None = None
+        self._job: JobObject | None = None
         _running.add(self)
 
     @property

@@ -9,13 +9,13 @@ from notebook_tools.core.definition import Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, Refusal
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.inputs import Kwargs
-from notebook_tools.core.ordinary import is_ordinary
+from notebook_tools.core.ordinary_text import is_ordinary
 from notebook_tools.core.repair import Problems
 from notebook_tools.core.typed_secrets import credentials_in_source
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import environment_of
 from notebook_tools.tools.origin import Origin
-from notebook_tools.workers.call import Call
+from notebook_tools.workers.call import WorkerCall
 from notebook_tools.workers.environments import Environment
 from notebook_tools.workers.loop import Listener
 from notebook_tools.workers.messages import Variables, home_of
@@ -96,7 +96,7 @@ class Runner:
         variables = self.variables(version)
         secrets = [credential.text for credential in credentials_in_source(version.code.source or "")]
         secrets += [text for name, text in variables.items() if text and not is_ordinary(text, name)]
-        call = Call(self, version, Listener(lambda: secrets), variables)
+        call = WorkerCall(self, version, Listener(lambda: secrets), variables)
         return version, call.listener.wait_for(call.ask(request))
 
     def variables(self, version: Version) -> Variables:

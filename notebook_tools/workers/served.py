@@ -13,7 +13,7 @@ from notebook_tools.core.threads import in_thread
 from notebook_tools.publishing.modules import file_text
 from notebook_tools.publishing.registry import PublishedTool, not_loaded
 from notebook_tools.tools.tool import collector_of
-from notebook_tools.workers.call import SET_UP_LIMIT, Call, SetUpFailed
+from notebook_tools.workers.call import SET_UP_LIMIT, SetUpFailed, WorkerCall
 from notebook_tools.workers.loop import Listener
 from notebook_tools.workers.messages import Job, Place, State
 from notebook_tools.workers.pool import logger
@@ -166,7 +166,7 @@ class InWorkers:
 
 
 @dataclass(eq=False)
-class _ServedCall(Call):
+class _ServedCall(WorkerCall):
     """`known` are the secrets of the whole server."""
 
     course: Course | None = None

@@ -148,9 +148,9 @@ class Service:
 
             run_sync(self._start_task(number, handle, arguments))
         elif place == "thread":
-            from notebook_tools.core.threads import Job
+            from notebook_tools.core.threads import ThreadJob
 
-            Job(self._run_beside, number, handle, arguments)
+            ThreadJob(self._run_beside, number, handle, arguments)
         else:
             self._run_alone(number, handle, arguments)
 

@@ -39,7 +39,7 @@ _MAKE_AN_OBJECT = ("__init__", "__post_init__", "__new__", "__init_subclass__", 
 _MOST_OBJECTS, _MOST_ITEMS = 2_000, 50
 
 
-class Code:
+class LoadedModule:
     """One module of a tool: its own, or one of the project's that it imports.
 
     Attributes:
@@ -63,7 +63,7 @@ class Code:
 
 
 def state_of(
-    modules: list[Code], start: str, set_up: Collection[str], held: Iterable[Any], *, is_reading: bool
+    modules: list[LoadedModule], start: str, set_up: Collection[str], held: Iterable[Any], *, is_reading: bool
 ) -> tuple[State, bool]:
     """A tool's state, and whether it keeps any object.
 
@@ -87,7 +87,7 @@ def state_of(
     return State.DOUBT if in_doubt else State.NONE, kept.has_objects
 
 
-def _reach(modules: list[Code], start: str, set_up: Collection[str]) -> set[str]:
+def _reach(modules: list[LoadedModule], start: str, set_up: Collection[str]) -> set[str]:
     """Fill in each module's `call`, and give the names in it. Only what is plainly for loading is left out."""
     names = set(start.split("."))
     for body in (step.body for code in modules for step in code.flow.steps):
@@ -120,7 +120,7 @@ def _names_in(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
-def _changes_globals(code: Code, seeded: set[str]) -> bool:
+def _changes_globals(code: LoadedModule, seeded: set[str]) -> bool:
     changed = code.flow.changed_by(code.call, code.reached)
     changed |= {f"<{name}>" for name in GENERATORS} if may_draw(code.call) else set()
     for path in (access_path(call.func) for call in code.call.calls() if called_name(call) in CHANGE_ALONE):
@@ -131,7 +131,7 @@ def _changes_globals(code: Code, seeded: set[str]) -> bool:
     return any(name[1:-1] in seeded or not is_shared_generator(name) for name in changed - only_sends)
 
 
-def _changes_locals(code: Code, kept: _Kept) -> bool:
+def _changes_locals(code: LoadedModule, kept: _Kept) -> bool:
     """Whether it changes, under a local name, something that outlives the call."""
     outlive = [body for function in code.functions if function not in code.reached for body in function.with_inner()]
     returned = (node.value for body in code.reached for node in body.nodes if isinstance(node, ast.Return))

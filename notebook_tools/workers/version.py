@@ -13,12 +13,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.inspecting import signature_of
 from notebook_tools.core.modules import parse_source
 from notebook_tools.publishing.entries import code_of
 from notebook_tools.publishing.loading import project_code
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
-from notebook_tools.workers.crossing import Crossing, Raised
 from notebook_tools.workers.definitions import define_what_can_be
 from notebook_tools.workers.environments import Environment, build
 from notebook_tools.workers.groups import LOCKS, links_of, shared_pool
@@ -27,6 +27,7 @@ from notebook_tools.workers.loop import Listener, soon
 from notebook_tools.workers.messages import Loading, Outline, Prepared, Variables
 from notebook_tools.workers.pool import Pool
 from notebook_tools.workers.process import Launch
+from notebook_tools.workers.serialization import Crossing, Raised
 from notebook_tools.workers.snapshots import Snapshot
 from notebook_tools.workers.staleness import stamps_of
 from notebook_tools.workers.variables import inherited_variables
@@ -162,7 +163,8 @@ def _local_classes(function: Any) -> dict[str, type]:
     """The classes that a function names and that were defined, as it was, inside another function."""
     if not inspect.isfunction(function):
         return {}
-    named = list(function.__annotations__.values())
+    signature = signature_of(function)
+    named = [parameter.annotation for parameter in signature.parameters.values()] + [signature.return_annotation]
     with suppress(ValueError):  # a variable of the outer function has no value yet
         named += inspect.getclosurevars(function).nonlocals.values()
     return {each.__name__: each for each in named if isinstance(each, type) and "<locals>" in each.__qualname__}

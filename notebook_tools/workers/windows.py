@@ -29,7 +29,7 @@ class _Limits(ctypes.Structure):
     )
 
 
-class Job:
+class JobObject:
     """Holds one process, and those that it starts from now on. They all end if this process does."""
 
     _kernel: Any
@@ -57,7 +57,7 @@ class Job:
         self._kernel.CloseHandle(self._handle)
 
 
-async def hand_over(child: "subprocess.Popen[bytes]", output: IO[bytes], ends: list[socket.socket]) -> Job | None:
+async def hand_over(child: "subprocess.Popen[bytes]", output: IO[bytes], ends: list[socket.socket]) -> JobObject | None:
     """In the host: send a new worker its sockets. What was started may be a launcher, so it says its own pid first."""
     import asyncio
 
@@ -72,7 +72,7 @@ async def hand_over(child: "subprocess.Popen[bytes]", output: IO[bytes], ends: l
             if said := re.search(rb"worker (\d+)\.", output.read()):
                 output.seek(0)
                 output.truncate()
-                job = Job(pid := int(said[1]))
+                job = JobObject(pid := int(said[1]))
                 pickle.dump([end.share(pid) for end in ends], child.stdin, 4)
                 return job
     return None  # it has died, which its channel will show

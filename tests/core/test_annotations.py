@@ -89,6 +89,7 @@ def test_a_misspelt_field_is_refused_and_not_dropped(kind):
     assert "x[0].max_prize: is not a known field. Did you mean 'max_price'?" in result.text
     assert take.invoke('{"x": [{"max_price": 5}]}').ok
     assert received == [[kind(max_price=5)]]
+    assert not hasattr(FilterDict, "__get_pydantic_core_schema__")
 
 
 class Ignoring(BaseModel):
@@ -236,3 +237,10 @@ def test_a_property_is_not_evaluated_to_find_that_it_is_no_method():
 
     with pytest.raises(ToolError, match="has no method 'weights'"):
         C3Method.createFromObjAndMethodName(Model(), "weights")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier versions evaluate annotations when they define")
+def test_a_hidden_argument_may_have_a_type_that_is_imported_only_for_type_checkers():
+    source = "def count(table: str, db: Connection) -> int:\n    return len(table) + db"
+    count = NativePy.createFromPySrc(source, "count", spec=NativePy.Spec(nonLlmKwargs=[InjectedArg("db", 1)]))
+    assert count.invoke({"table": "abc"}).value == 4

@@ -26,8 +26,7 @@ def check(case, invoke):
     tool, schema = make(case)
     Draft202012Validator.check_schema(schema)
     assert schema["additionalProperties"] is False
-    assert list(schema["properties"]) == case.get("visible", list(schema["properties"]))
-    assert schema["required"] == case.get("required", schema["required"])
+    assert (list(schema["properties"]), schema["required"]) == (case["visible"], case["required"])
     for name, text in case.get("describes", {}).items():
         assert text in schema["properties"][name]["description"]
     for text in case.get("absent", []):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from notebook_tools import Agent, InjectedArg, NativePy, Registry, ScriptedModel, Tool, ToolError, Toolset, tool
 from notebook_tools.cli import main
 from notebook_tools.core.approval import require_approval
-from notebook_tools.jupyter.view.sheets import sheet_of
+from notebook_tools.jupyter.display_data import sheet_of
 
 KEY = "Zq8v-plum-41xT"
 WORDS = st.sampled_from(

@@ -6,9 +6,9 @@ import pytest
 
 from notebook_tools import Gallery, InjectedArg, NativePy, Registry, Tool, ToolError
 from notebook_tools.jupyter import card
+from notebook_tools.jupyter.display_data import sheet_of
 from notebook_tools.jupyter.view.live import LiveRequests
 from notebook_tools.jupyter.view.requests import Requests
-from notebook_tools.jupyter.view.sheets import sheet_of
 from notebook_tools.store.drafts import drafts_path, update_drafts
 from notebook_tools.store.entry import Entry, Injection
 from notebook_tools.store.installed import POINTER, packages_dir

@@ -14,9 +14,9 @@ from pydantic import BaseModel, SecretStr
 
 from notebook_tools import C3Method, Gallery, InjectedArg, NativePy, Registry, Tool, ToolError, tool
 from notebook_tools.jupyter import card
+from notebook_tools.jupyter.display_data import sheet_of
 from notebook_tools.jupyter.view import forms, injecting
 from notebook_tools.jupyter.view.live import CardRequests, LiveRequests
-from notebook_tools.jupyter.view.sheets import sheet_of
 
 PLAIN = "plum-tractor-velvet"
 SHAPED = "sk-" + "a1B2" * 8

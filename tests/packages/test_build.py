@@ -10,7 +10,7 @@ import pytest
 
 from notebook_tools.packages import archive, build, describe
 from notebook_tools.packages.building import BuildError
-from notebook_tools.packages.code import Code
+from notebook_tools.packages.code import PackedCode
 from notebook_tools.packages.defined import defined_tools
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.registry_file import editing
@@ -133,7 +133,7 @@ def test_a_lost_module_and_one_that_does_not_parse(words):
     ],
 )
 def test_tools_are_found_in_the_text(source, names):
-    assert [tool.name for tool in defined_tools(Code("m", source))] == names
+    assert [tool.name for tool in defined_tools(PackedCode("m", source))] == names
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from notebook_tools import InjectedArg, NativePy, Toolset
 from notebook_tools.cli import main
 from notebook_tools.core.modules import run_source
-from notebook_tools.server.published import Published, Selection
+from notebook_tools.server.published import Published, ToolSelection
 from tests.server.servers import SERVE, RawClient, eventually, has_own_traceback, over_http, store
 
 WAIT = """
@@ -318,9 +318,9 @@ def test_mistakes_are_refused(project, monkeypatch, capsys, options, advice):
 @pytest.mark.parametrize(
     ("selection", "names"),
     [
-        (Selection(read_only=True), ["add"]),
-        (Selection(only=["*leave", "add"], exclude=["aleave"]), ["add", "leave"]),
-        (Selection(only=[]), []),
+        (ToolSelection(read_only=True), ["add"]),
+        (ToolSelection(only=["*leave", "add"], exclude=["aleave"]), ["add", "leave"]),
+        (ToolSelection(only=[]), []),
     ],
 )
 def test_narrowing(project, selection, names):
@@ -340,7 +340,7 @@ class Basket:
 
 def test_methods_of_one_object_share_it_after_a_reload(tmp_path):
     namespace = vars(run_source(inspect.getsource(Basket) + "basket = Basket()", "basket"))
-    tools, source = Toolset.from_object(namespace["basket"]), Published(tmp_path / "tools.toml", Selection())
+    tools, source = Toolset.from_object(namespace["basket"]), Published(tmp_path / "tools.toml", ToolSelection())
     store(tmp_path, [tools["put"]])
     source.tools()[0].load()
     store(tmp_path, [tools["count"]])
@@ -416,5 +416,5 @@ def test_runtimes_and_installed_packages(tmp_path, monkeypatch):
         assert main(["install", str(*package.rglob("*.toolpack"))]) == 0
         assert client.read()["method"] == "notifications/tools/list_changed"
         assert call(name="add", arguments={"a": 1})["structuredContent"] == {"result": 3}
-    only = Published(tmp_path / "tools.toml", Selection(only=["pkg:sums/add"]), installed=True)
+    only = Published(tmp_path / "tools.toml", ToolSelection(only=["pkg:sums/add"]), installed=True)
     assert [tool.name for tool in only.tools()] == ["add"]

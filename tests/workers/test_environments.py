@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from notebook_tools import Tool, ToolError, tool
-from notebook_tools.workers.environments import BuildError, Environment, build, remove
+from notebook_tools.workers.environments import Environment, EnvironmentBuildError, build, remove
 from notebook_tools.workers.interpreters import THIS_PYTHON, find_interpreter
 from notebook_tools.workers.runtime_names import environment_for
 from tests.packages.support import wheel
@@ -102,13 +102,13 @@ def test_it_is_built_once_whoever_asks_at_once(tmp_path, capsys, monkeypatch):
     ],
 )
 def test_a_failed_build_says_why_and_leaves_nothing(environment, reason):
-    with pytest.raises(BuildError, match=reason):
+    with pytest.raises(EnvironmentBuildError, match=reason):
         build(environment)
     assert not environment.folder.exists()
 
 
 def test_a_requirement_is_never_an_option():
-    with pytest.raises(BuildError, match="is not a requirement"):
+    with pytest.raises(EnvironmentBuildError, match="is not a requirement"):
         build(Environment(None, ("--target=elsewhere",)))
 
 

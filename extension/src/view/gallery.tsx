@@ -214,7 +214,7 @@ export function Gallery({ data, summons = 0 }: { data: GalleryData; summons?: nu
             </button>
           ))}
         </nav>
-        <span class="nbt-project nbt-muted" title="Project">
+        <span class="nbt-project nbt-muted nbt-if-wide" title="Project">
           {data.project}
         </span>
       </header>

@@ -7,8 +7,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 from functools import lru_cache
 from typing import Any
 
-from notebook_tools.agents.evaluation.progress import Progress
-from notebook_tools.agents.evaluation.subjects import Subject, Trial
+from notebook_tools.agents.evaluation.progress import ProgressBar
+from notebook_tools.agents.evaluation.subjects import Attempt, Subject
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.results import ToolResult
 
@@ -49,7 +49,7 @@ def _unpacked(packed: bytes, _run: str) -> Subject:
     return pickle.loads(packed)()  # type: ignore[no-any-return]
 
 
-def _run_chunk(parcel: _Parcel | _Arrived, _start: int, inputs: list[Any]) -> list[Trial]:
+def _run_chunk(parcel: _Parcel | _Arrived, _start: int, inputs: list[Any]) -> list[Attempt]:
     return list(map(parcel.subject.attempt, inputs))
 
 
@@ -58,14 +58,14 @@ def run_batches(
     inputs: list[Any],
     executor: Executor,
     size: int | None,
-    trials: dict[int, Trial],
-    progress: Progress,
+    trials: dict[int, Attempt],
+    progress: ProgressBar,
 ) -> None:
     """Fills in `trials`, by place. A chunk whose worker is lost fails alone, and is not run again."""
     size = size or min(math.ceil(len(inputs) / _CHUNKS), _LARGEST_CHUNK)
     parcel = _Parcel(subject, may_travel=not isinstance(executor, ThreadPoolExecutor))
     chunks = {start: inputs[start : start + size] for start in range(0, len(inputs), size)}
-    futures: dict[Future[list[Trial]], int] = {}
+    futures: dict[Future[list[Attempt]], int] = {}
     lost: BaseException | None = None
     try:
         for start, chunk in chunks.items():
@@ -92,6 +92,6 @@ def run_batches(
         trials.update(enumerate(_failed(chunks[start], lost), start))
 
 
-def _failed(chunk: list[Any], error: BaseException | None) -> list[Trial]:
+def _failed(chunk: list[Any], error: BaseException | None) -> list[Attempt]:
     message = f"The task that held this case was lost. {type(error).__name__}: {error}"
-    return [Trial(ToolResult.failed("TASK_LOST", message, advice=message), 0.0)] * len(chunk)
+    return [Attempt(ToolResult.failed("TASK_LOST", message, advice=message), 0.0)] * len(chunk)

@@ -1,5 +1,6 @@
 """The same cases on several agents, side by side."""
 
+from notebook_tools import delegates
 from notebook_tools.agents.evaluation.report import Report, columns
 from notebook_tools.agents.wording import duration
 
@@ -40,6 +41,4 @@ class Comparison(dict[str, Report]):
         printer.text(repr(self))  # type: ignore[attr-defined]
 
     def _repr_html_(self) -> str:
-        from notebook_tools.jupyter.evaluation import comparison_html
-
-        return comparison_html(self)
+        return delegates.comparison_html(self)

@@ -13,9 +13,9 @@ from notebook_tools.agents.agent import Agent
 from notebook_tools.agents.evaluation.cases import ANSWER_KEYS, EXPECTED_KEYS, read_items, split_rows
 from notebook_tools.agents.evaluation.comparison import Comparison
 from notebook_tools.agents.evaluation.expectations import succeeds
-from notebook_tools.agents.evaluation.progress import Progress
+from notebook_tools.agents.evaluation.progress import ProgressBar
 from notebook_tools.agents.evaluation.report import Report
-from notebook_tools.agents.evaluation.subjects import AgentSubject, Expected, Subject, ToolSubject, Trial
+from notebook_tools.agents.evaluation.subjects import AgentSubject, Attempt, Expected, Subject, ToolSubject
 from notebook_tools.agents.resolve import resolve
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
@@ -131,8 +131,8 @@ class Evaluator:
         started, cases = time.perf_counter(), self._prepared(subject)
         size = None if chunk_size is None else _count("chunk_size", chunk_size)
         width = _count("concurrency", 1 if concurrency is None else concurrency)
-        inputs, trials = [given for given, _ in cases for _ in range(self.repeats)], dict[int, Trial]()
-        with Progress(name, len(inputs)) as progress, suppress(KeyboardInterrupt):
+        inputs, trials = [given for given, _ in cases for _ in range(self.repeats)], dict[int, Attempt]()
+        with ProgressBar(name, len(inputs)) as progress, suppress(KeyboardInterrupt):
             if executor is not None:
                 from notebook_tools.agents.evaluation.batches import run_batches
 
@@ -178,7 +178,7 @@ class Evaluator:
 
 
 async def _run_together(
-    subject: Subject, inputs: list[Any], width: int, trials: dict[int, Trial], progress: Progress
+    subject: Subject, inputs: list[Any], width: int, trials: dict[int, Attempt], progress: ProgressBar
 ) -> None:
     """Sync tools stay on this thread, one call at a time. What overlaps is the waiting."""
     import asyncio

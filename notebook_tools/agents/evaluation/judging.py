@@ -14,7 +14,7 @@ from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
 
-class Call(NamedTuple):
+class JudgedCall(NamedTuple):
     """One that was made, or one that is expected, in which case None for `arguments` stands for any."""
 
     tool: str
@@ -31,7 +31,7 @@ class Mistake(NamedTuple):
 
 
 def expected_calls(expected: Any, tools: Mapping[str, Tool]) -> Any:
-    """What an agent is to call, as a list of `Call`; or a predicate on its calls."""
+    """What an agent is to call, as a list of `JudgedCall`; or a predicate on its calls."""
     if isinstance(expected, Cell):
         expected = expected.as_data() if expected.strip()[0] in "[{" else re.split(r"[\s,;]+", expected.strip())
         expected = [] if expected in (["none"], ["null"]) else expected
@@ -44,10 +44,12 @@ def expected_calls(expected: Any, tools: Mapping[str, Tool]) -> Any:
     return [_expected_call(call, tools) for call in listed]
 
 
-def _expected_call(call: Any, tools: Mapping[str, Tool]) -> Call:
-    if isinstance(call, Mapping) and "tool" in call and call.keys() <= set(Call._fields):
-        call = Call(**call)
-    name, arguments, error = Call(*call) if isinstance(call, list | tuple) and len(call) in (2, 3) else Call(call)
+def _expected_call(call: Any, tools: Mapping[str, Tool]) -> JudgedCall:
+    if isinstance(call, Mapping) and "tool" in call and call.keys() <= set(JudgedCall._fields):
+        call = JudgedCall(**call)
+    name, arguments, error = (
+        JudgedCall(*call) if isinstance(call, list | tuple) and len(call) in (2, 3) else JudgedCall(call)
+    )
     name = name.name if isinstance(name, Tool) else name
     if not isinstance(name, str) or not isinstance(arguments, Mapping | None) or not isinstance(error, str | None):
         raise ToolError(
@@ -55,7 +57,7 @@ def _expected_call(call: Any, tools: Mapping[str, Tool]) -> Call:
         )
     if name not in tools and error != "UNKNOWN_TOOL":
         raise ToolError(f"A case expects a tool that the agent cannot reach. {no_such_tool(name, tools)}")
-    return Call(name, None if arguments is None else in_json_form(arguments), error)
+    return JudgedCall(name, None if arguments is None else in_json_form(arguments), error)
 
 
 class Verdict:
@@ -66,7 +68,7 @@ class Verdict:
         self.problems: list[str] = []
         self.mistakes: list[Mistake] = []
 
-    def judge_calls(self, calls: list[Call], expected: Any, *, has_right_answer: bool) -> None:
+    def judge_calls(self, calls: list[JudgedCall], expected: Any, *, has_right_answer: bool) -> None:
         """The model must make the expected calls, in order, and no others but failed ones that it made good."""
         repaired = [
             call.error is not None and _is_made_good(call, calls[place + 1 :], has_right_answer)
@@ -84,7 +86,7 @@ class Verdict:
             if call.error not in (None, "DENIED") and not is_repaired and (call.tool, call.error) not in foreseen:
                 self._note(f"{self._hide(call.tool)} failed with {call.error}, and the model did not recover")
 
-    def _compare(self, calls: list[Call], expected: list[Call]) -> None:
+    def _compare(self, calls: list[JudgedCall], expected: list[JudgedCall]) -> None:
         made, wanted = _names(calls), _names(expected)
         if made != wanted:
             self._note(f"called {', '.join(made) or 'no tool'}; expected {', '.join(wanted) or 'no tool'}")
@@ -116,13 +118,13 @@ class Verdict:
         self.problems += [problem] if problem and problem not in self.problems else []
 
 
-def _is_made_good(call: Call, later: list[Call], has_right_answer: bool) -> bool:
+def _is_made_good(call: JudgedCall, later: list[JudgedCall], has_right_answer: bool) -> bool:
     """By a later call of the same tool; or of any, if there was no such tool, or the answer is known to be right."""
     any_will_do = has_right_answer or call.error == "UNKNOWN_TOOL"
     return call.error != "DENIED" and any(not each.error and (any_will_do or each.tool == call.tool) for each in later)
 
 
-def _names(calls: Sequence[Call]) -> list[str]:
+def _names(calls: Sequence[JudgedCall]) -> list[str]:
     return [call.tool for call in calls]
 
 
@@ -152,6 +154,7 @@ def _meaning(tool: Tool, arguments: Any) -> Any:
 def _contains(answer: str, wanted: str) -> bool:
     """Whatever the case and spacing. A number is found with separators of thousands, but not inside another."""
     answer, wanted = (" ".join(normalize("NFKC", text).casefold().split()) for text in (answer, wanted))
+    wanted = wanted.partition(".")[0] if re.fullmatch(r"-?[\d,]+\.0+", wanted) else wanted
     answer, wanted = (re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text) for text in (answer, wanted))
     start = r"(?<!\d)(?<!\d\.)" if wanted[:1].isdigit() else ""
     end = (r"0*(?!\d)" if re.search(r"\.\d+$", wanted) else r"(?:\.0+)?(?!\.?\d)") if wanted[-1:].isdigit() else ""

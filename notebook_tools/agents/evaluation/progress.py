@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from notebook_tools import delegates
 from notebook_tools.agents.wording import duration
 
 PATIENCE = 0.8
@@ -18,7 +19,7 @@ Draw = Callable[[float | None, str], None]
 """Shows the share that is done and a caption, or with None, nothing."""
 
 
-class Progress:
+class ProgressBar:
     """Counts finished cases. Use it as a context."""
 
     def __init__(self, name: str, total: int) -> None:
@@ -29,7 +30,7 @@ class Progress:
     def advance(self, cases: int = 1) -> None:
         self._done += cases
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressBar":
         if self._draw is not None:
             self._drawing.start()
         return self
@@ -53,9 +54,7 @@ class Progress:
 
 def _canvas() -> Draw | None:
     if "ipykernel" in sys.modules:
-        from notebook_tools.jupyter.evaluation import progress_bar
-
-        return progress_bar()
+        return delegates.progress_bar()
     return _draw_in_terminal if sys.stderr.isatty() else None
 
 

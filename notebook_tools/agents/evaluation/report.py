@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from itertools import groupby
 from typing import Any
 
+from notebook_tools import delegates
 from notebook_tools.agents.evaluation.expectations import brief, shortened
 from notebook_tools.agents.evaluation.judging import Mistake
 from notebook_tools.agents.wording import call_text, duration
@@ -186,9 +187,7 @@ class Report:
         return self.table(self.shown())
 
     def _repr_html_(self) -> str:
-        from notebook_tools.jupyter.evaluation import report_html
-
-        return report_html(self)
+        return delegates.report_html(self)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from notebook_tools.agents.agent import Agent
+from notebook_tools.agents.agent_tools import injection_problem
 from notebook_tools.agents.conversation import read_arguments
 from notebook_tools.agents.evaluation.cases import ArgumentMaker, unwrapped
 from notebook_tools.agents.evaluation.expectations import (
     in_json_form,
     result_difference,
 )
-from notebook_tools.agents.evaluation.judging import Call, Mistake, Verdict, expected_calls
+from notebook_tools.agents.evaluation.judging import JudgedCall, Mistake, Verdict, expected_calls
 from notebook_tools.agents.evaluation.report import Case
-from notebook_tools.agents.reach import injection_problem
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Run
 from notebook_tools.agents.scripted import ScriptedModel
@@ -33,7 +33,7 @@ from notebook_tools.store.traces import Event
 from notebook_tools.tools.tool import Tool, collector_of
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """What came of one input. An agent's text is its answer, its value the calls that it made, and it has a trace."""
 
     result: ToolResult
@@ -71,22 +71,24 @@ class Subject(ABC):
     async def _run(self, given: Any, blocking: bool) -> tuple[ToolResult, Sequence[Event]]: ...
 
     @abstractmethod
-    def _compare(self, trial: Trial, expected: Expected, tolerance: float, hide: Redactor) -> tuple[str, list[Mistake]]:
+    def _compare(
+        self, trial: Attempt, expected: Expected, tolerance: float, hide: Redactor
+    ) -> tuple[str, list[Mistake]]:
         """How the outcome differs, if it does."""
 
     @abstractmethod
     def packed(self) -> "Callable[[], Subject]":
         """What makes an equal subject in another process. It can be pickled, and holds no secret."""
 
-    def attempt(self, given: Any) -> Trial:
+    def attempt(self, given: Any) -> Attempt:
         return at_once(self.attempt_beside_others(given, blocking=True))
 
-    async def attempt_beside_others(self, given: Any, *, blocking: bool = False) -> Trial:
+    async def attempt_beside_others(self, given: Any, *, blocking: bool = False) -> Attempt:
         started = time.perf_counter()
         result, trace = await self._run(given, blocking)
-        return Trial(result, time.perf_counter() - started, trace)
+        return Attempt(result, time.perf_counter() - started, trace)
 
-    def judge(self, number: int, repeat: int, given: Any, expected: Expected, trial: Trial, tolerance: float) -> Case:
+    def judge(self, number: int, repeat: int, given: Any, expected: Expected, trial: Attempt, tolerance: float) -> Case:
         result, hide = trial.result, Redactor(self._secrets, self._fields)
         hide.learn(given)
         difference, mistakes = self._compare(trial, expected, tolerance, hide)
@@ -136,13 +138,15 @@ class ToolSubject(Subject):
         tool = self._tool
         return tool.invoke(given, self._injected) if blocking else await tool.ainvoke(given, self._injected), ()
 
-    def _compare(self, trial: Trial, expected: Expected, tolerance: float, hide: Redactor) -> tuple[str, list[Mistake]]:
+    def _compare(
+        self, trial: Attempt, expected: Expected, tolerance: float, hide: Redactor
+    ) -> tuple[str, list[Mistake]]:
         wanted = mask_answer(expected.outcome, hide.secrets)  # as the call path has masked the result
         hide.learn([trial.result.value, wanted] if hide.fields else None)
         return result_difference(trial.result, wanted, tolerance, hide), []
 
     def packed(self) -> Callable[[], Subject]:
-        from notebook_tools.agents.evaluation.travel import pack
+        from notebook_tools.agents.evaluation.packing import pack
 
         return partial(_unpack_tool, pack(self._tool, self._injected, self._root))
 
@@ -185,13 +189,17 @@ class AgentSubject(Subject):
         assert run is not None
         return ToolResult(run.output, calls_of(run)), run.trace
 
-    def _compare(self, trial: Trial, expected: Expected, tolerance: float, hide: Redactor) -> tuple[str, list[Mistake]]:
+    def _compare(
+        self, trial: Attempt, expected: Expected, tolerance: float, hide: Redactor
+    ) -> tuple[str, list[Mistake]]:
         result, verdict = trial.result, Verdict(self._reach.permitted, tolerance, hide)
         if result.error:
             return result.error.message, []
-        calls, wanted = [Call(*call) for call in result.value], expected.outcome
+        calls, wanted = [JudgedCall(*call) for call in result.value], expected.outcome
         hide.learn([calls, wanted])
-        wanted = wanted if callable(wanted) else [Call(*mask_answer(list(call), self._secrets)) for call in wanted]
+        wanted = (
+            wanted if callable(wanted) else [JudgedCall(*mask_answer(list(call), self._secrets)) for call in wanted]
+        )
         verdict.judge_calls(calls, wanted, has_right_answer=verdict.judge_answer(result.text, expected.answer))
         refused = ((event["tool"], path) for event in trial.trace for path in event.get("fields", ()))
         mistakes = [
@@ -204,7 +212,7 @@ class AgentSubject(Subject):
         return value if callable(value) else [(call[0], call[1]) for call in value]
 
     def packed(self) -> Callable[[], Subject]:
-        from notebook_tools.agents.evaluation.travel import pack
+        from notebook_tools.agents.evaluation.packing import pack
 
         agent, hooks = self._agent, self._agent.hooks
         if not isinstance(agent.model, str | None) or (hooks and hooks.approval_gate):
@@ -221,13 +229,13 @@ class AgentSubject(Subject):
         )
 
 
-def calls_of(run: Run) -> list[Call]:
+def calls_of(run: Run) -> list[JudgedCall]:
     """The calls of a run as the model made them, which its trace may have masked, each with its error."""
     count = len(run.calls)
     sent = [call for message in run.messages for call in message.get("tool_calls", ())]
     errors = [message.get("error") for message in run.messages if message["role"] == "tool"]
     latest = zip(sent[len(sent) - count :], errors[len(errors) - count :], strict=True)
-    return [Call(call["name"], read_arguments(call["arguments"]), error) for call, error in latest]
+    return [JudgedCall(call["name"], read_arguments(call["arguments"]), error) for call, error in latest]
 
 
 def _unpack_agent(packed: list[Any], **options: Any) -> Subject:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import mask_answer
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.core.secrets import secrets_in
-from notebook_tools.jupyter.view.gallery_index import registry_of, stock
+from notebook_tools.jupyter.gallery_index import registry_of, stock
 from notebook_tools.packages.checks import is_foreign
 from notebook_tools.store.installed import installed_packages
 from notebook_tools.store.manifest import Grant, Manifest, check

@@ -16,7 +16,7 @@ from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
     from notebook_tools.agents import Agent
-    from notebook_tools.jupyter.view.chatting import Chats, ChatView
+    from notebook_tools.jupyter.view.chat_view import Chats, ChatView
 
 
 class ChatRequests(Requests, ABC):
@@ -42,7 +42,7 @@ class ChatRequests(Requests, ABC):
 
     @cached_property
     def chats(self) -> "Chats":
-        from notebook_tools.jupyter.view.chatting import Chats
+        from notebook_tools.jupyter.view.chat_view import Chats
 
         return Chats(lambda message: self.send_to_views(message))
 

@@ -5,10 +5,10 @@ from enum import Enum
 from typing import Any
 
 from notebook_tools.core.errors import DefinitionError
+from notebook_tools.core.hidden_values import typed_value
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.masking import mask
-from notebook_tools.core.moments import now, running_shell
-from notebook_tools.core.supply import typed_value
+from notebook_tools.core.run_position import now, running_shell
 from notebook_tools.jupyter.options import HIDING, MARKING, as_one_word, rewritten
 from notebook_tools.publishing.hidden import variable_name
 from notebook_tools.publishing.literals import quoted

@@ -9,11 +9,11 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.identity import Claims
 from notebook_tools.core.results import ToolResult
 from notebook_tools.jupyter import session
+from notebook_tools.jupyter.display_data import sheet_of, sheet_of_entry
+from notebook_tools.jupyter.gallery_index import GalleryIndex, Item, registry_of, status_of, stock
 from notebook_tools.jupyter.view import agents, injecting
 from notebook_tools.jupyter.view.chat_requests import ChatRequests
-from notebook_tools.jupyter.view.gallery_index import GalleryIndex, Item, registry_of, status_of, stock
 from notebook_tools.jupyter.view.requests import Data
-from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
 from notebook_tools.jupyter.view.trying import caught_output, try_tool
 from notebook_tools.publishing.publish import publish
 from notebook_tools.publishing.registry import PublishedTool

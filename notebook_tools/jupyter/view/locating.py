@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.jupyter.view.gallery_index import Item
+from notebook_tools.jupyter.gallery_index import Item
 from notebook_tools.publishing import syntax
 
 _SAME_CODE, _SAME_NAME, _MADE_BY_NAME = 3, 2, 1

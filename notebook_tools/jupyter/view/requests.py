@@ -13,13 +13,13 @@ from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import mask
 from notebook_tools.interop import providers
+from notebook_tools.jupyter.display_data import secrets_of_entry
+from notebook_tools.jupyter.gallery_index import GalleryIndex, Item, registry_of
 from notebook_tools.jupyter.notebook_files import begin_editing
+from notebook_tools.jupyter.recipes import why_it_stays
 from notebook_tools.jupyter.view import agents, snippets
 from notebook_tools.jupyter.view.actions import action_review
-from notebook_tools.jupyter.view.gallery_index import GalleryIndex, Item, registry_of
 from notebook_tools.jupyter.view.hints import hints
-from notebook_tools.jupyter.view.recipes import why_it_stays
-from notebook_tools.jupyter.view.sheets import secrets_of_entry
 from notebook_tools.publishing.publish import unpublish
 from notebook_tools.publishing.status import entry_diff
 from notebook_tools.store.drafts import discard_draft

@@ -4,10 +4,10 @@ from keyword import iskeyword
 from typing import Any
 
 from notebook_tools.core.masking import mask
+from notebook_tools.jupyter.display_data import secrets_of_entry, sheet_of_entry
+from notebook_tools.jupyter.gallery_index import Item, stock
 from notebook_tools.jupyter.notebook_files import cell_of, what_else_it_sets
 from notebook_tools.jupyter.view.forms import type_text
-from notebook_tools.jupyter.view.gallery_index import Item, stock
-from notebook_tools.jupyter.view.sheets import secrets_of_entry, sheet_of_entry
 from notebook_tools.publishing.literals import quoted
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry

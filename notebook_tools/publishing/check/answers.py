@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from notebook_tools.core.trials import Trial
 from notebook_tools.publishing.candidate import Candidate
-from notebook_tools.publishing.check.messages import TOO_LONG, Answer, Finding
-from notebook_tools.publishing.check.tasks import Request
+from notebook_tools.publishing.check.messages import TOO_LONG, Answer, Observation
+from notebook_tools.publishing.check.tasks import RoundRequest
 from notebook_tools.tools import catalogue
 
 _LACKS_SOMETHING = re.compile(r"NameError|ImportError|NotFoundError|Undefined").search
@@ -18,7 +18,7 @@ _ADVICE = (
 )
 
 
-def is_all_replayed(request: Request, finding: Finding) -> bool:
+def is_all_replayed(request: RoundRequest, finding: Observation) -> bool:
     """Whether the check has repeated every call of every draft, so that the state they left must be the same too."""
     calls = sum(tool.trials.count for tool in catalogue.drafts().values())
     have_run = not any(answer.run.error or answer.run.forbidden for answer in finding.answers)
@@ -26,7 +26,9 @@ def is_all_replayed(request: Request, finding: Finding) -> bool:
     return request.task is not None and 0 < calls == len(request.task.trials) and have_run and is_steady
 
 
-def excuse(candidate: Candidate, request: Request, finding: Finding, trial: Trial | None, answer: Answer) -> str:
+def excuse(
+    candidate: Candidate, request: RoundRequest, finding: Observation, trial: Trial | None, answer: Answer
+) -> str:
     """Why an answer that is not the notebook's shows no fault; empty if it does. With no `trial`, it is an example."""
     run = answer.run
     if run.forbidden or re.search(r"(?i)read-only (file system|mode)", run.error):
@@ -47,7 +49,7 @@ def excuse(candidate: Candidate, request: Request, finding: Finding, trial: Tria
 
 
 def _reasons_to_differ(
-    candidate: Candidate, request: Request, finding: Finding, trial: Trial, answer: Answer
+    candidate: Candidate, request: RoundRequest, finding: Observation, trial: Trial, answer: Answer
 ) -> Iterator[str]:
     module = candidate.plan.module
     has_state = finding.changed_by_calls or (module and module.slicer.state & module.slicer.values.keys())

@@ -22,7 +22,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import quote
 
-from notebook_tools.publishing.check.messages import Finding, Run
+from notebook_tools.publishing.check.messages import Execution, Observation
 from notebook_tools.publishing.modules import is_library
 from notebook_tools.publishing.slicing.effects import is_in_memory
 
@@ -56,7 +56,7 @@ class Guard:
     """
 
     def __init__(self, has_network: bool) -> None:
-        self.run, self.finding = Run(), Finding()
+        self.run, self.finding = Execution(), Observation()
         self.network, self._has_network = "http", has_network
         self._free = (os.path.realpath(tempfile.gettempdir()) + os.sep, "/dev/", os.devnull)
         socket.setdefaulttimeout(_LONGEST_SILENCE)

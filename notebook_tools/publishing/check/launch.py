@@ -13,10 +13,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
+from notebook_tools import delegates
 from notebook_tools.core import boot
 from notebook_tools.core.definition import CURRENT_RUNTIME
 from notebook_tools.core.errors import ToolError
-from notebook_tools.publishing.check.messages import Finding, Job, Stopped
+from notebook_tools.publishing.check.messages import CheckJob, Observation, Stopped
 from notebook_tools.safety import sandbox
 from notebook_tools.store import staging
 from notebook_tools.store.entry import Entry
@@ -30,13 +31,13 @@ def is_enforced() -> bool:
 
 
 def run_check(
-    job: Job,
+    job: CheckJob,
     *,
     has_network: bool,
     set_here: Collection[str] = (),
     meanwhile: Callable[[], object] = tuple,
     progress: Callable[[str], object] = str,
-) -> list[Finding] | Stopped:
+) -> list[Observation] | Stopped:
     """Give the job to a fresh process, in another folder.
 
     Args:
@@ -78,14 +79,12 @@ def _python_of(entry: Entry, root: Path) -> Path | str:
     """The interpreter of a tool's runtime, whose environment this builds."""
     if entry.runtime is None:
         return sys.executable
-    from notebook_tools.workers.making import interpreter_for
-
-    return interpreter_for(entry, root)
+    return delegates.interpreter_for(entry, root)
 
 
 def _converse(
-    process: subprocess.Popen[bytes], job: Job, meanwhile: Callable[[], object], progress: Callable[[str], object]
-) -> list[Finding] | Stopped:
+    process: subprocess.Popen[bytes], job: CheckJob, meanwhile: Callable[[], object], progress: Callable[[str], object]
+) -> list[Observation] | Stopped:
     assert process.stdin is not None and process.stdout is not None
     with suppress(BrokenPipeError):
         pickle.dump(job, process.stdin, 4)

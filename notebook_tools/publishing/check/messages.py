@@ -40,7 +40,7 @@ class Task:
 
 
 @dataclass
-class Job:
+class CheckJob:
     """All that the process is given. `variables` are secrets, which come this way so that no file has them."""
 
     root: str
@@ -50,7 +50,7 @@ class Job:
 
 
 @dataclass
-class Run:
+class Execution:
     """What happened when some code ran.
 
     Attributes:
@@ -75,13 +75,13 @@ class Run:
 class Answer:
     """One repeated call. `difference` has the notebook's answer and the new one, unless they are the same."""
 
-    run: Run
+    run: Execution
     difference: tuple[str, str] | None = None
     varies: bool = False
 
 
 @dataclass
-class Finding:
+class Observation:
     """What the process saw of one tool.
 
     Attributes:
@@ -96,9 +96,9 @@ class Finding:
     """
 
     entry: Entry | None = None
-    load: Run = field(default_factory=Run)
-    statements: dict[str, Run] = field(default_factory=dict)
-    set_up: Run | None = None
+    load: Execution = field(default_factory=Execution)
+    statements: dict[str, Execution] = field(default_factory=dict)
+    set_up: Execution | None = None
     values: dict[str, Fingerprint] = field(default_factory=dict)
     shared: set[tuple[str, str]] = field(default_factory=set)
     answers: list[Answer] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The check's own process. It reads a `Job` from stdin, and writes to stdout its progress and then its findings."""
+"""The check's own process. It reads a `CheckJob` from stdin, and writes its progress and findings to stdout."""
 
 from __future__ import annotations
 
@@ -21,7 +21,16 @@ from notebook_tools.core.identity import call_identity
 from notebook_tools.core.trials import Trial
 from notebook_tools.publishing.check.draws import Draws
 from notebook_tools.publishing.check.guard import Guard
-from notebook_tools.publishing.check.messages import SLOW, TOO_LONG, Answer, Finding, Job, Run, Stopped, Task
+from notebook_tools.publishing.check.messages import (
+    SLOW,
+    TOO_LONG,
+    Answer,
+    CheckJob,
+    Execution,
+    Observation,
+    Stopped,
+    Task,
+)
 from notebook_tools.publishing.entries import with_schemas
 from notebook_tools.publishing.fingerprint import Fingerprint, fingerprint, summary
 from notebook_tools.publishing.loading import Loader
@@ -41,19 +50,19 @@ _NOT_FOUND = re.compile(r"(?i)no such file|not found|no files found|does not exi
 class Checker:
     """Loads each tool, looks at its values, and then repeats its calls."""
 
-    def __init__(self, job: Job, send: Callable[[object], None], has_network: bool) -> None:
+    def __init__(self, job: CheckJob, send: Callable[[object], None], has_network: bool) -> None:
         self._job, self._send, self._root = job, send, Path(job.root)
         self._guard = Guard(has_network)
         self._loader = Loader(self._root, [task.entry for task in job.tasks], job.saved, self._statement)
         self._draws = Draws()
         self._to_time = {text for task in job.tasks for text in task.timed}
-        self._runs: dict[str, Run] = {}
-        self._timed: tuple[str, Run] | None = None
+        self._runs: dict[str, Execution] = {}
+        self._timed: tuple[str, Execution] | None = None
         self._task = job.tasks[0]
         self._namespace: Mapping[str, Any] = {}
         self._before: dict[str, Fingerprint] = {}
 
-    def check(self) -> list[Finding]:
+    def check(self) -> list[Observation]:
         """All are loaded before any is called, since a call may change what they share."""
         threading.Thread(target=self._keep_time, daemon=True).start()
         loaded = [(task, *self._load(task)) for task in self._job.tasks]
@@ -64,9 +73,9 @@ class Checker:
                 self._call(tool, finding)
         return [finding for _, finding, _ in loaded]
 
-    def _load(self, task: Task) -> tuple[Finding, Tool | None]:
+    def _load(self, task: Task) -> tuple[Observation, Tool | None]:
         self._task, tool = task, None
-        finding = self._guard.finding = Finding()
+        finding = self._guard.finding = Observation()
         self._guard.network = "any" if task.may_connect else "http"
         with self._running(finding.load):
             tool = self._loader.load(task.entry, compare=False)
@@ -75,12 +84,12 @@ class Checker:
         finding.statements = {text: self._runs[text] for text in texts if text in self._runs}
         if tool is None:
             return finding, None
-        self._guard.run = Run()
+        self._guard.run = Execution()
         self._namespace = tool.origin.namespace or {}
         finding.disturbed = [name for name, found in self._before.items() if found != self._fingerprint(name)]
         finding.values = {name: self._fingerprint(name) for name in task.names if name not in task.after_set_up}
         if task.runs_set_up:
-            finding.set_up = Run()
+            finding.set_up = Execution()
             with self._running(finding.set_up):
                 for once in filter(None, (*(each.made for each in tool.nonLlmKwargs), tool.implementation.init)):
                     once()
@@ -95,7 +104,7 @@ class Checker:
         return fingerprint(self._namespace[name], self._task.setting, self._namespace)
 
     @contextmanager
-    def _running(self, run: Run) -> Iterator[None]:
+    def _running(self, run: Execution) -> Iterator[None]:
         """Note what the block does. An exception ends it, and nothing more."""
         outer, self._guard.run, started = self._guard.run, run, time.perf_counter()
         try:
@@ -110,7 +119,7 @@ class Checker:
     @contextmanager
     def _statement(self, text: str, namespace: Mapping[str, Any]) -> Iterator[None]:
         self._send(text)
-        run = self._runs[text] = Run()
+        run = self._runs[text] = Execution()
         self._draws.since_last_asked()
         self._timed = (text, run) if text in self._to_time else None
         with self._running(run):
@@ -134,13 +143,13 @@ class Checker:
                     self._send(Stopped(timed[0]))
                     os._exit(0)
 
-    def _call(self, tool: Tool, finding: Finding) -> None:
+    def _call(self, tool: Tool, finding: Observation) -> None:
         self._namespace = tool.origin.namespace or {}
         for trial in self._task.trials:
             self._send(f"{tool.name}(...)")
             finding.answers.append(self._repeated(tool, trial))
         for example in self._task.examples:
-            finding.answers.append(Answer(run := Run()))
+            finding.answers.append(Answer(run := Execution()))
             with self._running(run), _time_limit():
                 result = tool.invoke(example)
                 run.error = result.text if result.error and result.error.code == "EXECUTION_FAILED" else ""
@@ -161,7 +170,7 @@ class Checker:
         def digest(value: object) -> str:
             return fingerprint(value, self._task.setting, self._namespace).digest
 
-        found = Answer(Run())
+        found = Answer(Execution())
         try:
             expected, _ = (_Unpickler(data, self._namespace).load() for data in (trial.answer, trial.arguments))
         except Exception:
@@ -225,7 +234,7 @@ def _is_reading(innermost: FrameType) -> bool:
 def main() -> None:
     """What the loaded code prints goes nowhere, since it may be private."""
     channel, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
-    job: Job = pickle.load(sys.stdin.buffer)
+    job: CheckJob = pickle.load(sys.stdin.buffer)
     os.dup2(os.open(os.devnull, os.O_RDWR), 1)
     os.environ.update(job.variables)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from notebook_tools.publishing.candidate import Candidate
-from notebook_tools.publishing.check.messages import SLOW, Finding, Run, Stopped
+from notebook_tools.publishing.check.messages import SLOW, Execution, Observation, Stopped
 from notebook_tools.publishing.check.sources import changed_source
 from notebook_tools.publishing.refusals import PublishError, choose
 from notebook_tools.publishing.slicing import objects
@@ -49,7 +49,7 @@ class Repairs:
         crash = Obstacle("fails", f"ends a fresh process with status {stopped.status}")
         return step is not None and self._rule_out(step, slow if stopped.status is None else crash)
 
-    def supply(self, run: Run, *, is_loading: bool = True) -> bool:
+    def supply(self, run: Execution, *, is_loading: bool = True) -> bool:
         """Give code that failed what it lacked: the network, a variable that its error names, or its folder."""
         module = self._candidate.plan.module
         if run.wants_network and not self.has_network:
@@ -75,7 +75,7 @@ class Repairs:
             return True
         return False
 
-    def of_statements(self, module: ToolModule, finding: Finding) -> bool:
+    def of_statements(self, module: ToolModule, finding: Observation) -> bool:
         """Deal with the statements that did not simply run."""
         slicer, changed = module.slicer, False
         runs = {module.steps[text]: run for text, run in finding.statements.items() if text in module.steps}
@@ -95,14 +95,14 @@ class Repairs:
             changed |= self._rule_out(slowest, Obstacle("slow", "is the slowest of several slow statements"))
         return changed
 
-    def _never_ran(self, module: ToolModule, step: Step, run: Run) -> bool:
+    def _never_ran(self, module: ToolModule, step: Step, run: Execution) -> bool:
         """Where IPython keeps no record of failures, one that fails now has likely failed in the notebook too."""
         if not run.error or run.forbidden or step.statement.is_certain or not self._once(step.statement.label):
             return False
         module.slicer.notebook.forget_from(step.statement)
         return True
 
-    def _bar(self, module: ToolModule, step: Step, run: Run) -> bool:
+    def _bar(self, module: ToolModule, step: Step, run: Execution) -> bool:
         if run.forbidden:
             return self._rule_out(step, Obstacle("acts", f"would {run.forbidden} at each load"))
         if run.error:
@@ -120,7 +120,7 @@ class Repairs:
         self._choices.barred.setdefault(step.statement.text, obstacle)
         return is_new
 
-    def of_values(self, module: ToolModule, finding: Finding, *, is_replayed: bool) -> bool:
+    def of_values(self, module: ToolModule, finding: Observation, *, is_replayed: bool) -> bool:
         """Deal with the values that differ from the notebook's, or no longer share their objects.
 
         With `is_replayed`, all calls have been repeated, so even what they change can be compared.
@@ -151,7 +151,7 @@ class Repairs:
         return True
 
     def _save_or_refuse(
-        self, module: ToolModule, finding: Finding, wrong: list[str], apart: list[str], same: set[str]
+        self, module: ToolModule, finding: Observation, wrong: list[str], apart: list[str], same: set[str]
     ) -> None:
         slicer, to_save = module.slicer, self._choices.to_save
         # What went into a value that is the same has not changed.
@@ -172,7 +172,7 @@ class Repairs:
             raise PublishError(module.subject.name, refusals)
         to_save |= new
 
-    def _excuse(self, module: ToolModule, name: str, finding: Finding, is_replayed: bool) -> str:
+    def _excuse(self, module: ToolModule, name: str, finding: Observation, is_replayed: bool) -> str:
         """Why a value may differ; empty if it may not."""
         slicer, is_made = module.slicer, module.slicer.values[name].form == "statements"
         steps = set(slicer.trace(name).steps if is_made else ())
@@ -201,7 +201,7 @@ class Repairs:
         slicer.notebook.forget_from(version.step.statement)
         return True
 
-    def _question(self, module: ToolModule, name: str, finding: Finding, unchanged: set[Step]) -> str:
+    def _question(self, module: ToolModule, name: str, finding: Observation, unchanged: set[Step]) -> str:
         """For a value whose source has changed, the choice that only the author can make; else empty."""
         slicer = module.slicer
         if slicer.values[name].form != "statements" or objects.is_code(slicer.live[name]):
@@ -214,7 +214,7 @@ class Repairs:
                 return f"comes from {source} ({step.statement.place}), {found}. {choose(name, slicer.label)}"
         return ""
 
-    def _refusal(self, module: ToolModule, name: str, finding: Finding) -> str:
+    def _refusal(self, module: ToolModule, name: str, finding: Observation) -> str:
         slicer, difference = module.slicer, _difference(module, name, finding)
         if slicer.values[name].form == "saved":
             return f"is not the same once it has been saved and loaded: {difference}."
@@ -225,6 +225,6 @@ class Repairs:
         return f"is not what its statement{place} gives now, since something that it used has changed. Run it again."
 
 
-def _difference(module: ToolModule, name: str, finding: Finding) -> str:
+def _difference(module: ToolModule, name: str, finding: Observation) -> str:
     here, there = module.fingerprint(name).summary, finding.values[name].summary
     return f"{here} in the notebook, and {there} in a fresh process" if here != there else f"{here}, with other content"

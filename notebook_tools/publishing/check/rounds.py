@@ -13,15 +13,15 @@ from notebook_tools.core.secrets import secrets_in
 from notebook_tools.core.trials import Trial
 from notebook_tools.publishing.candidate import Account, Candidate
 from notebook_tools.publishing.check import answers, launch
-from notebook_tools.publishing.check.messages import Finding, Job, Run, Stopped, Task
+from notebook_tools.publishing.check.messages import CheckJob, Execution, Observation, Stopped, Task
 from notebook_tools.publishing.check.repair import Repairs
-from notebook_tools.publishing.check.tasks import Request
+from notebook_tools.publishing.check.tasks import RoundRequest
 from notebook_tools.publishing.entries import difference
-from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.modules import is_library, requirements
 from notebook_tools.publishing.refusals import PublishError
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.publishing.slicing import objects
+from notebook_tools.publishing.tool_sources import Notebooks
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import environment
 from notebook_tools.store.source_text import code_line
@@ -83,13 +83,13 @@ def _round(checks: list[_Check], saver: Saver, progress: Callable[[str], object]
     return checks
 
 
-def _run(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) -> list[Finding] | Stopped:
+def _run(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) -> list[Observation] | Stopped:
     root, tasks = checks[0].candidate.root, [each.task for each in checks]
     modules = [(module, each.task) for each in checks if (module := each.candidate.plan.module)]
     variables = {name: text for each in checks for name, text in each.request.variables().items()}
     notebooks = {module.slicer.notebook for module, _ in modules}
     return launch.run_check(
-        Job(str(root), tasks, saver.files, variables),
+        CheckJob(str(root), tasks, saver.files, variables),
         has_network=any(each.request.has_network for each in checks),
         set_here={name for notebook in notebooks for name in notebook.variables_set(root)},
         meanwhile=lambda: [module.fingerprint(name) for module, task in modules for name in task.names],
@@ -100,17 +100,17 @@ def _run(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) 
 class _Check:
     """One candidate, from round to round."""
 
-    request: Request
+    request: RoundRequest
     task: Task
 
     def __init__(self, candidate: Candidate) -> None:
         self.candidate, self.repairs = candidate, Repairs(candidate)
-        self.finding: Finding | None = None
+        self.finding: Observation | None = None
         self._asked: object = None
 
     def ask(self, entries: Sequence[Entry]) -> bool:
         """Work out this round's task. Says whether there is one."""
-        self.request = Request(self.candidate, entries, has_network=self.repairs.has_network)
+        self.request = RoundRequest(self.candidate, entries, has_network=self.repairs.has_network)
         self.candidate.account = Account(not_compared=list(self.request.skipped))
         if self.request.task is None:
             return False
@@ -144,7 +144,7 @@ class _Check:
         self._record_needs(finding)
         return False
 
-    def _not_loaded(self, run: Run, finding: Finding) -> bool:
+    def _not_loaded(self, run: Execution, finding: Observation) -> bool:
         if self.repairs.supply(run):
             return True
         if run.forbidden or (finding.locked and "lock" in run.error):
@@ -156,7 +156,7 @@ class _Check:
         problem = f"it does not load in a fresh process, so it was not published.\n{self.candidate.masked(error)}"
         raise DefinitionError.of(self.candidate.tool.name, [problem])
 
-    def _compare_schemas(self, finding: Finding) -> None:
+    def _compare_schemas(self, finding: Observation) -> None:
         stated, loaded = self.task.entry, finding.entry
         assert loaded is not None
         ours, theirs = stated.json("parameters"), loaded.json("parameters")
@@ -167,7 +167,7 @@ class _Check:
             )
         self.candidate.account.compared.append("the schema")
 
-    def _account_for_values(self, finding: Finding) -> None:
+    def _account_for_values(self, finding: Observation) -> None:
         candidate, account, module = self.candidate, self.candidate.account, self.candidate.plan.module
         account.load_seconds = finding.load.seconds + (finding.set_up.seconds if finding.set_up else 0)
         for name, found in finding.values.items():
@@ -185,7 +185,7 @@ class _Check:
         for file in map(os.path.basename, sorted(finding.locked)):
             account.notes.append(f"The kernel holds {file} locked. No other process can open it until you close it.")
 
-    def _compare_answers(self, finding: Finding) -> bool:
+    def _compare_answers(self, finding: Observation) -> bool:
         candidate, same = self.candidate, 0
         trials: Sequence[Trial | None] = self.task.trials or [None] * len(finding.answers)
         for trial, answer in zip(trials, finding.answers, strict=False):
@@ -205,7 +205,7 @@ class _Check:
             candidate.account.compared.append(words.format(same, "s" * (same > 1)))
         return False
 
-    def _record_needs(self, finding: Finding) -> None:
+    def _record_needs(self, finding: Observation) -> None:
         """Add the libraries that pickles needed, and the secrets that libraries read for themselves."""
         plan, root, known = self.candidate.plan, self.candidate.root, environment(self.candidate.root)
         modules = [name for name in finding.modules if is_library(name) and not plan.entry.runtime]

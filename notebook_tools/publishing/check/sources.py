@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.publishing.slicing.flow import Step, may_draw, variables_read
 from notebook_tools.publishing.slicing.slicer import Slicer
 

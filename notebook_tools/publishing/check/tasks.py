@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from notebook_tools.core.definition import READING
-from notebook_tools.core.moments import Moment
+from notebook_tools.core.run_position import Moment
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.core.trials import KEPT
 from notebook_tools.publishing.candidate import Candidate
@@ -29,7 +29,7 @@ from notebook_tools.store.project import environment
 from notebook_tools.store.source_text import is_definition, is_import
 
 
-class Request:
+class RoundRequest:
     """One round's questions about a candidate, as its plan is now.
 
     Args:
@@ -139,7 +139,7 @@ class Request:
         elif examples and any(each.is_left_to_caller or each.caller for each in task.entry.inject):
             reason = "its examples lack the values that the caller supplies"
         else:
-            task.trials, task.examples = trials, examples
+            task.trials, task.examples = trials, list(map(dict, examples))
             return
         self.skipped.append(f"its answers: {reason}")
 

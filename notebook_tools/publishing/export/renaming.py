@@ -1,4 +1,7 @@
-"""Giving a global of a piece of source another name, keeping the comments and the layout."""
+"""Giving a global of a piece of source another name, keeping the comments and the layout.
+
+rope renames in projects on disk, and LibCST is a second parser to install for this one job.
+"""
 
 import ast
 import re

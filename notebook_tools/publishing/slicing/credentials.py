@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from notebook_tools.core.inspecting import signature_of
 from notebook_tools.core.secrets import secrets_in_code
 from notebook_tools.core.typed_secrets import Credential, credentials_in_source, named_values, typed_text
 from notebook_tools.publishing.modules import lookup
@@ -67,6 +67,6 @@ def _parameters(call: ast.Call, live: Mapping[str, Any]) -> list[str]:
     if called_name(call) == "login" and len(call.args) == 2:  # of an object that may not exist yet
         return ["user", "password"]
     try:
-        return list(inspect.signature(lookup(call.func, live)).parameters) if dotted(call.func) else []
+        return list(signature_of(lookup(call.func, live)).parameters) if dotted(call.func) else []
     except (TypeError, ValueError):
         return []

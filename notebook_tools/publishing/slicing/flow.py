@@ -37,7 +37,7 @@ _WAYS_IN = words("call acall invoke ainvoke")
 
 
 @dataclass(eq=False)
-class Version:
+class NameVersion:
     """A name as one step left it.
 
     Attributes:
@@ -49,19 +49,19 @@ class Version:
 
     name: str
     step: Step
-    earlier: Version | None
+    earlier: NameVersion | None
     code: frozenset[Body] = frozenset()
     module: str | None = None
     is_guess: bool = False
-    binding: Version = field(init=False)
+    binding: NameVersion = field(init=False)
     """The version that last replaced the name."""
 
     def __post_init__(self) -> None:
         self.binding = self.earlier.binding if self.earlier else self
 
-    def chain(self) -> Iterator[Version]:
+    def chain(self) -> Iterator[NameVersion]:
         """Itself and the versions that it was made from, latest first."""
-        version: Version | None = self
+        version: NameVersion | None = self
         while version:
             yield version
             version = version.earlier
@@ -79,8 +79,8 @@ class Step:
     statement: Statement
     position: float
     body: Body
-    inputs: dict[str, Version | None] = field(default_factory=dict)
-    outputs: dict[str, Version] = field(default_factory=dict)
+    inputs: dict[str, NameVersion | None] = field(default_factory=dict)
+    outputs: dict[str, NameVersion] = field(default_factory=dict)
     runs: list[Body] = field(default_factory=list)
 
     def qualified(self, node: ast.AST) -> str:
@@ -113,7 +113,7 @@ class Flow:
 
     def __init__(self, statements: Iterable[Statement], guess: Guess, tools: Collection[str] = ()) -> None:
         self.steps: list[Step] = []
-        self._versions: dict[str, list[Version]] = defaultdict(list)
+        self._versions: dict[str, list[NameVersion]] = defaultdict(list)
         self._variables: set[str] = set()
         self._guess, self._tools = guess, tools
         for statement in statements:
@@ -140,7 +140,7 @@ class Flow:
             self._versions[name] = [*earlier, step.outputs[name]]
         return step
 
-    def at(self, name: str, position: float = END) -> Version | None:
+    def at(self, name: str, position: float = END) -> NameVersion | None:
         """A name's version just before a position; by default its last."""
         versions = self._versions.get(name, [])
         count = bisect_left(versions, position, key=lambda version: version.step.position)
@@ -263,10 +263,10 @@ class Flow:
             if module and earlier and any(each.step.statement.text == step.statement.text for each in earlier.chain()):
                 continue  # importing again changes nothing
             if name in replaced and not (is_part and earlier and earlier.module == module):
-                step.outputs[name] = Version(name, step, None, code, module)
+                step.outputs[name] = NameVersion(name, step, None, code, module)
             elif earlier or name in body.binds or not name.isidentifier() or any(name in each.binds for each in runs):
                 kept = (code | earlier.code, earlier.module) if earlier else (code, None)
-                step.outputs[name] = Version(name, step, earlier, *kept, name not in body.binds | changed)
+                step.outputs[name] = NameVersion(name, step, earlier, *kept, name not in body.binds | changed)
 
     def _held_after(self, step: Step) -> frozenset[Body]:
         """The functions that what a step makes may hold: its own, those that it is given, and those it gets back."""

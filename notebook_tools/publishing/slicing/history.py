@@ -16,7 +16,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.core.moments import Moment, running_shell
+from notebook_tools.core.run_position import Moment, running_shell
 from notebook_tools.publishing.modules import file_text
 from notebook_tools.publishing.syntax import Definition, dotted, is_block, text_of
 from notebook_tools.store.source_text import Listing, first_line, last_line

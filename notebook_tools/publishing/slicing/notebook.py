@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from notebook_tools.core.moments import Moment
+from notebook_tools.core.run_position import Moment
 from notebook_tools.publishing.modules import MISSING, file_text, is_library, location, lookup
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.code import body_of

@@ -12,14 +12,14 @@ from typing import Any, Literal
 from notebook_tools.publishing.modules import MISSING, home_of
 from notebook_tools.publishing.refusals import choose, make_it_yourself
 from notebook_tools.publishing.slicing import objects
-from notebook_tools.publishing.slicing.flow import PROCESS, Step, Version, library_of
+from notebook_tools.publishing.slicing.flow import PROCESS, NameVersion, Step, library_of
 from notebook_tools.publishing.slicing.literal import is_typed, own_literal, written_out
 from notebook_tools.publishing.slicing.tracing import Trace, Tracer
 from notebook_tools.publishing.syntax import called_name, is_builtin
 
 
 @dataclass
-class Value:
+class NeededGlobal:
     """A global that the tool needs. `why` is the reason for saving it, and `text` the statement of a literal."""
 
     name: str
@@ -45,7 +45,7 @@ class Slicer(Tracer):
         self.own_cell: str | None = None
         self.also_keep: list[Step] = []
         self.state: set[str] = set()
-        self.values: dict[str, Value] = {}
+        self.values: dict[str, NeededGlobal] = {}
         self.refusals: dict[str, str] = {}
         self.wanted: set[str] = set()
         self._undecided: set[str] = set()
@@ -111,7 +111,7 @@ class Slicer(Tracer):
                 return steps
             steps = trace.steps
 
-    def _final(self, name: str) -> Version | None:
+    def _final(self, name: str) -> NameVersion | None:
         return self.as_used(self.flow.at(name), is_called=name in self._called)
 
     def _has_no_statements(self, name: str) -> bool:
@@ -130,7 +130,7 @@ class Slicer(Tracer):
         if name not in self._undecided:
             return
         self._undecided.remove(name)
-        self.values[name] = value = Value(name)
+        self.values[name] = value = NeededGlobal(name)
         choices, held, version = self.choices, self.live.get(name, MISSING), self.flow.at(name)
         is_own = version is not None and self.is_own(version.step)
         is_deleted = held is MISSING and not (is_own or self.notebook.lifted or (version and version.module))
@@ -149,7 +149,7 @@ class Slicer(Tracer):
         else:
             self._resolve_data(value, held)
 
-    def _resolve_unseen(self, value: Value, held: Any) -> None:
+    def _resolve_unseen(self, value: NeededGlobal, held: Any) -> None:
         """A name that no statement of the history gave its value."""
         name = value.name
         is_spare = held is MISSING and (is_builtin(name) or name not in self._run_by_a_call)
@@ -173,7 +173,7 @@ class Slicer(Tracer):
         else:
             value.form, value.why = "saved", "no cell shows where it came from"
 
-    def _resolve_data(self, value: Value, held: Any) -> None:
+    def _resolve_data(self, value: NeededGlobal, held: Any) -> None:
         name, steps = value.name, self.trace(value.name).steps
         obstacles = {step: found for step in steps if (found := self.obstacle(step))}
         if text := self._as_literal(name, is_needed=bool(obstacles)):
@@ -201,7 +201,7 @@ class Slicer(Tracer):
     def _refuse_clock(self, name: str, step: Step) -> None:
         self.refusals[name] = f"comes from the clock, in {step.statement.place}. {choose(name, self.label)}"
 
-    def _save(self, value: Value, why: str) -> None:
+    def _save(self, value: NeededGlobal, why: str) -> None:
         name, steps = value.name, self.whole_trace(value.name)
         value.form, value.why = "saved", why
         if name in self.state:

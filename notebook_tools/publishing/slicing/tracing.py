@@ -16,7 +16,7 @@ from notebook_tools.publishing.databases import is_in_memory
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.choices import CHANCE, Choices, Obstacle
 from notebook_tools.publishing.slicing.effects import Effects
-from notebook_tools.publishing.slicing.flow import Flow, Step, Version, is_shared_generator, may_draw, seeds
+from notebook_tools.publishing.slicing.flow import Flow, NameVersion, Step, is_shared_generator, may_draw, seeds
 from notebook_tools.publishing.slicing.notebook import Notebook, effects_in_modules, is_history
 from notebook_tools.publishing.slicing.paths import Paths
 from notebook_tools.publishing.syntax import is_builtin
@@ -50,7 +50,7 @@ class Tracer:
         choices: Choices,
         root: Path,
         tool: object,
-        make_tool: Callable[[Any, Step], Version],
+        make_tool: Callable[[Any, Step], NameVersion],
     ) -> None:
         self.notebook, self.flow, self.choices, self.root, self.tool = notebook, flow, choices, root, tool
         self.live: ChainMap[str, Any] = ChainMap({}, dict(notebook.live))
@@ -79,7 +79,7 @@ class Tracer:
                     return step
         return None
 
-    def as_used(self, version: Version | None, *, is_called: bool = True) -> Version | None:
+    def as_used(self, version: NameVersion | None, *, is_called: bool = True) -> NameVersion | None:
         """A version as published code has it. A tool's name is its plain function, unless code calls it as a tool."""
         if version is None or not objects.is_tool(held := self.live.get(version.name)):
             return version
@@ -92,7 +92,7 @@ class Tracer:
             return version
         return self._make_tool(held, step) if is_called else step.outputs[version.name]
 
-    def walk(self, starts: Iterable[Version | Step | None], stop: Callable[[str], bool]) -> Trace:
+    def walk(self, starts: Iterable[NameVersion | Step | None], stop: Callable[[str], bool]) -> Trace:
         """Go back from versions or whole steps, up to the last version of each variable for which `stop` holds."""
         steps, stops, seen, pending = set[Step](), set[str](), set[object](), list(starts)
         while pending:
@@ -116,7 +116,7 @@ class Tracer:
         """All the steps behind a variable, whatever forms are chosen."""
         return self.walk([self.as_used(self.flow.at(name), is_called=False)], lambda name: False).steps
 
-    def _is_passed_over(self, version: Version) -> bool:
+    def _is_passed_over(self, version: NameVersion) -> bool:
         """Whether a change is left out, though the versions before it are kept."""
         name, step, value = version.name, version.step, self.live.get(version.name)
         if name[0] == "$" and secrets_in(name[1:], os.environ.get(name[1:], "")):
@@ -140,7 +140,7 @@ class Tracer:
             self._effects[step] = Effects(step, step.runs, live, list(effects_in_modules(step, live)))
         return self._effects[step]
 
-    def _is_current(self, name: str, version: Version | None) -> bool:
+    def _is_current(self, name: str, version: NameVersion | None) -> bool:
         last = self.flow.at(name)
         return name in self.live and (version and version.binding) is (last and last.binding)
 

@@ -13,11 +13,11 @@ from notebook_tools.core.masking import MASK, mask, mask_answer
 from notebook_tools.core.schema import map_written
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.core.typed_secrets import credentials_in_source, mask_source
-from notebook_tools.jupyter.view.recipes import recipe_of
+from notebook_tools.jupyter.recipes import recipe_of
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.entries import code_of, definition_of
-from notebook_tools.publishing.homes import Notebooks
 from notebook_tools.publishing.status import entry_as_published
+from notebook_tools.publishing.tool_sources import Notebooks
 from notebook_tools.store.drafts import Sheet
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import notebook_name

@@ -9,7 +9,7 @@ from typing import Any
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError, UnknownToolError
 from notebook_tools.core.masking import mask
-from notebook_tools.jupyter.view.sheets import sheet_of, sheet_of_entry
+from notebook_tools.jupyter.display_data import sheet_of, sheet_of_entry
 from notebook_tools.store.drafts import Sheet, drafts_path, read_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.installed import installed_packages, installed_stamp

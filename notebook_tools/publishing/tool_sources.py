@@ -11,7 +11,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from notebook_tools.core.definition import OPTIONS, Spec
-from notebook_tools.core.moments import running_shell
+from notebook_tools.core.inspecting import signature_of
+from notebook_tools.core.run_position import running_shell
 from notebook_tools.publishing.modules import is_importable, is_library
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.flow import library_of
@@ -22,7 +23,7 @@ from notebook_tools.tools.tool import Tool
 
 
 @dataclass(frozen=True)
-class Subject:
+class SliceSubject:
     """What is being sliced for, in the project at `root`. `tool` is None if the code goes straight to a worker."""
 
     name: str
@@ -54,7 +55,7 @@ class Notebooks:
             self._known[key] = Notebook(home, local, tool_cell)
         return self._known[key]
 
-    def module_of(self, subject: Subject) -> ModuleType | None:
+    def module_of(self, subject: SliceSubject) -> ModuleType | None:
         """The module that holds all of a tool's code, if any process that has the project can import it as it is."""
         origin = subject.origin
         if origin.source is not None or origin.target is None:
@@ -76,7 +77,7 @@ class Notebooks:
         is_held = any(held is module or (held is owner and owner is not None) for held in home.values())
         return is_held and self._of(home).flow().at(library_of(module.__name__)) is not None
 
-    def for_subject(self, subject: Subject, *, with_own_code: bool) -> Notebook:
+    def for_subject(self, subject: SliceSubject, *, with_own_code: bool) -> Notebook:
         """The history of a tool's parts. Without `with_own_code`, its own code is published as it stands."""
         origin = subject.origin
         if origin.style == "cell" and origin.namespace is not None:
@@ -97,7 +98,7 @@ class Notebooks:
         return notebook
 
 
-def _is_only_local(function: FunctionType, subject: Subject) -> bool:
+def _is_only_local(function: FunctionType, subject: SliceSubject) -> bool:
     """Whether a function was defined inside another, and no statement at the top level leads to it."""
     home, code = function.__globals__, function.__code__
     if "<locals>" not in code.co_qualname or code.co_name == "<lambda>":
@@ -148,5 +149,5 @@ def own_attributes(tool: Tool) -> dict[str, Any]:
 
 def is_as_constructed(tool: Tool) -> bool:
     """Whether calling a subclass without arguments gives this tool, apart from the options in its entry."""
-    takes_nothing = type(tool).__init__ is Tool.__init__ or len(inspect.signature(type(tool).__init__).parameters) == 1
+    takes_nothing = type(tool).__init__ is Tool.__init__ or len(signature_of(type(tool).__init__).parameters) == 1
     return takes_nothing and not own_attributes(tool)
