@@ -29,7 +29,7 @@ class Echo(Tool):
 text: str = rent.invoke({"district": "Hills"}).text
 answer: str = Agent("a", ScriptedModel(["Hi"]), [rent]).run_sync("Hello").output
 score: float = Evaluator(tool=rent.publish(), inputs=["Hills"]).run().score
-names: list[str] = [each.name for each in Toolset([Registry(), Echo()])]
+names: list[str] = [each.name for each in Toolset([Registry.open(), Echo()])]
 
 rent.timeout = "soon"  # wrong
 tool(timeuot=5)  # wrong

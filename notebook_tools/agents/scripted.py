@@ -31,6 +31,7 @@ class ScriptedModel(Model):
         self.requests: list[Request] = []
 
     async def reply(self, request: Request) -> Reply:
+        """The next turn of the script."""
         self.requests.append(request)
         if not self._turns:
             raise ToolError(f"the script has no item for turn {len(self.requests)}. End it with a final text")

@@ -83,6 +83,7 @@ class ToolResult:
 
     @property
     def ok(self) -> bool:
+        """Whether the call succeeded."""
         return self.error is None
 
     @property

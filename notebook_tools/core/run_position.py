@@ -24,7 +24,8 @@ def now() -> Moment:
     shell = running_shell()
     namespace = shell.user_ns if shell else vars(sys.modules["__main__"])
     frame: FrameType | None = sys._getframe()
-    while frame and not (frame.f_globals is namespace and frame.f_code.co_name == "<module>"):
+    # Not co_name, which IPython 7.34 changes.
+    while frame and not (frame.f_globals is namespace and frame.f_code.co_qualname == "<module>"):
         frame = frame.f_back
     cell = len(shell.history_manager.input_hist_parsed) - 1 if shell else 0
     return Moment(cell, frame.f_lineno if frame else math.inf)

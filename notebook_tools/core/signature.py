@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from types import FunctionType
 from typing import Annotated, Any, get_origin
 
 from pydantic_core import SchemaValidator, from_json, to_json
@@ -258,7 +257,7 @@ def _foreign_type(annotation: Any) -> str:
 
 
 def _documentation(function: Any, written: Any) -> str | None:
-    if function.__doc__ and (type(function) is FunctionType or inspect.isroutine(function)):
+    if function.__doc__ and inspect.isroutine(function) and not isinstance(function, functools.partial):
         return str(function.__doc__)
     return inspect.getdoc(written) or (None if inspect.isroutine(written) else written.__call__.__doc__)
 

@@ -24,7 +24,7 @@ each_notebook = pytest.mark.parametrize("messy", NOTEBOOKS, ids=lambda messy: me
 
 
 def prepare(kernel):
-    kernel.run(f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); {HELPERS}")
+    kernel.run(f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); {HELPERS}")
     return kernel
 
 

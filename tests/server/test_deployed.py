@@ -115,7 +115,7 @@ def test_prometheus_scrapes_it(tmp_path):
     assert {each["metric"]["outcome"]: each["value"][1] for each in found} == {"OK": "2", "EXECUTION_FAILED": "1"}
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(180)
 def test_spans_arrive_at_a_collector_under_the_clients_trace(tmp_path, monkeypatch):
     collector, trace = f"http://127.0.0.1:{(port := free_port())}", "ab" * 16
     settings = {"HOST": "127.0.0.1", "PORT": port, "GRPC_PORT": free_port(), "WORKING_DIR": tmp_path / "phoenix"}
@@ -123,7 +123,7 @@ def test_spans_arrive_at_a_collector_under_the_clients_trace(tmp_path, monkeypat
         monkeypatch.setenv(f"PHOENIX_{name}", str(value))
     headers = {"traceparent": f"00-{trace}-{'cd' * 8}-01"}
     with program("phoenix", "serve"):
-        eventually(lambda: fetched(f"{collector}/v1/projects"), 300)
+        eventually(lambda: fetched(f"{collector}/v1/projects"), 90)
         with over_http(make_project(tmp_path), env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector}) as server:
             Client(server.url).http.post("/tools/divide", json={"a": 1, "b": 0}, headers=headers)
             with Toolset.from_mcp(server.url, headers=headers) as remote:

@@ -113,8 +113,8 @@ def history_of(namespace: Mapping[str, Any], tool_cell: str | None = None) -> li
 
 def running_lines(namespace: Mapping[str, Any]) -> dict[str, int]:
     """For each cell or script that is running now, by the name of its file, the line that it has come to."""
-    frames = traceback.walk_stack(sys._getframe())
-    return {f.f_code.co_filename: n for f, n in frames if f.f_globals is namespace and f.f_code.co_name == "<module>"}
+    frames = ((frame.f_code, n) for frame, n in traceback.walk_stack(sys._getframe()) if frame.f_globals is namespace)
+    return {code.co_filename: line for code, line in frames if code.co_qualname == "<module>"}
 
 
 def text_key(text: str) -> str:
