@@ -1,7 +1,5 @@
 site_name: Notebook Tools
-strict: true
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 markdown_extensions: [pymdownx.superfences, tables]

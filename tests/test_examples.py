@@ -33,7 +33,7 @@ def examples_of(page):
 
 def run_all(cells, folder):
     (folder / "tools.toml").write_text("format = 1\n")
-    shutil.copytree(ROOT / "notebooks" / "data", folder / "data")
+    shutil.copytree(ROOT / "notebooks" / "data", folder / "data", copy_function=shutil.copy)
     with kernel_in(folder) as kernel:
         return "\n".join(kernel.run(cell) for cell in cells).replace("\r", "")
 

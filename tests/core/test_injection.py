@@ -79,7 +79,9 @@ def test_variables_take_the_parameters_type_and_come_from_dotenv_too(monkeypatch
     def f(port: int, token: SecretStr, headers: dict[str, str], code: str | None):
         return [port + 1, len(token.get_secret_value()), headers, code]
 
-    Path(".env").write_text('\ufeffPORT=1\r\nTOKEN="a${PORT}bcd"\r\nexport HEADERS=\'{"a": "b"}\'\r\nCODE=007\r\n')
+    Path(".env").write_text(
+        '\ufeffPORT=1\r\nTOKEN="a${PORT}bcd"\r\nexport HEADERS=\'{"a": "b"}\'\r\nCODE=007\r\n', encoding="utf-8"
+    )
     monkeypatch.setenv("PORT", "80")
     assert f.invoke().value == [81, 5, {"a": "b"}, "007"]
     monkeypatch.setenv("PORT", "eighty")
