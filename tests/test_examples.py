@@ -38,6 +38,7 @@ def run_all(cells, folder):
         return "\n".join(kernel.run(cell) for cell in cells).replace("\r", "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook(path, tmp_path):
     cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]

@@ -47,9 +47,9 @@ def repository(folder):
 @pytest.mark.parametrize(
     ("source", "version"),
     [
-        (wheel, None),
+        pytest.param(wheel, None, marks=pytest.mark.long),
+        pytest.param(repository, None, marks=pytest.mark.long),
         pytest.param(wheel, "3.13", marks=pytest.mark.slow),
-        pytest.param(repository, "3.11", marks=pytest.mark.slow),
         pytest.param(repository, "3.13", marks=pytest.mark.slow),
     ],
 )

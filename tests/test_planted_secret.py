@@ -51,7 +51,7 @@ for t in tools:
     card = CardRequests(t)
     card.refresh()
     print(card.card(t.name), card.source(t.name))
-    print(card.model_view(t.name, "openai", False), card.cell(t.name, "edit"))""",
+    print(card.model_view(t.name, "openai", False), card.cell(t.name, "use"))""",
     """for target in "openai anthropic gemini bedrock ollama mcp langchain pydantic-ai".split():
     print(tools.export(target))
 blocks = [{"type": "tool_use", "id": str(n), "name": c[0], "input": c[1]} for n, c in enumerate(calls)]

@@ -58,6 +58,7 @@ def test_a_tool_follows_its_csv(shell, tmp_path):
     assert command("call", "total") == (0, "3\n")
 
 
+@pytest.mark.long
 def test_slow_embeddings_are_saved_with_their_frame_and_never_meet_a_newer_one(shell, tmp_path):
     embed = (
         "import time\ndef embed(amounts):\n    end = time.process_time() + 4.5\n"
@@ -194,6 +195,7 @@ def test_saved_values_go_into_a_package_an_export_and_a_loaded_cell(shell, tmp_p
     assert publish(shell, "weighed").version == 1
 
 
+@pytest.mark.long
 def test_check_ignores_the_bytes_of_an_unseeded_value_and_notices_a_retrained_model(tmp_path):
     (tmp_path / "sales.csv").write_text("amount\n10\n20\n")
     (tmp_path / "model.json").write_text("2")
@@ -264,6 +266,7 @@ def test_an_interrupt_shows_progress_first_and_leaves_the_registry_as_it_was(tmp
     assert not (tmp_path / "tools.data").exists()
 
 
+@pytest.mark.long
 def test_saved_values_reach_a_runtime_and_the_workers_of_a_cluster(tmp_path):
     (tmp_path / "sales.csv").write_text("amount\n10\n20\n")
     with kernel_in(tmp_path) as kernel:

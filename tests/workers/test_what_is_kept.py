@@ -18,7 +18,7 @@ SQLITE = "import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute('create t
 def state_of(source, action="read", **fields):
     entry, root = Entry("f", source=source, action=action, **fields), Path.cwd()
     tool = HostedTool(Loader(root).load(entry, compare=False), Loading(entry, None, (), {}, root, True))
-    job = Job("invoke", None, "", False, {}, [], [], {}, str(root), None)
+    job = Job("invoke", None, "", False, {}, {}, [], [], {}, str(root), None)
     assert tool.set_up(job) is None
     return tool.state(job, is_isolated=False)[0]
 

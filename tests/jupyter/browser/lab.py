@@ -195,7 +195,7 @@ class Lab:
     def find(self, project, name):
         """The rows that the sidebar finds for a tool's name."""
         self.command("notebook-tools:gallery")
-        self.sidebar.locator(".nbt-project", has_text=project).wait_for()
+        self.sidebar.locator(".nbt-project", has_text=project).wait_for(state="attached")
         self.sidebar.get_by_label("Search tools").fill(name)
         return self.sidebar.get_by_role("listbox").get_by_role("option").filter(has_text=name)
 

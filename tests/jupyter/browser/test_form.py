@@ -9,7 +9,7 @@ from tests.jupyter.browser.conftest import opened
 from tests.jupyter.browser.lab import box, button, result
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.long)])
 def lab(request):
     with opened(request, request.param) as lab:
         (lab.server.root / request.param / ".git").mkdir(parents=True)

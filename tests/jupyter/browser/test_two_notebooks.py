@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 
 from tests.jupyter.browser.lab import button, result
 
+pytestmark = pytest.mark.long
+
 A, B = "pair/a.ipynb", "pair/b.ipynb"
 START = "%load_ext notebook_tools\nfrom notebook_tools import *\nfrom notebook_tools import Gallery"
 
