@@ -35,7 +35,7 @@ def comparison_html(comparison: Comparison) -> str:
     numbers = sorted(inputs, key=lambda number: all(all(tries[number, label]) for label in comparison))
     rows = [[folded(inputs[n]), *(_tally(tries[n, label]) for label in comparison)] for n in numbers[:MOST_SHOWN]]
     details = "".join(
-        _lessons(report, f"{label}: ") + f"<details><summary>Cases: {whole(label)}</summary>{_cases(report)}</details>"
+        _lessons(report, f"{label}: ") + f"<details><summary>Cases: {escape(label)}</summary>{_cases(report)}</details>"
         for label, report in comparison.items()
     )
     cases = _table(["Case", *comparison], rows, "nbt-scores")
