@@ -1,6 +1,7 @@
 """Fixtures for all tests. No test sees the checkout as its project, the user's own state, or another test's drafts."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,7 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3_000)
 settings.load_profile("quick")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 
 
 @pytest.fixture(scope="session", autouse=True)
