@@ -82,7 +82,7 @@ def neighbour() -> str:
     logging.getLogger("library").warning("GET /?key=%s", open(".env").read())
     return open(".env").read()
 from notebook_tools.jupyter.view.trying import try_tool
-print(try_tool(neighbour, "{}", ()))""",
+print(try_tool(neighbour, "{}", (), {}))""",
     """from notebook_tools.jupyter.view.agents import agents_of
 on_a_mission = Agent(name="told", model=ScriptedModel([]), tools=[careless], mission=f"Use {planted}.")
 agents_of(project_path("."), [on_a_mission])""",

@@ -1,6 +1,7 @@
 """Names, and plugins."""
 
 import os
+import sys
 
 import pytest
 
@@ -52,7 +53,8 @@ def test_a_plugin_gives_tools_of_every_style_and_no_drafts(tmp_path):
     assert catalogue.drafts() == {} and resolve(["greet"], tmp_path) == [greet]
 
 
-def test_two_plugins_each_import_their_own_helpers(tmp_path):
+def test_two_plugins_each_import_their_own_helpers(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "helpers", raising=False)  # another test's project may have imported one
     for name in "ab":
         source = f"import helpers\nfrom notebook_tools import tool\n@tool\ndef {name}(): return helpers.WHOSE"
         plugin(tmp_path, name, source, helpers=f"WHOSE = {name!r}")

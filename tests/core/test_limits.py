@@ -122,7 +122,8 @@ def test_one_rate_limit_holds_across_threads_and_tasks():
     with ThreadPoolExecutor(6) as pool:
         threads = [pool.submit(f.call) for _ in range(6)]
         times = sorted([*asyncio.run(tasks()), *(future.result() for future in threads)])
-    assert all(moment - start >= turn * 0.0099 - 0.002 for turn, moment in enumerate(times))
+    slack = 0.002 + time.get_clock_info("monotonic").resolution  # 16 ms on Windows
+    assert all(moment - start >= turn * 0.0099 - slack for turn, moment in enumerate(times))
 
 
 def test_a_wait_past_the_timeout_is_refused_and_bad_arguments_take_no_turn():
