@@ -1,26 +1,22 @@
 """Tools that need no registering: those of a project's `plugins/*/tools.py`, and of `notebook_tools` entry points."""
 
-import importlib
-import itertools
-import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 
+from notebook_tools.agents.neighbours import import_apart
 from notebook_tools.core.loops import outside_loop
 from notebook_tools.core.typed_secrets import mask_source
-from notebook_tools.publishing.loading import run_file
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 
 GROUP = "notebook_tools"
 
-_numbers = itertools.count(1)
 _loading = threading.RLock()
 _loaded: "dict[Path, tuple[object, Plugin]]" = {}
 
@@ -49,14 +45,12 @@ def _project_plugin(file: Path, root: Path) -> Plugin:
 
 def entry_point_plugins() -> list[Plugin]:
     """An entry point names a module, a tool, a toolset, a list of tools, or a function that returns one of those."""
-    from importlib.metadata import entry_points
-
     with _loading:
         return [_entry_point_plugin(point) for point in dict.fromkeys(entry_points(group=GROUP))]
 
 
 @cache
-def _entry_point_plugin(point: "importlib.metadata.EntryPoint") -> Plugin:
+def _entry_point_plugin(point: EntryPoint) -> Plugin:
     def load() -> object:
         target = point.load()
         return target() if callable(target) and not isinstance(target, Tool) else target
@@ -91,32 +85,3 @@ def _held_by(member: object) -> Iterable[Tool]:
 
 def _stands_alone(kind: type[Tool], found: list[Tool]) -> bool:
     return bool(kind.name) and kind.__init__ is Tool.__init__ and not any(type(tool) is kind for tool in found)
-
-
-def import_apart(file: Path, root: Path) -> ModuleType:
-    """Run a file afresh, in a package of its own: the neighbours that it imports are new too, and for it alone."""
-    package = ModuleType(f"notebook_tools_folder_{next(_numbers)}")
-    package.__path__ = [str(file.parent)]
-    sys.modules[package.__name__] = package
-    importlib.invalidate_caches()
-    # Cached bytecode is dated to the second, so it would hide a quick edit of a neighbour.
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        with _importable(file.parent) if file.parent != root else nullcontext():
-            return run_file(file, f"{package.__name__}.{file.stem.replace('.', '_')}", root)
-    finally:
-        sys.dont_write_bytecode = before
-
-
-@contextmanager
-def _importable(folder: Path) -> Iterator[None]:
-    """Its modules are forgotten afterwards, so that two folders can each have their own `helpers`."""
-    known = set(sys.modules)
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-        for name in sys.modules.keys() - known:
-            if "." not in name and getattr(sys.modules[name], "__file__", None) == str(folder / f"{name}.py"):
-                del sys.modules[name]

@@ -41,7 +41,7 @@ def importing_from(root: Path, folders: list[Path]) -> Iterator[None]:
             if (file := location(name)) and file.is_relative_to(root) and not is_library(name):
                 _imported.setdefault(root, {})[name] = file, _changed_at(file)
         tops = {name.partition(".")[0] for name in displaced}
-        _set_aside.setdefault(root, {}).update(_take(tops))
+        _set_aside.setdefault(root, {}).update(take_modules(tops))
         sys.modules.update(displaced)
 
 
@@ -51,7 +51,7 @@ def prefer(root: Path, folders: list[Path]) -> dict[str, ModuleType]:
         sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
     names = {name.removesuffix(".py") for folder in folders if folder.is_dir() for name in os.listdir(folder)}
     foreign = (name for name in names & sys.modules.keys() if not is_library(name))
-    displaced = _take({name for name in foreign if (file := location(name)) and not file.is_relative_to(root)})
+    displaced = take_modules({name for name in foreign if (file := location(name)) and not file.is_relative_to(root)})
     for name, module in displaced.items():
         place = Path(getattr(module, "__file__", None) or "")
         for other in (other for other in _imported if place.is_relative_to(other)):
@@ -65,7 +65,8 @@ def has_rivals() -> bool:
     return any(_set_aside.values()) or len(_imported) > 1
 
 
-def _take(tops: set[str]) -> dict[str, ModuleType]:
+def take_modules(tops: set[str]) -> dict[str, ModuleType]:
+    """Remove these top-level modules and their submodules from `sys.modules`, and return them."""
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops} if tops else {}
 
 

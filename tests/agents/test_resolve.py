@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib import import_module
+from types import ModuleType
 
 import pytest
 
@@ -53,12 +55,50 @@ def test_a_plugin_gives_tools_of_every_style_and_no_drafts(tmp_path):
     assert catalogue.drafts() == {} and resolve(["greet"], tmp_path) == [greet]
 
 
-def test_two_plugins_each_import_their_own_helpers(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "helpers", raising=False)  # another test's project may have imported one
-    for name in "ab":
-        source = f"import helpers\nfrom notebook_tools import tool\n@tool\ndef {name}(): return helpers.WHOSE"
-        plugin(tmp_path, name, source, helpers=f"WHOSE = {name!r}")
+def uses_helpers(root, name, imports="helpers"):
+    source = f"import {imports}\nfrom notebook_tools import tool\n@tool\ndef {name}(): return helpers.WHOSE"
+    return plugin(root, name, source, helpers=f"WHOSE = {name!r}")
+
+
+@pytest.mark.parametrize("rival", ["none", "imported", "in the project", "on the path"])
+def test_two_plugins_each_import_their_own_helpers(tmp_path, monkeypatch, rival):
+    monkeypatch.delitem(sys.modules, "helpers", raising=False)
+    if rival == "imported":
+        monkeypatch.setitem(sys.modules, "helpers", ModuleType("helpers"))
+    elif rival != "none":
+        (folder := tmp_path / ("other" if rival == "on the path" else "")).mkdir(exist_ok=True)
+        (folder / "helpers.py").write_text("WHOSE = 'not a plugin'")
+        monkeypatch.syspath_prepend(folder)
+    before = sys.modules.get("helpers")
+    uses_helpers(tmp_path, "a"), uses_helpers(tmp_path, "b")
     assert [found.call() for found in resolve(["a", "b"], tmp_path)] == ["a", "b"]
+    assert sys.modules.get("helpers") is before
+
+
+def test_two_plugins_each_import_their_own_package(tmp_path):
+    for name in "ab":
+        source = f"from parts.names import WHOSE\nfrom notebook_tools import tool\n@tool\ndef {name}(): return WHOSE"
+        (package := plugin(tmp_path, name, source) / "parts").mkdir()
+        (package / "__init__.py").touch()
+        (package / "names.py").write_text(f"WHOSE = {name!r}")
+    assert [found.call() for found in resolve(["a", "b"], tmp_path)] == ["a", "b"]
+
+
+def test_a_plugins_helpers_do_not_stay_in_the_projects_modules(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "helpers", raising=False)
+    (tmp_path / "helpers.py").write_text("WHOSE = 'project'")
+    (tmp_path / "pricing.py").write_text("from helpers import WHOSE")
+    uses_helpers(tmp_path, "a", imports="helpers, pricing")
+    assert resolve(["a"], tmp_path)[0].call() == "a"
+    assert import_module("pricing").WHOSE == "project"
+    del sys.modules["pricing"], sys.modules["helpers"]
+
+
+def test_a_plugins_file_does_not_hide_a_library(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    source = "import colorsys, psutil\n" + returning("answer", 1)
+    plugin(tmp_path, "p", source, colorsys="raise SystemExit", psutil="raise SystemExit")
+    assert resolve(["answer"], tmp_path)[0].call() == 1
 
 
 def test_an_edited_plugin_is_loaded_again_even_within_the_second(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from pathlib import Path
 from notebook_tools.agents.evaluation import kept
 from notebook_tools.agents.evaluation.evaluator import Evaluator, collecting
 from notebook_tools.agents.evaluation.report import Case, Report
-from notebook_tools.agents.plugins import import_apart, project_plugins
+from notebook_tools.agents.neighbours import import_apart
+from notebook_tools.agents.plugins import project_plugins
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.identity import acting_as
 from notebook_tools.core.typed_secrets import mask_source
