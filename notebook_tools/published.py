@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from notebook_tools.store.project import REGISTRY_NAME, project_root
+
 __path__: list[str] = []
 
 
@@ -17,7 +19,6 @@ class _Finder(MetaPathFinder, Loader):
         if not name.startswith(f"{__name__}."):
             return None
         from notebook_tools.publishing.loading import module_name
-        from notebook_tools.store.project import REGISTRY_NAME, project_root
         from notebook_tools.store.registry_file import RegistryFile
 
         roots = [root for root in (*map(Path, sys.path), project_root()) if (root / REGISTRY_NAME).is_file()]

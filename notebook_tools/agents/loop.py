@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from notebook_tools import delegates
+from notebook_tools.agents.consent import ToolConsent
 from notebook_tools.agents.conversation import Conversation
 from notebook_tools.agents.interrupts import Interrupts
 from notebook_tools.agents.models import Model, Reply, TooLong
@@ -33,7 +34,6 @@ from notebook_tools.tools.toolset import no_such_tool
 
 if TYPE_CHECKING:
     from notebook_tools.agents.agent import Agent, Earlier
-    from notebook_tools.agents.consent import ToolConsent
 
 T = TypeVar("T")
 _HOW_TO_GO_ON = "To go on from there, pass `messages=agent.last_run` to the next run."
@@ -272,7 +272,5 @@ class Loop:
         )
 
 
-def _consent(agent: "Agent", tool: Tool) -> "ToolConsent":
-    from notebook_tools.agents.consent import ToolConsent
-
+def _consent(agent: "Agent", tool: Tool) -> ToolConsent:
     return ToolConsent(agent.root, agent.name, tool, agent.unstored_consents if agent.name == UNNAMED else None)

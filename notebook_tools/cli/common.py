@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
+from notebook_tools.core.identity import act_as
+
 
 def add_registry_option(parser: argparse.ArgumentParser) -> None:
     """Add `--registry PATH`; `args.registry` is None for the project's own."""
@@ -47,8 +49,6 @@ def claims_of(args: argparse.Namespace) -> dict[str, str | list[str]]:
 
 def act_as_asked(args: argparse.Namespace) -> None:
     """Follow `--as` and `--claim`."""
-    from notebook_tools.core.identity import act_as
-
     act_as(args.person, **claims_of(args))
 
 

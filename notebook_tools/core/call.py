@@ -9,6 +9,9 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
+from notebook_tools.core.approval import Request, seek_approval
 from notebook_tools.core.arguments import ArgumentReader, Arguments
 from notebook_tools.core.collector import Collector
 from notebook_tools.core.context import call_secrets, current_caller
@@ -127,10 +130,6 @@ class CallPath:
         """Have the guard's concern approved, unless the caller has just done that."""
         caller = current_caller()
         if concern and caller.approved != (self, concern):
-            from pydantic_core import to_jsonable_python
-
-            from notebook_tools.core.approval import Request, seek_approval
-
             named = self._implementation.inputs.by_name(kwargs)
             shown = {name: value for name, value in named.items() if name not in self.supplier.withheld}
             arguments, fields = to_jsonable_python(shown, fallback=str), self.definition.spec.redact_fields

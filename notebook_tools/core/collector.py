@@ -19,10 +19,11 @@ from notebook_tools.core.injection import UNSET, InjectedArg, is_large
 from notebook_tools.core.ordinary_text import has_issued_part, is_ordinary
 from notebook_tools.core.run_position import running_shell
 from notebook_tools.core.secrets import Search, Secret, is_guess, is_text_token, secrets_in_code, secrets_in_variable
+from notebook_tools.core.typed_secrets import credentials_in_source
+from notebook_tools.core.used_values import Variable, variables_in_reach
 
 if TYPE_CHECKING:
     from notebook_tools.core.implementation import Implementation
-    from notebook_tools.core.used_values import Variable
 
 _SMALL = 2_000  # values; a larger one is not searched on every call
 _SHARE_OF_TIME = 0.005  # that goes to searching a large value again, for a change that kept its length
@@ -188,12 +189,9 @@ class Collector:
         public = self.declared_public() if found else None
         return [secret for secret in found if secret not in public] if public else found
 
-    def _read_code(self) -> "tuple[list[str], list[Variable]]":
+    def _read_code(self) -> tuple[list[str], list[Variable]]:
         if (code := self._code) is None:
             return [], []
-        from notebook_tools.core.typed_secrets import credentials_in_source
-        from notebook_tools.core.used_values import Variable, variables_in_reach
-
         typed = [credential.text for credential in credentials_in_source(code.source or "")]
         typed += [text for name, each in code.inputs.parameters.items() for text in secrets_in_code(name, each.default)]
         reached = {(id(each.holder), each.name): each for each in variables_in_reach(code.function)}.values()

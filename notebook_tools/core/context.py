@@ -1,5 +1,6 @@
 """Who is calling, and the context that a tool can ask for."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Collection
@@ -10,8 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from notebook_tools.core.masking import mask, mask_record
 
 if TYPE_CHECKING:
-    import logging
-
     from notebook_tools.core.approval import Decision, Request
     from notebook_tools.core.unfinished import TimedCall
 
@@ -103,10 +102,8 @@ class Ctx:
             self._listener(Progress(float(done), whole, message and mask(str(message), self._secrets)[:1000]))
 
     @property
-    def logger(self) -> "logging.Logger":
+    def logger(self) -> logging.Logger:
         """Reports as `notebook_tools.<agent>`, with this call's secrets masked."""
-        import logging
-
         shared = logging.getLogger(f"notebook_tools.{self.agent or 'call'}")
         logger = logging.Logger(shared.name)  # one for each call, since a filter holds the call's secrets
         logger.parent = shared

@@ -1,6 +1,7 @@
 """Errors for the author, and the failures that a model reads."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 
 
 class ToolError(Exception):
@@ -70,7 +71,5 @@ class Refusal(Exception):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; empty if none is near."""
-    from difflib import get_close_matches
-
     nearest = get_close_matches(name[:100], list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

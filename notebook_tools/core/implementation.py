@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
+from notebook_tools.core.arguments import ArgumentReader
 from notebook_tools.core.definition import Definition, JsonSchema, Spec, name_problems
 from notebook_tools.core.errors import DefinitionError, Refusal, did_you_mean
 from notebook_tools.core.inputs import Inputs
@@ -130,8 +131,6 @@ def _injection_problems(spec: Spec, inputs: Inputs) -> list[str]:
 
 def _examples(spec: Spec, inputs: Inputs, schema: JsonSchema) -> tuple[list[dict[str, Any]], list[str]]:
     """The examples that fit, as a model may see them, and what is wrong with the others."""
-    from notebook_tools.core.arguments import ArgumentReader
-
     reader = ArgumentReader(schema, inputs.validators(schema))
     withheld = inputs.parameters.keys() - schema["properties"].keys()
     fitting, problems = [], []

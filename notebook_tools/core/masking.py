@@ -5,10 +5,13 @@ An error or a log loses every secret. An answer is altered for a guess only wher
 
 import json
 import re
+from binascii import b2a_base64
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
+from html import escape
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, quote_plus
 
 from notebook_tools.core.credentials import is_credential_name
 from notebook_tools.core.secrets import is_guess
@@ -91,14 +94,9 @@ def _by_start(secrets: frozenset[str]) -> dict[str, list[tuple[str, str]]]:
 
 def _spellings(secret: str) -> set[str]:
     """A secret as it is, and as JSON, `repr`, URLs, HTML and base64 spell it."""
-    from binascii import b2a_base64
-
     raw = secret.encode(errors="replace")
     spellings = {str(secret), b2a_base64(raw, newline=False).decode() if len(secret) >= _SHORT else ""}
     if not re.fullmatch(r"[\w.-]*", secret, re.ASCII):
-        from html import escape
-        from urllib.parse import quote, quote_plus
-
         written = (
             repr(secret),
             ascii(secret),

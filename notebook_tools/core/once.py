@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from notebook_tools.core.loops import outside_loop, run_sync
 from notebook_tools.core.run_position import Moment, now
+from notebook_tools.core.used_values import variables_set_by
 
 if TYPE_CHECKING:
     import asyncio
@@ -66,8 +67,6 @@ class Once:
 
     def _suits(self, loop: "asyncio.AbstractEventLoop") -> bool:
         if self.done and self._loop is not None and self._loop is not loop:
-            from notebook_tools.core.used_values import variables_set_by
-
             made = [self.value, getattr(self.function, "__self__", None), *variables_set_by(self.function)]
             if _holds(made, self._loop):
                 return False

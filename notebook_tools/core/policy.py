@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -146,8 +147,6 @@ G = TypeVar("G", bound=Governed)
 
 
 def _warn_of_slip(denied: str, permitted: Iterable[Governed]) -> None:
-    from difflib import get_close_matches
-
     names = {tool.definition.name.lower(): tool.definition.name for tool in permitted}
     for near in get_close_matches(denied.lower(), names, n=1, cutoff=0.8):
         warnings.warn(f"denied_tools has {denied!r}, which denies nothing. Did you mean {names[near]!r}?", stacklevel=1)

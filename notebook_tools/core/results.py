@@ -17,6 +17,8 @@ from notebook_tools.core.images import Image
 from notebook_tools.core.masking import MASK, mask, mask_answer, spelled_in
 from notebook_tools.core.secrets import source_of
 from notebook_tools.core.tables import Table, as_table
+from notebook_tools.core.tracebacks import traceback_of
+from notebook_tools.core.typed_secrets import mask_source
 
 __all__ = ["MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "masked", "success"]
 
@@ -242,8 +244,6 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
     elif isinstance(error, SystemExit):
         result = ToolResult.failed("EXECUTION_FAILED", f"The tool called exit({error.code!r}).")
     else:
-        from notebook_tools.core.tracebacks import traceback_of
-
         text = "\n".join(map(_without_typed_secrets, mask(traceback_of(error, _summary), secrets).split("\n")))
         advice = HOW_TO_INSTALL * (isinstance(error, ModuleNotFoundError) and 'File "<tool ' in text)
         result = ToolResult.failed("EXECUTION_FAILED", _summary(error), None, advice, text)
@@ -253,8 +253,6 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
 
 
 def _without_typed_secrets(line: str) -> str:
-    from notebook_tools.core.typed_secrets import mask_source
-
     return "    " + mask_source(line[4:]) if line.startswith("    ") and ("'" in line or '"' in line) else line
 
 

@@ -35,28 +35,21 @@ def prepare() -> None:
 
 def mimebundle(tool: Tool) -> dict[str, Any]:
     """The card in each form that this front end can show."""
-    requests = CardRequests(tool)
+    slot = (tool.name, tool is catalogue.find(tool.name))
+    view, requests = _cards.get(slot, (None, None))
+    if view is None or requests is None or view.closed:
+        view, requests = None, CardRequests(tool)
+    requests.subject = tool
     requests.refresh()
     card = requests.card(tool.name)
     text = {"text/plain": forms.card_text(card)}
     if not session.kernel_shell():
         return text
-    return {**_live_forms(requests, card), **text, "text/html": forms.card_html(card)}
-
-
-def _live_forms(requests: CardRequests, card: dict[str, Any]) -> dict[str, Any]:
-    tool = requests.subject
-    slot = (tool.name, tool is catalogue.find(tool.name))
-    if slot in _cards and not _cards[slot][0].closed:
-        view, requests = _cards[slot]
-        requests.subject = tool
-        view.data = card | {"chatted": requests.has_chat(tool.name)}
+    if view is not None:
+        view.data = card
     elif view_class := _view_class():
-        view = view_class(requests, card)
-        _cards[slot] = view, requests
-    else:
-        return {}
-    return view.forms()
+        _cards[slot] = (view := view_class(requests, card)), requests
+    return {**(view.forms() if view else {}), **text, "text/html": forms.card_html(card)}
 
 
 @cache

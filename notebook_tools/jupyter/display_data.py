@@ -18,7 +18,7 @@ from notebook_tools.publishing import syntax
 from notebook_tools.publishing.entries import code_of, definition_of
 from notebook_tools.publishing.status import entry_as_published
 from notebook_tools.publishing.tool_sources import Notebooks
-from notebook_tools.store.drafts import Sheet
+from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import notebook_name
 from notebook_tools.store.registry_file import RegistryFile
@@ -27,14 +27,14 @@ from notebook_tools.tools.tool import Tool, collector_of
 _LONGEST = 200  # The longest value that an editor starts with.
 
 
-def sheet_of(tool: Tool, root: Path) -> Sheet:
-    """The sheet of a live tool. It runs no factory, and looks inside no large value."""
+def details_of(tool: Tool, root: Path) -> ToolDetails:
+    """The details of a live tool. It runs no factory, and looks inside no large value."""
     definition, parameters = tool.definition, tool.implementation.inputs.parameters
     hidden = {argument.name: argument for argument in definition.spec.nonLlmKwargs}
     source = _source_of(tool)
     secrets = [*collector_of(tool).at_a_glance(), *secrets_in("", definition.description)]
     shown = mask_source(mask_answer(source, secrets))
-    sheet = Sheet(
+    details = ToolDetails(
         name=definition.name,
         description=mask_answer(definition.description, secrets),
         schema=_masked_schema(definition.parameters, secrets),
@@ -53,16 +53,16 @@ def sheet_of(tool: Tool, root: Path) -> Sheet:
         first_line=2 if tool.origin.style == "cell" else 1,
         notebook=notebook_name(root),
     )
-    return replace(sheet, recipe=recipe_of(tool, sheet, root))
+    return replace(details, recipe=recipe_of(tool, details, root))
 
 
-def sheet_of_entry(entry: Entry, root: Path) -> Sheet:
-    """The sheet of a stored tool."""
+def details_of_entry(entry: Entry, root: Path) -> ToolDetails:
+    """The details of a stored tool."""
     definition = definition_of(entry, root)
     inside = (root / (entry.module or "")).resolve().is_relative_to(root.resolve())
     source = code_of(entry, root) or "" if inside else ""
     secrets = secrets_of_entry(replace(entry, source=source))
-    return Sheet(
+    return ToolDetails(
         name=entry.name,
         description=mask(entry.description, secrets),
         schema=_masked_schema(definition.parameters, secrets),
@@ -84,14 +84,16 @@ def secrets_of_entry(entry: Entry) -> list[str]:
     return [*typed, *secrets_in("", entry.description)]
 
 
-def compared(sheet: Sheet, tool: Tool, registry: RegistryFile, histories: Notebooks | None = None) -> Sheet:
-    """`sheet` with what is needed to tell how the tool differs from the published one, if there is one."""
+def compared(
+    details: ToolDetails, tool: Tool, registry: RegistryFile, histories: Notebooks | None = None
+) -> ToolDetails:
+    """`details` with what is needed to tell how the tool differs from the published one, if there is one."""
     if tool.name not in registry.entries or tool.definition.blockers:
-        return sheet
+        return details
     try:
-        return replace(sheet, entry=entry_as_published(tool, registry, histories).to_table())
+        return replace(details, entry=entry_as_published(tool, registry, histories).to_table())
     except ToolError as error:
-        return replace(sheet, problems=[f"This version cannot be published. {error}"])
+        return replace(details, problems=[f"This version cannot be published. {error}"])
 
 
 def _facts(spec: Spec) -> list[str]:

@@ -5,17 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from html import escape
-from typing import TYPE_CHECKING
 
 from notebook_tools.agents.evaluation.comparison import HEADINGS, Comparison
 from notebook_tools.agents.evaluation.expectations import shortened
+from notebook_tools.agents.evaluation.progress import Draw
 from notebook_tools.agents.evaluation.report import MOST_LESSONS, MOST_SHOWN, Case, Report, mistake_text
 from notebook_tools.agents.wording import duration
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, whole
 from notebook_tools.jupyter.timeline import timeline_html
-
-if TYPE_CHECKING:
-    from notebook_tools.agents.evaluation.progress import Draw
 
 _COLUMNS = ("Case", "", "Input", "Expected", "Actual", "Time")
 
@@ -107,7 +104,7 @@ def _row(case: Case, texts: list[str]) -> str:
     return f'{row}<tr class="nbt-transcript"><td></td><td colspan="5">{transcript}</td></tr>'
 
 
-def progress_bar() -> "Draw | None":
+def progress_bar() -> Draw | None:
     """A bar in the running cell's output, if there is one."""
     if running_cell() is None:
         return None

@@ -9,8 +9,8 @@ from typing import Any
 from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError, UnknownToolError
 from notebook_tools.core.masking import mask
-from notebook_tools.jupyter.display_data import sheet_of, sheet_of_entry
-from notebook_tools.store.drafts import Sheet, drafts_path, read_drafts
+from notebook_tools.jupyter.display_data import details_of, details_of_entry
+from notebook_tools.store.drafts import ToolDetails, drafts_path, read_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.installed import installed_packages, installed_stamp
 from notebook_tools.store.project import REGISTRY_NAME, STATE_NAME
@@ -35,7 +35,7 @@ class Item:
 
     key: str
     status: str
-    sheet: Sheet
+    details: ToolDetails
     root: Path
     published: Entry | None = None
     is_live: bool = False
@@ -45,16 +45,16 @@ class Item:
         return self.status in ("draft", "changed")
 
 
-def draft_key(sheet: Sheet) -> str:
+def draft_key(details: ToolDetails) -> str:
     """The key that always means this notebook's draft."""
-    return f"draft:{sheet.notebook or ''}/{sheet.name}"
+    return f"draft:{details.notebook or ''}/{details.name}"
 
 
-def status_of(sheet: Sheet, published: Entry | None) -> str:
+def status_of(details: ToolDetails, published: Entry | None) -> str:
     """How a draft stands to the registry's entry of its name."""
     if published is None:
         return "draft"
-    return "published" if sheet.entry and Entry.from_table(sheet.entry).same_tool(published) else "changed"
+    return "published" if details.entry and Entry.from_table(details.entry).same_tool(published) else "changed"
 
 
 def registry_of(root: Path) -> RegistryFile:
@@ -67,13 +67,13 @@ def _read_registry(root: Path, _version: Hashable) -> RegistryFile:
     return RegistryFile.read(root / REGISTRY_NAME)
 
 
-def stored_drafts(root: Path) -> list[Sheet]:
+def stored_drafts(root: Path) -> list[ToolDetails]:
     """A project's stored drafts, read again only if they have changed."""
     return _read_drafts(root, stamp(drafts_path(root)))
 
 
 @lru_cache(maxsize=4)
-def _read_drafts(root: Path, _version: Hashable) -> list[Sheet]:
+def _read_drafts(root: Path, _version: Hashable) -> list[ToolDetails]:
     return read_drafts(root)
 
 
@@ -90,7 +90,7 @@ class GalleryIndex:
     """
 
     root: Path
-    live: Mapping[str, Sheet | None] = field(default_factory=dict)
+    live: Mapping[str, ToolDetails | None] = field(default_factory=dict)
     notebook: str | None = None
     kernel: str | None = None
 
@@ -106,11 +106,11 @@ class GalleryIndex:
         rows = []
         for name in sorted(drafts.keys() | (entries or {}).keys(), key=lambda name: (name.lower(), name)):
             entry = (entries or {}).get(name)
-            for key, sheet in self._of_one_name(drafts.get(name, []), entry).items():
-                if sheet is None and entry is not None:
+            for key, details in self._of_one_name(drafts.get(name, []), entry).items():
+                if details is None and entry is not None:
                     rows.append(_row(key, "published", entry))
-                elif sheet is not None:
-                    rows.append(_row(key, "unknown" if entries is None else status_of(sheet, entry), sheet))
+                elif details is not None:
+                    rows.append(_row(key, "unknown" if entries is None else status_of(details, entry), details))
         rows += [_row(key, "installed", entry) for key, entry, _ in _installed()]
         rows += [_row(key, "stock", tool) for key, tool in stock().items()]
         return rows, problems
@@ -119,46 +119,50 @@ class GalleryIndex:
         """The tool with this key."""
         drafts, entries = self._own(lambda problem: None)
         name = key.rpartition("/")[2] if key.startswith("draft:") else key
-        entry, sheets = (entries or {}).get(name), drafts.get(name, [])
-        found = {draft_key(sheet): sheet for sheet in sheets} | self._of_one_name(sheets, entry)
-        if sheet := found.get(key):
-            status = "unknown" if entries is None else status_of(sheet, entry)
-            return Item(key, status, sheet, self.root, entry, self._is_live(sheet))
+        entry, candidates = (entries or {}).get(name), drafts.get(name, [])
+        found = {draft_key(details): details for details in candidates} | self._of_one_name(candidates, entry)
+        if details := found.get(key):
+            status = "unknown" if entries is None else status_of(details, entry)
+            return Item(key, status, details, self.root, entry, self._is_live(details))
         if key == name and entry is not None:
-            return Item(key, "published", sheet_of_entry(entry, self.root), self.root, entry)
-        if key == name and sheets:
-            keys = ", ".join(repr(draft_key(sheet)) for sheet in sheets)
+            return Item(key, "published", details_of_entry(entry, self.root), self.root, entry)
+        if key == name and candidates:
+            keys = ", ".join(repr(draft_key(details)) for details in candidates)
             raise UnknownToolError(f"Several notebooks have a draft {name!r}. Publish one, or name it: {keys}.")
         for installed_key, entry, root in _installed():
             if installed_key == key:
-                return Item(key, "installed", sheet_of_entry(entry, root), root, entry)
+                return Item(key, "installed", details_of_entry(entry, root), root, entry)
         if key in stock():
-            return Item(key, "stock", replace(sheet_of(stock()[key], self.root), notebook=None), self.root)
+            return Item(key, "stock", replace(details_of(stock()[key], self.root), notebook=None), self.root)
         raise UnknownToolError(f"The project has no tool {key!r}. It may have been discarded or unpublished.")
 
-    def _is_live(self, sheet: Sheet) -> bool:
-        return self.live.get(sheet.name) is sheet
+    def _is_live(self, details: ToolDetails) -> bool:
+        return self.live.get(details.name) is details
 
-    def _of_one_name(self, sheets: list[Sheet], entry: Entry | None) -> dict[str, Sheet | None]:
+    def _of_one_name(self, candidates: list[ToolDetails], entry: Entry | None) -> dict[str, ToolDetails | None]:
         """The rows by key. None stands for the entry."""
-        sheets = [each for each in sheets if self._is_live(each) or not _is_overtaken(each, entry)]
-        own = [each for each in sheets if self._is_live(each)] or [s for s in sheets if s.notebook == self.notebook]
+        candidates = [each for each in candidates if self._is_live(each) or not _is_overtaken(each, entry)]
+        own = [each for each in candidates if self._is_live(each)] or [
+            s for s in candidates if s.notebook == self.notebook
+        ]
         if entry is None:
-            first = own or sheets * (len(sheets) == 1)
+            first = own or candidates * (len(candidates) == 1)
         else:
             first = [each for each in own if entry.notebook is None or status_of(each, entry) == "published"]
-            first += [each for each in sheets if each.notebook == entry.notebook]
-        rows: dict[str, Sheet | None] = {first[0].name: first[0]} if first else {entry.name: None} if entry else {}
-        return rows | {draft_key(each): each for each in sheets if not first or each is not first[0]}
+            first += [each for each in candidates if each.notebook == entry.notebook]
+        rows: dict[str, ToolDetails | None] = (
+            {first[0].name: first[0]} if first else {entry.name: None} if entry else {}
+        )
+        return rows | {draft_key(each): each for each in candidates if not first or each is not first[0]}
 
-    def _own(self, report: Callable[[str], object]) -> tuple[dict[str, list[Sheet]], Mapping[str, Entry] | None]:
+    def _own(self, report: Callable[[str], object]) -> tuple[dict[str, list[ToolDetails]], Mapping[str, Entry] | None]:
         """The drafts by name, and the entries; None if the registry cannot be read."""
-        drafts = {name: [sheet] for name, sheet in self.live.items() if sheet}
+        drafts = {name: [details] for name, details in self.live.items() if details}
         try:
-            for sheet in stored_drafts(self.root):
-                is_replaced = sheet.name in self.live and sheet.notebook == self.notebook
-                if not (sheet.is_discarded or is_replaced or (self.kernel and sheet.kernel == self.kernel)):
-                    drafts.setdefault(sheet.name, []).append(sheet)
+            for details in stored_drafts(self.root):
+                is_replaced = details.name in self.live and details.notebook == self.notebook
+                if not (details.is_discarded or is_replaced or (self.kernel and details.kernel == self.kernel)):
+                    drafts.setdefault(details.name, []).append(details)
         except ToolError as error:
             report(str(error))
         try:
@@ -168,21 +172,21 @@ class GalleryIndex:
             return drafts, None
 
 
-def _is_overtaken(sheet: Sheet, entry: Entry | None) -> bool:
+def _is_overtaken(details: ToolDetails, entry: Entry | None) -> bool:
     """Whether a stored draft is what is published, or its notebook has published since without its kernel."""
-    if entry is None or status_of(sheet, entry) == "published":
+    if entry is None or status_of(details, entry) == "published":
         return entry is not None
-    is_older = sheet.published_version is not None and sheet.published_version < entry.version
-    return is_older and sheet.notebook is not None and sheet.notebook == entry.notebook
+    is_older = details.published_version is not None and details.published_version < entry.version
+    return is_older and details.notebook is not None and details.notebook == entry.notebook
 
 
-def _row(key: str, status: str, tool: Sheet | Entry | Tool) -> dict[str, Any]:
+def _row(key: str, status: str, tool: ToolDetails | Entry | Tool) -> dict[str, Any]:
     opening = tool.description.partition("\n\n")[0]
     summary = " ".join(mask(opening, credentials_by_shape(opening)).split())
     if len(summary) > _LONGEST_SUMMARY:
         summary = summary[:_LONGEST_SUMMARY].rsplit(" ", 1)[0] + "…"
     row = {"key": key, "name": tool.name, "summary": summary, "status": status, "action": tool.action}
-    return row | {"notebook": tool.notebook} if isinstance(tool, Sheet) and status != "published" else row
+    return row | {"notebook": tool.notebook} if isinstance(tool, ToolDetails) and status != "published" else row
 
 
 def _installed() -> Iterator[tuple[str, Entry, Path]]:

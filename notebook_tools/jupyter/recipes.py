@@ -12,20 +12,20 @@ from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.masking import MASK
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.plain import NotPlain, decode, encode
-from notebook_tools.store.drafts import Sheet
+from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.store.entry import Entry, Injection, to_json
 from notebook_tools.tools.tool import Tool
 
 
-def recipe_of(tool: Tool, sheet: Sheet, root: Path) -> dict[str, Any] | None:
-    """A function's draft as an entry's table, built from what its sheet has masked. None for any other tool."""
+def recipe_of(tool: Tool, details: ToolDetails, root: Path) -> dict[str, Any] | None:
+    """A function's draft as an entry's table, built from its masked details. None for any other tool."""
     spec, origin = tool.definition.spec, tool.origin
-    if origin.style not in ("cell", "source", "decorator") or not (sheet.source and origin.attribute.isidentifier()):
+    if origin.style not in ("cell", "source", "decorator") or not (details.source and origin.attribute.isidentifier()):
         return None
-    shown = {argument["name"]: argument["shown"] for argument in sheet.injected}
+    shown = {argument["name"]: argument["shown"] for argument in details.injected}
     return Entry(
-        sheet.name,
-        description=sheet.description,
+        details.name,
+        description=details.description,
         action=spec.action,
         runtime=spec.actionRequirement,
         permissions=tuple(map(str, spec.permissions)),
@@ -34,10 +34,10 @@ def recipe_of(tool: Tool, sheet: Sheet, root: Path) -> dict[str, Any] | None:
         rate_limit=spec.rate_limit,
         concurrency=spec.concurrency,
         inject=tuple(_injection(argument, shown[argument.name], root) for argument in spec.nonLlmKwargs),
-        examples=to_json(sheet.examples or None),
-        target=None if origin.attribute == sheet.name else origin.attribute,
+        examples=to_json(details.examples or None),
+        target=None if origin.attribute == details.name else origin.attribute,
         init=spec.initFunction if isinstance(spec.initFunction, str) else _name_of(spec.initFunction),
-        source=sheet.source,
+        source=details.source,
     ).to_table()
 
 
@@ -60,21 +60,21 @@ def _name_of(function: object) -> str | None:
     return name if name.isidentifier() else None
 
 
-def why_it_stays(sheet: Sheet, root: Path) -> str:
+def why_it_stays(details: ToolDetails, root: Path) -> str:
     """Why a stored draft would not work in another notebook, or would change something there; else empty."""
-    if sheet.recipe is None or (tree := syntax.parse(sheet.source)) is None:
+    if details.recipe is None or (tree := syntax.parse(details.source)) is None:
         return "it is not a plain function"
-    if sheet.masked:
+    if details.masked:
         return "a secret is typed into its source"
-    entry, defined = Entry.from_table(sheet.recipe), syntax.bound_names(tree.body)
+    entry, defined = Entry.from_table(details.recipe), syntax.bound_names(tree.body)
     needed = {use.name for statement in tree.body for use in syntax.uses(statement) if not use.optional or use.eager}
-    needed |= {use.name for use in _in_annotations(tree)} | {entry.init or "", *_values_left_out(sheet, entry, root)}
+    needed |= {use.name for use in _in_annotations(tree)} | {entry.init or "", *_values_left_out(details, entry, root)}
     needed |= {injection.factory or "" for injection in entry.inject}
     if missing := sorted(name for name in needed - defined if name and not syntax.is_builtin(name)):
         return f"it needs {', '.join(f'`{name}`' for name in missing)} from its notebook"
     if any(isinstance(node, ast.Call | ast.Await) for node in syntax.walk_scope(_actions(tree))):
         return "its cell does more than define it"
-    folder = (root / (sheet.notebook or ".")).parent if sheet.notebook else root
+    folder = (root / (details.notebook or ".")).parent if details.notebook else root
     if beside := next((name for name in _files_named(tree) if os.path.lexists(folder / name)), None):
         return f"it needs `{beside}` beside its notebook"
     return ""
@@ -87,8 +87,8 @@ def _in_annotations(tree: ast.Module) -> Iterator[syntax.Use]:
             yield from syntax.uses(quoted if quoted and quoted.body else annotation)
 
 
-def _values_left_out(sheet: Sheet, entry: Entry, root: Path) -> Iterator[str]:
-    kinds = {argument["name"]: argument["kind"] for argument in sheet.injected}
+def _values_left_out(details: ToolDetails, entry: Entry, root: Path) -> Iterator[str]:
+    kinds = {argument["name"]: argument["kind"] for argument in details.injected}
     for injection in entry.inject:
         try:
             decode(injection.value or "None", root)

@@ -15,12 +15,12 @@ from typing import Any
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.run_position import running_shell
-from notebook_tools.jupyter.display_data import compared, sheet_of
+from notebook_tools.jupyter.display_data import compared, details_of
 from notebook_tools.jupyter.gallery_index import registry_of, status_of, stored_drafts
 from notebook_tools.jupyter.used_variables import UsedVariables
 from notebook_tools.publishing.republishing import is_same_code
 from notebook_tools.publishing.tool_sources import Notebooks
-from notebook_tools.store.drafts import Sheet, drafts_path, update_drafts
+from notebook_tools.store.drafts import ToolDetails, drafts_path, update_drafts
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import current_notebook, notebook_name
 from notebook_tools.store.project import REGISTRY_NAME, project_root
@@ -36,7 +36,7 @@ class Session:
     """The state that this process's cards and galleries share.
 
     Attributes:
-        sheets: The live drafts, as of the last `sync`.
+        described: The live drafts, as of the last `sync`.
         superseded: Those that were published, have not changed here since, and have been published anew elsewhere.
         revision: Rises whenever any of them changes.
         revisions: For each name, rises whenever its tool may give other answers.
@@ -46,7 +46,7 @@ class Session:
     """
 
     def __init__(self) -> None:
-        self.sheets: dict[str, Sheet] = {}
+        self.described: dict[str, ToolDetails] = {}
         self.superseded: set[str] = set()
         self.revision, self.revisions = 0, Counter[str]()
         self.notebook, self.kernel = notebook_name(project_root()), os.urandom(6).hex()
@@ -62,14 +62,14 @@ class Session:
         self._timer: object = None
         catalogue.subscribe(self._note)
 
-    def current_sheets(self) -> dict[str, Sheet | None]:
-        """As `sheets`, with None for those that the gallery does not list."""
-        return {name: None if name in self.superseded else sheet for name, sheet in self.sheets.items()}
+    def listed_drafts(self) -> dict[str, ToolDetails | None]:
+        """As `described`, with None for those that the gallery does not list."""
+        return {name: None if name in self.superseded else details for name, details in self.described.items()}
 
     def sync(self, cell_result: Any = None) -> None:
         """Handle the changes so far: to tools, to the variables that they use, and to the project's files."""
         names: set[str] = set()
-        if self._changed or self.sheets:
+        if self._changed or self.described:
             root = project_root()
             cell = getattr(getattr(cell_result, "info", None), "raw_cell", None) or ""
             names = self._changed_by_others(root)
@@ -85,7 +85,7 @@ class Session:
         """Notice what nobody announces: that an object which a draft uses was changed in place."""
         doubtful, self._doubtful, root = {*names, *self._doubtful} - self._changed, set(), project_root()
         for tool in filter(None, map(catalogue.find, doubtful)):
-            if self._described(tool, root) != self.sheets.get(tool.name):
+            if self._described(tool, root) != self.described.get(tool.name):
                 self._changed.add(tool.name)
                 self.revisions[tool.name] += 1
         self.sync()
@@ -105,34 +105,34 @@ class Session:
         if registry != self._stamps[0]:
             before, self._published = self._published, published_in(root)
             names = {name for name in {*before, *self._published} if before.get(name) != self._published.get(name)}
-            names |= set() if before and self._published else self.sheets.keys()  # it may be broken, or mended
+            names |= set() if before and self._published else self.described.keys()  # it may be broken, or mended
         if drafts != self._stamps[1]:
             current_notebook(afresh=True)
             with suppress(ToolError):
-                for sheet in stored_drafts(root):
-                    if sheet.is_discarded and sheet.kernel == self.kernel and sheet.name not in self._changed:
-                        catalogue.discard(sheet.name)
-            names |= set() if notebook_name(root) == self.notebook else self.sheets.keys()
+                for details in stored_drafts(root):
+                    if details.is_discarded and details.kernel == self.kernel and details.name not in self._changed:
+                        catalogue.discard(details.name)
+            names |= set() if notebook_name(root) == self.notebook else self.described.keys()
         return names
 
-    def _described(self, tool: Tool, root: Path, histories: Notebooks | None = None) -> Sheet:
+    def _described(self, tool: Tool, root: Path, histories: Notebooks | None = None) -> ToolDetails:
         entry, is_named = self._published.get(tool.name), notebook_namespace().get(tool.name) is tool
-        sheet = replace(describe(tool, root, histories), kernel=self.kernel, variable=tool.name if is_named else None)
-        return replace(sheet, published_version=entry.version if entry else 0)
+        details = replace(describe(tool, root, histories), kernel=self.kernel, variable=tool.name if is_named else None)
+        return replace(details, published_version=entry.version if entry else 0)
 
     def _store(self, names: set[str], root: Path) -> None:
         if (notebook := notebook_name(root)) != self.notebook:
             self.notebook = notebook
-            names |= self.sheets.keys()
+            names |= self.described.keys()
         drafts, histories = catalogue.drafts(), Notebooks()
         is_here = cache(lambda folder: project_root(folder) == root)
-        changes: dict[str, Sheet | None] = {}
+        changes: dict[str, ToolDetails | None] = {}
         for name in names:
             if name in drafts:
-                self.sheets[name] = sheet = self._described(drafts[name], root, histories)
-                self._variables.watch(drafts[name], sheet)
-                changes[name] = sheet if self._is_news(sheet) and is_here(folder_of(drafts[name])) else None
-            elif self.sheets.pop(name, None):
+                self.described[name] = details = self._described(drafts[name], root, histories)
+                self._variables.watch(drafts[name], details)
+                changes[name] = details if self._is_news(details) and is_here(folder_of(drafts[name])) else None
+            elif self.described.pop(name, None):
                 changes[name] = None
         self.revision += 1
         if changes and kernel_shell() and not Stage.active():
@@ -143,22 +143,22 @@ class Session:
             except ToolError as error:
                 self.problem = f"Drafts are not being kept. {error}"
 
-    def _is_news(self, sheet: Sheet) -> bool:
+    def _is_news(self, details: ToolDetails) -> bool:
         """Whether a draft is neither what is published, nor what was."""
-        entry, earlier = self._published.get(sheet.name), self._as_published.get(sheet.name)
-        self.superseded.discard(sheet.name)
-        if entry and status_of(sheet, entry) == "published":
-            self._as_published[sheet.name] = entry
+        entry, earlier = self._published.get(details.name), self._as_published.get(details.name)
+        self.superseded.discard(details.name)
+        if entry and status_of(details, entry) == "published":
+            self._as_published[details.name] = entry
             return False
         if (
             entry
             and earlier
             and entry != earlier
-            and sheet.entry
-            and is_same_code(Entry.from_table(sheet.entry), earlier)
+            and details.entry
+            and is_same_code(Entry.from_table(details.entry), earlier)
         ):
-            self.superseded.add(sheet.name)
-        return sheet.name not in self.superseded
+            self.superseded.add(details.name)
+        return details.name not in self.superseded
 
     def _note(self, tool: Tool) -> None:
         if self._definitions.get(tool.name) is not tool.definition:  # publishing it changes no answer
@@ -170,10 +170,10 @@ class Session:
             schedule(self.sync)
 
 
-def describe(tool: Tool, root: Path, histories: Notebooks | None = None) -> Sheet:
-    """The sheet of a live tool, compared with the project's registry."""
-    sheet = sheet_of(tool, root)
-    return compared(sheet, tool, registry_of(root), histories) if tool.name in published_in(root) else sheet
+def describe(tool: Tool, root: Path, histories: Notebooks | None = None) -> ToolDetails:
+    """The details of a live tool, compared with the project's registry."""
+    details = details_of(tool, root)
+    return compared(details, tool, registry_of(root), histories) if tool.name in published_in(root) else details
 
 
 def published_in(root: Path) -> dict[str, Entry]:

@@ -7,7 +7,7 @@ from typing import Any
 from notebook_tools.core.injection import is_large
 from notebook_tools.core.used_values import variables_in_reach
 from notebook_tools.publishing import syntax
-from notebook_tools.store.drafts import Sheet
+from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.tools.tool import Tool
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
@@ -22,9 +22,9 @@ class UsedVariables:
         self._states: dict[str, object] = {}
         self._users: dict[str, set[str]] = {}
 
-    def watch(self, tool: Tool, sheet: Sheet) -> None:
+    def watch(self, tool: Tool, details: ToolDetails) -> None:
         """Follow all that a tool's code, hidden arguments and published form name."""
-        namespace, gathered = self._namespace(), syntax.parse((sheet.entry or {}).get("source", ""))
+        namespace, gathered = self._namespace(), syntax.parse((details.entry or {}).get("source", ""))
         names = {argument.name for argument in tool.nonLlmKwargs if argument.namespace is not None}
         names |= {each.name for each in variables_in_reach(tool.origin.target) if each.holder is namespace}
         for name in (names | syntax.bound_names(gathered.body if gathered else ())) - {tool.name}:

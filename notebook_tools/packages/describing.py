@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from notebook_tools.core import boot
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.packages.archive import leads_outside
 from notebook_tools.packages.code import Project, is_project_file
@@ -21,9 +22,7 @@ from notebook_tools.store.checksums import checksum
 from notebook_tools.store.entry import BOOKKEEPING, Entry
 from notebook_tools.store.manifest import Manifest, listed
 from notebook_tools.store.registry_file import RegistryFile, editing, registry_path
-
-if TYPE_CHECKING:
-    from notebook_tools.workers.environments import Environment
+from notebook_tools.workers.environments import Environment, build
 
 TIMEOUT = 300
 """Seconds that importing the modules may take."""
@@ -160,16 +159,12 @@ def _collect(job: Mapping[str, Any], file: RegistryFile, project: Project) -> _F
         if lacks_something and (environment := next(_environments(module, file, project), None)):
             elsewhere.setdefault(environment, {})[module] = job[module]
     for environment, part in elsewhere.items():
-        from notebook_tools.core import boot
-        from notebook_tools.workers.environments import build
-
         findings |= _ask(boot.command(build(environment), _COLLECTOR), part, file.root)
     return findings
 
 
 def _environments(module: str, file: RegistryFile, project: Project) -> Iterator["Environment"]:
     """The runtimes that a module names, and then the package's own environment."""
-    from notebook_tools.workers.environments import Environment
     from notebook_tools.workers.runtime_names import environment_for
 
     options = (node for node in project.module(module).nodes if getattr(node, "arg", "") == "actionRequirement")

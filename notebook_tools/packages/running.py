@@ -30,6 +30,7 @@ from notebook_tools.store.project import environment
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
+from notebook_tools.workers.environments import build
 from notebook_tools.workers.installed import InstalledTool, environment_of, prefixed_name
 
 if TYPE_CHECKING:
@@ -175,8 +176,6 @@ def _connect(name: str, server: McpServer, home: _Home, variables: Mapping[str, 
 
 def _program(command: str, home: _Home) -> str:
     """`python`, and the commands of dependencies, are those of the environment that the tools run in."""
-    from notebook_tools.workers.environments import build
-
     if os.path.dirname(command):
         return str(home.file.root / command)
     interpreter = build(environment_of(home.package)) if home.package else Path(sys.executable)

@@ -9,6 +9,7 @@ from typing import Any
 from notebook_tools.core.definition import Definition, JsonSchema, Spec, ToolPermission
 from notebook_tools.core.errors import DefinitionError, ToolError
 from notebook_tools.core.injection import InjectedArg, StoredVariable
+from notebook_tools.publishing.plain import decode
 from notebook_tools.store.checksums import checksum, schema_may_differ
 from notebook_tools.store.entry import Entry, Injection, RegistryError, to_json
 
@@ -114,8 +115,6 @@ def _argument(injection: Injection, root: Path) -> InjectedArg:
     if injection.caller:
         return InjectedArg(name, caller=injection.caller, secret=secret)
     if injection.value is not None:
-        from notebook_tools.publishing.plain import decode
-
         try:
             return InjectedArg(name, decode(injection.value, root), secret=secret)
         except ToolError as error:

@@ -13,13 +13,13 @@ from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import ENV_TYPES, UNSET, InjectedArg
 from notebook_tools.core.secrets import is_guess
 from notebook_tools.publishing.entries import StoredName
+from notebook_tools.publishing.plain import NotPlain, encode
 from notebook_tools.store.entry import Entry, Injection
 from notebook_tools.store.project import environment_of
-from notebook_tools.tools.tool import collector_of
+from notebook_tools.tools.tool import Tool, collector_of
 
 if TYPE_CHECKING:
     from notebook_tools.publishing.targets import Namer
-    from notebook_tools.tools.tool import Tool
 
 _DISTINCTIVE = 8  # A shorter secret turns up in other text by chance.
 
@@ -40,7 +40,7 @@ class StoredValue:
     text: str | None = field(default=None, repr=False)
 
 
-def held_secrets(tool: "Tool") -> list[str]:
+def held_secrets(tool: Tool) -> list[str]:
     """The secrets of a tool's hidden arguments that can be told from other text."""
     return unmistakable(collector_of(tool).of_arguments())
 
@@ -55,7 +55,7 @@ def unmistakable(secrets: Iterable[str]) -> list[str]:
     return [text for text in secrets if len(text) >= _DISTINCTIVE and not is_guess(text)]
 
 
-def store_values(tool: "Tool", namer: "Namer", root: Path, *, is_stored: bool = True) -> list[StoredValue]:
+def store_values(tool: Tool, namer: "Namer", root: Path, *, is_stored: bool = True) -> list[StoredValue]:
     """Decide how each of a tool's injected arguments is stored. What only goes to a worker may hold secrets."""
     arguments = tool.definition.spec.nonLlmKwargs
     if not is_stored:
@@ -69,9 +69,7 @@ def store_values(tool: "Tool", namer: "Namer", root: Path, *, is_stored: bool = 
     return [_store(tool, argument, namer, known, root) for argument in arguments]
 
 
-def _store(tool: "Tool", argument: InjectedArg, namer: "Namer", known: Collection[str], root: Path) -> StoredValue:
-    from notebook_tools.publishing.plain import NotPlain, encode
-
+def _store(tool: Tool, argument: InjectedArg, namer: "Namer", known: Collection[str], root: Path) -> StoredValue:
     name, value = argument.name, argument.current()
     bare = Injection(name, secret=argument.secret)
     if argument.env:
@@ -112,7 +110,7 @@ def _names_a_file(name: str, value: object, root: Path) -> bool:
     return isinstance(value, str) and bool(is_for_paths) and is_project_file(value, root)
 
 
-def _store_secret(tool: "Tool", argument: InjectedArg, value: object) -> StoredValue:
+def _store_secret(tool: Tool, argument: InjectedArg, value: object) -> StoredValue:
     kind, parameter = type(value).__name__, _parameter(tool, argument)
     variable = Injection(argument.name, env=variable_name(tool.name, argument.name))
     if value is None or isinstance(value, str):
@@ -149,7 +147,7 @@ def _says_it_all(annotation: Any) -> bool:
     return annotation not in (Any, object, dict, list, tuple, set, frozenset) and all(map(_says_it_all, parts))
 
 
-def _parameter(tool: "Tool", argument: InjectedArg) -> Any:
+def _parameter(tool: Tool, argument: InjectedArg) -> Any:
     return tool.implementation.inputs.parameters[argument.name]
 
 

@@ -21,7 +21,7 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import DefinitionError, ToolError
@@ -33,13 +33,11 @@ from notebook_tools.publishing.entries import check_schema, code_of, spec_of
 from notebook_tools.publishing.making import make_tool
 from notebook_tools.publishing.modules import PUBLISHED, file_text, project_imports
 from notebook_tools.publishing.saved import SavedValueError, SavedValues
+from notebook_tools.publishing.sharing import Key, Merged, group_of, keyed
 from notebook_tools.publishing.support import ROOT, SAVED
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from notebook_tools.publishing.sharing import Key, Merged
 
 Watcher = Callable[[str, Mapping[str, Any]], AbstractContextManager[object]]
 """Is given the text of each statement and its globals. The statement then runs inside the context that it returns."""
@@ -72,8 +70,6 @@ class Loader:
         """The tools that are loaded into one module with this one."""
         if entry.setup is None or all(each.setup != entry.setup or each.name == entry.name for each in self.entries):
             return (entry,)
-        from notebook_tools.publishing.sharing import group_of
-
         return group_of(entry, self.entries)
 
     def load(self, entry: Entry, spec: Spec | None = None, *, compare: bool = True) -> Tool:
@@ -193,8 +189,6 @@ class _Module:
 
     @functools.cached_property
     def _merged(self) -> Merged:
-        from notebook_tools.publishing.sharing import Merged
-
         return Merged(list(self._group.values()))
 
     def _run_statements(self, entry: Entry, namespace: dict[str, Any]) -> None:
@@ -218,8 +212,6 @@ class _Module:
         if entry.setup is None or (len(self._group) == 1 and self._loader._watcher is None):
             yield (source, 0), entry, tree
             return
-        from notebook_tools.publishing.sharing import keyed
-
         for key in self._merged.needed_by(entry.name):
             owners = self._merged.owners[key]
             owner = entry if entry.name in owners else self._group[min(owners)]

@@ -11,6 +11,8 @@ from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.publishing.entries import StoredName
 from notebook_tools.store.entry import Entry, Injection
+from notebook_tools.tools.classes import from_executor, from_subclass
+from notebook_tools.tools.method import C3Method
 from notebook_tools.tools.native import NativePy
 from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.tool import Tool
@@ -95,8 +97,6 @@ def _function(entry: Entry, spec: Spec, namespace: dict[str, Any], function: Any
 
 
 def _subclass(entry: Entry, spec: Spec, namespace: dict[str, Any], tool: Tool) -> Tool:
-    from notebook_tools.tools.classes import from_subclass
-
     _, code, _, origin = from_subclass(tool)
     init: Any = spec.initFunction
     tool._install(entry.name, code, spec, replace(origin, init=init), draft=False)
@@ -109,14 +109,10 @@ def _subclass(entry: Entry, spec: Spec, namespace: dict[str, Any], tool: Tool) -
 
 
 def _executor(entry: Entry, spec: Spec, namespace: dict[str, Any], executor: Any) -> Tool:
-    from notebook_tools.tools.classes import from_executor
-
     return Tool.create(*from_executor(entry.name, entry.json("input_schema"), executor, spec))
 
 
 def _method(entry: Entry, spec: Spec, namespace: dict[str, Any], owner: Any) -> Tool:
-    from notebook_tools.tools.method import C3Method
-
     tool = C3Method.createFromObjAndMethodName(owner, entry.attribute.rpartition(".")[2], spec)
     return C3Method.create(entry.name, tool.implementation, spec, tool.origin)
 

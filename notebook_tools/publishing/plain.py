@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from notebook_tools.publishing.literals import CONSTRUCTORS, NotPlain, Text, Writer, laid_out, one_line, read
+from notebook_tools.tools.c3 import File
 
 __all__ = ["NotPlain", "assignment", "decode", "encode", "imports_for"]
 
 
 class _Values(Writer):
     def other(self, value: Any) -> Text:
-        c3 = sys.modules.get("notebook_tools.tools.c3")
-        if c3 is None or type(value) is not c3.File:
+        if type(value) is not File:
             return super().other(value)
         return self.applied("c3.File", (), {"url": value.path})
 
@@ -33,7 +32,7 @@ def assignment(name: str, value: object, root: Path) -> str:
 
 def decode(text: str, root: Path) -> Any:
     """The value that `encode` wrote. Nothing in the text is executed."""
-    extra: dict[str, Callable[..., Any]] = {"project_path": root.joinpath, "c3.File": _file}
+    extra: dict[str, Callable[..., Any]] = {"project_path": root.joinpath, "c3.File": File}
     try:
         return read(ast.parse(text.strip(), mode="eval").body, extra)
     except Exception as error:  # each constructor has errors of its own, and they may quote the value
@@ -48,9 +47,3 @@ def imports_for(text: str) -> list[str]:
     homes = {**CONSTRUCTORS, "project_path": "notebook_tools", "c3": "notebook_tools"}
     names = {node.id for node in ast.walk(ast.parse(text.strip())) if isinstance(node, ast.Name)}
     return sorted(f"from {homes[name]} import {name}" for name in names if homes.get(name, "builtins") != "builtins")
-
-
-def _file(url: Any) -> Any:
-    from notebook_tools.tools.c3 import File
-
-    return File(url=url)

@@ -9,25 +9,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from notebook_tools import delegates
+from notebook_tools.core.arguments import Arguments
+from notebook_tools.core.call import CallPath
+from notebook_tools.core.collector import Collector
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import DefinitionError, ToolError
+from notebook_tools.core.implementation import Implementation
 from notebook_tools.core.injection import InjectedArg, StoredVariable
+from notebook_tools.core.results import ToolResult
+from notebook_tools.core.threads import in_thread
 from notebook_tools.core.trials import Trials
 from notebook_tools.publishing.entries import code_of, definition_of
 from notebook_tools.store.entry import Entry, Injection
 from notebook_tools.store.project import environment_of
 from notebook_tools.store.registry_file import RegistryFile, RegistryPath
+from notebook_tools.tools.catalogue import announce
+from notebook_tools.tools.families import family_in
+from notebook_tools.tools.origin import Origin
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 
 if TYPE_CHECKING:
-    from notebook_tools.core.arguments import Arguments
-    from notebook_tools.core.call import CallPath
-    from notebook_tools.core.collector import Collector
-    from notebook_tools.core.implementation import Implementation
-    from notebook_tools.core.results import ToolResult
     from notebook_tools.publishing.loading import Loader
-    from notebook_tools.tools.origin import Origin
     from notebook_tools.workers.runner import Runner
 
 _MAY_CHANGE_A_SETTING = re.compile(r"(?m)^\w+(\.\w+)*(\(|\.\w+ *=|\[.*\] *=)").search
@@ -122,17 +125,13 @@ class PublishedTool(Tool):
 
     @cached_property
     def _family_in_source(self) -> str | None:
-        from notebook_tools.tools.families import family_in
-
         return family_in(code_of(self.entry, self.root) or "", self.entry.attribute)
 
-    def _collector(self) -> "Collector":
+    def _collector(self) -> Collector:
         return self._stored_collector if self._loaded is None else self._loaded._collector()
 
     @cached_property
-    def _stored_collector(self) -> "Collector":
-        from notebook_tools.core.collector import Collector
-
+    def _stored_collector(self) -> Collector:
         hidden = [stored_variable(injection) for injection in self.entry.inject]
         return Collector(hidden, self.entry.redact_fields, partial(environment_of, self.root))
 
@@ -146,21 +145,21 @@ class PublishedTool(Tool):
         return self.load().definition if self.edited else self._stored
 
     @property
-    def implementation(self) -> "Implementation":
+    def implementation(self) -> Implementation:
         """Its code, which this loads."""
         return self.load().implementation
 
     @property
-    def origin(self) -> "Origin":
+    def origin(self) -> Origin:
         """How it was written. This loads its code."""
         return self.load().origin
 
     @property
-    def call_path(self) -> "CallPath":
+    def call_path(self) -> CallPath:
         """The path of the loaded tool."""
         return self.load().call_path
 
-    def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+    def invoke(self, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
         """As for any tool. Code that cannot be loaded is a failed result too."""
         try:
             tool = self._loaded or self.load()
@@ -168,12 +167,10 @@ class PublishedTool(Tool):
             return not_loaded(error)
         return tool.invoke(arguments, injected)
 
-    async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+    async def ainvoke(self, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
         """As `invoke`. Loading, which may build an environment, leaves the event loop free."""
         if self._loaded is not None:
             return await self._loaded.ainvoke(arguments, injected)
-        from notebook_tools.core.threads import in_thread
-
         try:
             tool = await in_thread(self.load) if self.entry.runtime else self.load()
         except ToolError as error:
@@ -195,8 +192,6 @@ class PublishedTool(Tool):
         self._mark_edited()
 
     def _mark_edited(self) -> Self:
-        from notebook_tools.tools.catalogue import announce
-
         self.edited = True
         announce(self)
         return self
@@ -220,10 +215,8 @@ def stored_variable(injection: Injection) -> InjectedArg:
     return InjectedArg(injection.name)
 
 
-def not_loaded(error: ToolError) -> "ToolResult":
+def not_loaded(error: ToolError) -> ToolResult:
     """The reason may quote source or name hidden arguments, so the model reads only its first line."""
-    from notebook_tools.core.results import ToolResult
-
     summary = str(error).partition("\n")[0]
     return ToolResult.failed("EXECUTION_FAILED", f"The tool could not be loaded. {summary}", advice=str(error))
 

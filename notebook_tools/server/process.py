@@ -8,6 +8,7 @@ from typing import Any
 
 from notebook_tools.core.extras import require
 from notebook_tools.server.calls import Calls, Executor
+from notebook_tools.workers.loop import in_background, use_running_loop
 
 
 def executor_for(tool: Any) -> Executor:
@@ -29,8 +30,6 @@ def run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls, *, drains:
 
 
 async def _run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls, drains: bool) -> None:
-    from notebook_tools.workers.loop import in_background, use_running_loop
-
     use_running_loop()
     if not drains and sys.platform != "win32":  # a stdio client sends this soon after it has closed our input
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: in_background(_terminate(calls)))

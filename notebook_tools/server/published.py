@@ -14,6 +14,7 @@ from notebook_tools.store.manifest import Manifest, Rule
 from notebook_tools.store.stamps import stamp
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
+from notebook_tools.workers.installed import with_installed
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,6 @@ class Published:
         registry = Registry.open(self.path)
         found = list(registry)
         if self.installed:
-            from notebook_tools.workers.installed import with_installed
-
             found = list(with_installed(registry))
         rules = Manifest.of(registry.file, only=["access"]).access
         for slip in get_close_matches("access", registry.file.tables.keys() - {"access"}, 1, 0.75):

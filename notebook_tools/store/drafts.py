@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.store.atomic import locked, write_atomic, write_failure
 from notebook_tools.store.project import STATE_NAME, state_dir
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """All that is shown of a tool, as JSON data with no secret and no live object. A draft is stored as its sheet.
+class ToolDetails:
+    """What a card shows of a tool, as JSON data with no secret and no live object.
+
+    A draft is stored as these details, so that other notebooks can show it. Nothing is ever run from them: the two
+    fields that stand for runnable code, `recipe` and `entry`, each hold an `Entry` as a table.
 
     Attributes:
         order: The names of all parameters, hidden or not.
@@ -59,7 +63,7 @@ def drafts_path(root: Path) -> Path:
     return root / STATE_NAME / "drafts.jsonl"
 
 
-def read_drafts(root: Path) -> list[Sheet]:
+def read_drafts(root: Path) -> list[ToolDetails]:
     """The stored drafts. A damaged line costs only its own draft, which its cell makes again."""
     try:
         lines = drafts_path(root).read_bytes().splitlines()
@@ -70,18 +74,18 @@ def read_drafts(root: Path) -> list[Sheet]:
     drafts = []
     for line in lines:
         with suppress(ValueError, TypeError):
-            sheet = Sheet(**json.loads(line))
-            if isinstance(sheet.name, str) and isinstance(sheet.description, str):  # all that a listing needs
-                drafts.append(sheet)
+            details = ToolDetails(**json.loads(line))
+            if isinstance(details.name, str) and isinstance(details.description, str):  # all that a listing needs
+                drafts.append(details)
     return drafts
 
 
 def update_drafts(
-    root: Path, changes: Mapping[str, Sheet | None], notebook: str | None = None, kernel: str | None = None
+    root: Path, changes: Mapping[str, ToolDetails | None], notebook: str | None = None, kernel: str | None = None
 ) -> None:
     """Store these drafts of one notebook, and drop those given as None. Other notebooks' are kept."""
 
-    def updated(stored: list[Sheet]) -> list[Sheet]:
+    def updated(stored: list[ToolDetails]) -> list[ToolDetails]:
         own = [each for each in stored if each.notebook == notebook or (kernel and each.kernel == kernel)]
         if {each.name: each for each in own if each.name in changes} == {k: v for k, v in changes.items() if v}:
             return stored
@@ -95,9 +99,11 @@ def update_drafts(
 def discard_draft(root: Path, name: str, notebook: str | None) -> None:
     """Drop one notebook's draft, and leave word for its kernel."""
 
-    def discarded(sheet: Sheet) -> Sheet:
-        is_it = (sheet.name, sheet.notebook) == (name, notebook)
-        return Sheet(name, "", {}, notebook=notebook, kernel=sheet.kernel, is_discarded=True) if is_it else sheet
+    def discarded(details: ToolDetails) -> ToolDetails:
+        is_it = (details.name, details.notebook) == (name, notebook)
+        return (
+            ToolDetails(name, "", {}, notebook=notebook, kernel=details.kernel, is_discarded=True) if is_it else details
+        )
 
     if drafts_path(root).exists():
         _rewrite(root, lambda stored: list(map(discarded, stored)))
@@ -109,9 +115,7 @@ def rename_in_drafts(root: Path, renamed: Callable[[str], str]) -> None:
         _rewrite(root, lambda stored: [replace(s, notebook=s.notebook and renamed(s.notebook)) for s in stored])
 
 
-def _rewrite(root: Path, change: Callable[[list[Sheet]], list[Sheet]]) -> None:
-    from notebook_tools.store.atomic import locked, write_atomic, write_failure
-
+def _rewrite(root: Path, change: Callable[[list[ToolDetails]], list[ToolDetails]]) -> None:
     path = drafts_path(root)
     try:
         state_dir(root)
@@ -120,4 +124,4 @@ def _rewrite(root: Path, change: Callable[[list[Sheet]], list[Sheet]]) -> None:
     with locked(path):
         stored = read_drafts(root)
         if (changed := change(stored)) != stored:
-            write_atomic(path, "".join(json.dumps(vars(sheet)) + "\n" for sheet in changed))
+            write_atomic(path, "".join(json.dumps(vars(details)) + "\n" for details in changed))

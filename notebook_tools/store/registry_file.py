@@ -14,6 +14,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from notebook_tools.store.atomic import locked, write_atomic, write_failure
 from notebook_tools.store.entry import Entry, RegistryError
 from notebook_tools.store.project import REGISTRY_NAME, project_root, state_dir
 from notebook_tools.store.setups import Setup
@@ -264,8 +265,6 @@ def _current_text(path: Path) -> str:
 @contextmanager
 def editing(path: RegistryPath = None) -> Iterator[RegistryFile]:
     """Lock a registry, read it, and save it in one step if the block changed it and did not fail."""
-    from notebook_tools.store.atomic import locked, write_atomic, write_failure
-
     found = registry_path(path)
     stage = Stage.active()
     try:

@@ -6,6 +6,7 @@ Not pydantic models: listing or exporting a registry does not import pydantic, w
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from notebook_tools.core.errors import did_you_mean
@@ -102,6 +103,4 @@ class TomlTable:
 
 
 def _nearest(key: str, keys: Collection[str]) -> str:
-    from difflib import get_close_matches
-
     return get_close_matches(key[:100].lower(), keys, n=1, cutoff=0)[0]

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 from notebook_tools.core.errors import DefinitionError, ToolError, did_you_mean
 from notebook_tools.core.injection import InjectedArg
+from notebook_tools.tools.declarations import parse_declaration
+from notebook_tools.tools.declared_types import bind
 from notebook_tools.tools.method import C3Method
 from notebook_tools.tools.native import NativePy
 
@@ -55,9 +57,6 @@ class C3:
 
     def declare(self, text: str, impl: type) -> Any:
         """Bind a Type declaration to the class that implements it. The result is also `c3.<Name>`."""
-        from notebook_tools.tools.declarations import parse_declaration
-        from notebook_tools.tools.declared_types import bind
-
         declaration = parse_declaration(text)
         if hasattr(C3, declaration.name):
             raise DefinitionError(f"Line {declaration.line}: c3.{declaration.name} is built in. Rename the type.")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from notebook_tools.core.arguments import problems_of, refuse
 from notebook_tools.core.definition import OPTIONS, Spec
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.core.errors import DefinitionError, Refusal
@@ -82,8 +83,6 @@ def _is_model(kind: object) -> bool:
 
 def _check_output(model: Any, value: Any) -> Any:
     from pydantic import ValidationError
-
-    from notebook_tools.core.arguments import problems_of, refuse
 
     try:
         return model.model_validate(value)

@@ -13,6 +13,7 @@ from notebook_tools.core import definition
 from notebook_tools.core.definition import OPTIONS, is_elsewhere, name_problems
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation
+from notebook_tools.core.modules import run_source
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.origin import Origin, find_init
 from notebook_tools.tools.tool import Tool
@@ -34,8 +35,6 @@ class NativePy(Tool):
 
         With an `actionRequirement`, the source runs in that runtime alone, so it may import what only that has.
         """
-        from notebook_tools.core.modules import run_source
-
         if not isinstance(pySrc, str):
             raise DefinitionError.of(toolName, ["pySrc must be source text. To make a tool of a function, use @tool."])
         if problems := name_problems(toolName):

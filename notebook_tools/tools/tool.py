@@ -10,23 +10,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 from notebook_tools import delegates
+from notebook_tools.core.arguments import Arguments
+from notebook_tools.core.call import CallPath
+from notebook_tools.core.collector import Collector, stop_sharing
 from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec, ToolPermission, is_elsewhere
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.once import shared_once
+from notebook_tools.core.results import ToolResult
 from notebook_tools.core.run_position import running_shell
 from notebook_tools.core.schema import copy_json
 from notebook_tools.core.trials import Trials
+from notebook_tools.store.project import environment_of, project_root
 from notebook_tools.tools import catalogue
+from notebook_tools.tools.classes import from_executor, from_subclass
 from notebook_tools.tools.edits import edits_to_keep, with_edits
+from notebook_tools.tools.families import family_of
 from notebook_tools.tools.origin import Origin
-
-if TYPE_CHECKING:
-    from notebook_tools.core.arguments import Arguments
-    from notebook_tools.core.call import CallPath
-    from notebook_tools.core.collector import Collector
-    from notebook_tools.core.results import ToolResult
 
 _FIXED = ("name", "initFunction", "actionRequirement")
 
@@ -48,7 +49,7 @@ class _State:
     declared: dict[str, InjectedArg]
     edits: dict[str, InjectedArg]
     trials: Trials
-    collector: "Collector | None" = None
+    collector: Collector | None = None
     family: tuple[int, str | None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,8 +85,6 @@ class _ToolType(ABCMeta):
             __tracebackhide__ = True
             tool = super().__call__(*args, **kwargs)
             if not tool._is_complete():
-                from notebook_tools.tools.classes import from_subclass
-
                 tool._install(*from_subclass(tool), draft=cls.is_draft)
             return tool
 
@@ -146,8 +145,6 @@ class Tool(metaclass=_ToolType):
             Spec.of({key: value for key, value in options.items() if key not in ("input_model", "output_model")})
             vars(self).update({key: value for key, value in given.items() if value is not None})
             return
-        from notebook_tools.tools.classes import from_executor
-
         self._install(*from_executor(given.pop("name"), input_schema, executor, Spec.of(given)), draft=self.is_draft)
 
     @classmethod
@@ -211,10 +208,8 @@ class Tool(metaclass=_ToolType):
         return copy_json(self.definition.offered().parameters)  # type: ignore[no-any-return]
 
     @cached_property
-    def call_path(self) -> "CallPath":
+    def call_path(self) -> CallPath:
         """The path that every call takes. It is built for the first call, and again after an edit."""
-        from notebook_tools.core.call import CallPath
-
         state = self._tool_state
         runner = state.implementation.runner
         return (CallPath if runner is None else runner.call_path)(
@@ -229,18 +224,13 @@ class Tool(metaclass=_ToolType):
         shell = running_shell()
         cell = shell.execution_count if shell else 0  # a later one may define a helper again
         if state.family is None or state.family[0] != cell:
-            from notebook_tools.tools.families import family_of
-
             state.family = cell, family_of(state.origin)
         return state.family[1]
 
-    def _collector(self) -> "Collector":
+    def _collector(self) -> Collector:
         """What knows its secrets. It is made when it is first needed, and again after an edit."""
         state = self._tool_state
         if state.collector is None:
-            from notebook_tools.core.collector import Collector
-            from notebook_tools.store.project import environment_of, project_root
-
             spec, environment = state.definition.spec, cache(lambda: environment_of(project_root(state.folder)))
             state.collector = Collector(spec.nonLlmKwargs, spec.redact_fields, environment, state.implementation)
         return state.collector
@@ -252,10 +242,10 @@ class Tool(metaclass=_ToolType):
         key = (state.folder, state.definition.name) if is_draft else id(self)
         if state.definition.spec.nonLlmKwargs:
             self._collector().share(key)
-        elif collecting := sys.modules.get("notebook_tools.core.collector"):
-            collecting.stop_sharing(key)
+        else:
+            stop_sharing(key)
 
-    def invoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+    def invoke(self, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
         """The model's way in: JSON text or a dict. A failure is a result, not an exception.
 
         `injected` gives values for hidden arguments, for this call alone.
@@ -264,7 +254,7 @@ class Tool(metaclass=_ToolType):
         result = self.call_path.invoke(arguments, injected)
         return self.trials.end("invoke", trial, result) if trial else result
 
-    async def ainvoke(self, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None) -> "ToolResult":
+    async def ainvoke(self, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
         """As `invoke`. A sync tool runs on this thread, unless it has a timeout."""
         trial = self.trials.begin((arguments, injected))
         result = await self.call_path.ainvoke(arguments, injected)
@@ -393,6 +383,6 @@ def folder_of(tool: Tool) -> str:
     return tool._tool_state.folder
 
 
-def collector_of(tool: Tool) -> "Collector":
+def collector_of(tool: Tool) -> Collector:
     """What knows a tool's secrets. A published tool is not loaded for it."""
     return tool._collector()

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from notebook_tools import delegates
+from notebook_tools.core.arguments import Arguments
 from notebook_tools.core.errors import DefinitionError, ToolError, UnknownToolError, did_you_mean
+from notebook_tools.core.results import ToolResult
+from notebook_tools.tools.method import C3Method, public_methods
 from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from notebook_tools.core.arguments import Arguments
     from notebook_tools.core.policy import PolicyHooks
-    from notebook_tools.core.results import ToolResult
     from notebook_tools.interop.mcp.client import McpToolset
     from notebook_tools.server.live import LiveServer
 
@@ -35,8 +36,6 @@ class Toolset:
     @staticmethod
     def from_object(obj: Any) -> "Toolset":
         """A tool for each public method of `obj`. They share its state."""
-        from notebook_tools.tools.method import C3Method, public_methods
-
         names = public_methods(obj)
         if not names:
             raise DefinitionError("That has no public methods to make tools of. If it is a class, pass an instance.")
@@ -68,9 +67,7 @@ class Toolset:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)}: {_listed(self._tools)}>"
 
-    def invoke(
-        self, name: str, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None
-    ) -> "ToolResult":
+    def invoke(self, name: str, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
         """Invoke a tool by name. Of `injected`, it takes what is not meant for the other tools here."""
         tool = self._tools.get(name)
         if tool is None:
@@ -78,17 +75,15 @@ class Toolset:
         return tool.invoke(arguments, injected and self._meant_for(tool, injected))
 
     async def ainvoke(
-        self, name: str, arguments: "Arguments" = None, injected: Mapping[str, Any] | None = None
-    ) -> "ToolResult":
+        self, name: str, arguments: Arguments = None, injected: Mapping[str, Any] | None = None
+    ) -> ToolResult:
         """As `invoke`."""
         tool = self._tools.get(name)
         if tool is None:
             return self._unknown(name)
         return await tool.ainvoke(arguments, injected and self._meant_for(tool, injected))
 
-    def _unknown(self, name: str) -> "ToolResult":
-        from notebook_tools.core.results import ToolResult
-
+    def _unknown(self, name: str) -> ToolResult:
         return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(name, self._tools))
 
     def _meant_for(self, tool: Tool, injected: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
+from notebook_tools.core.approval import Request
 from notebook_tools.core.arguments import Invalid, problems_of
 from notebook_tools.core.call import CallPath
 from notebook_tools.core.collector import share_from_elsewhere
@@ -35,12 +36,21 @@ from notebook_tools.tools.native import function_named
 from notebook_tools.tools.origin import find_init
 from notebook_tools.tools.tool import Tool
 from notebook_tools.workers import forking
-from notebook_tools.workers.messages import SMALL, Hidden, Job, Loading, Outline, Prepared, State, Variables, home_of
+from notebook_tools.workers.messages import (
+    SMALL,
+    Hidden,
+    Job,
+    Loading,
+    Prepared,
+    RemoteSignature,
+    State,
+    Variables,
+    home_of,
+)
 from notebook_tools.workers.serialization import Crossing, Raised, stays_in_runtime
 from notebook_tools.workers.state import LoadedModule, state_of
 
 if TYPE_CHECKING:
-    from notebook_tools.core.approval import Request
     from notebook_tools.workers.service import Service
 
 
@@ -65,7 +75,7 @@ class Hosted:
             self._service.forward_logs()
         sys.path[:0] = [folder for folder in folders if folder not in sys.path]
 
-    def load(self, number: int, loading: Loading, variables: Variables, cwd: str) -> Outline | Raised:
+    def load(self, number: int, loading: Loading, variables: Variables, cwd: str) -> RemoteSignature | Raised:
         """Run a tool's code, and describe it."""
         self._follow(variables, cwd)
         try:
@@ -75,7 +85,7 @@ class Hosted:
             secrets = [*environment_of(loading.root).secrets(), *filter(None, variables.values())]
             return Raised.of(error, crossing, secrets)
         self._tools[number] = HostedTool(tool, loading)
-        return Outline.of(tool.implementation, home_of(tool.origin))
+        return RemoteSignature.of(tool.implementation, home_of(tool.origin))
 
     def tell(self, number: int, request: str, *arguments: Any) -> Any:
         """Pass a request on to one of the tools."""
@@ -122,7 +132,7 @@ class Hosted:
         relay = self._ask_host if job.most_value is None else None
         return calling_as(Caller(job.agent, job.is_super, attended=False, relay=relay))
 
-    def _ask_host(self, request: "Request") -> None:
+    def _ask_host(self, request: Request) -> None:
         if refusal := self._service.ask(replace(request, consent=None)):
             raise Refusal(*refusal)
 

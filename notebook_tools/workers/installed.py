@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,9 +14,9 @@ from notebook_tools.store.installed import Contents, installed_package, installe
 from notebook_tools.store.manifest import Grant
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset, no_such_tool
+from notebook_tools.workers.environments import Environment
 
 if TYPE_CHECKING:
-    from notebook_tools.workers.environments import Environment
     from notebook_tools.workers.runner import Runner
 
 AnyTool = TypeVar("AnyTool", bound=Tool)
@@ -64,9 +65,8 @@ class InstalledTool(PublishedTool):
         return stored_runner(self, environment_of(self.package, self.entry), self._project)
 
 
-def environment_of(package: Contents, entry: Entry | None = None) -> "Environment":
+def environment_of(package: Contents, entry: Entry | None = None) -> Environment:
     """The environment in which one of a package's tools runs: the package's own, unless the tool names a runtime."""
-    from notebook_tools.workers.environments import Environment
     from notebook_tools.workers.runtime_names import environment_in
 
     named = environment_in(package.manifest, entry.runtime, entry.requirements) if entry and entry.runtime else None
@@ -127,6 +127,4 @@ def prefixed_name(owner: str, tool: str) -> str:
     name = f"{owner}__{tool}"
     if len(name) <= _LONGEST_NAME:
         return name
-    from hashlib import sha256
-
     return f"{name[: _LONGEST_NAME - 9]}_{sha256(name.encode()).hexdigest()[:8]}"

@@ -4,12 +4,12 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import DefinitionError
 from notebook_tools.core.implementation import Implementation
 from notebook_tools.publishing.entries import definition_of
+from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import REGISTRY_NAME, project_root
 from notebook_tools.tools.origin import Origin
@@ -19,9 +19,6 @@ from notebook_tools.workers.messages import home_of
 from notebook_tools.workers.runner import Runner
 from notebook_tools.workers.runtime_names import environment_for
 
-if TYPE_CHECKING:
-    from notebook_tools.publishing.registry import PublishedTool
-
 
 class RemoteTool(Tool):
     """A stored tool whose code is loaded in its runtime alone."""
@@ -29,7 +26,7 @@ class RemoteTool(Tool):
     is_draft = False
 
 
-def stored_runner(tool: "PublishedTool", environment: Environment | None = None, folder: Path | None = None) -> Runner:
+def stored_runner(tool: PublishedTool, environment: Environment | None = None, folder: Path | None = None) -> Runner:
     """What runs a published tool in workers. Nothing is built or started before the first call.
 
     Args:

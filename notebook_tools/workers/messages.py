@@ -119,7 +119,7 @@ class Hidden(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Outline:
+class RemoteSignature:
     """An implementation without its code. Each parameter has the text of its annotation.
 
     Attributes:
@@ -136,7 +136,7 @@ class Outline:
     names: frozenset[str]
 
     @classmethod
-    def of(cls, code: Implementation, home: Mapping[str, Any]) -> "Outline":
+    def of(cls, code: Implementation, home: Mapping[str, Any]) -> "RemoteSignature":
         parameters = [
             replace(
                 parameter,
@@ -154,7 +154,7 @@ class Outline:
         """One that can be described, and its arguments hidden, here. `check` asks the worker about arguments."""
         return Implementation(
             _awaited_elsewhere if self.is_coroutine else _called_elsewhere,
-            _OutlinedInputs(self, check),
+            _RemoteInputs(self, check),
             self.description,
             self.output_schema,
             self.context,
@@ -171,10 +171,10 @@ async def _awaited_elsewhere(**_: Any) -> Any:
     _called_elsewhere()
 
 
-class _OutlinedInputs(Inputs):
-    def __init__(self, outline: Outline, check: Check) -> None:
-        self.parameters = {each.name: replace(each, annotation=_type(each.annotation)) for each in outline.parameters}
-        self.root, self._check = outline.root, check
+class _RemoteInputs(Inputs):
+    def __init__(self, signature: RemoteSignature, check: Check) -> None:
+        self.parameters = {each.name: replace(each, annotation=_type(each.annotation)) for each in signature.parameters}
+        self.root, self._check = signature.root, check
 
     def validators(self, schema: JsonSchema) -> Validators:
         def checked(data: Kwargs) -> Kwargs:

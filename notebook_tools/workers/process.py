@@ -11,13 +11,11 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from notebook_tools.core.boot import command
 from notebook_tools.core.errors import ToolError
-
-if TYPE_CHECKING:
-    from notebook_tools.workers.windows import JobObject
+from notebook_tools.workers.windows import JobObject, hand_over
 
 GRACE = 1.0
 """The seconds that a worker gets to stop what it is doing, before it is killed."""
@@ -82,8 +80,6 @@ class Process:
         except OSError as error:
             raise ToolError(f"Could not start {python}: {error.strerror}.") from None
         if sys.platform == "win32":
-            from notebook_tools.workers.windows import hand_over
-
             self._job = await hand_over(self._child, self.spills[0], self._theirs)
         self.handed_over()
 

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from notebook_tools.core.call import CallPath
+from notebook_tools.core.collector import Collector
 from notebook_tools.core.definition import Definition, JsonSchema, Spec
 from notebook_tools.core.errors import DefinitionError, Refusal
 from notebook_tools.core.implementation import Implementation
@@ -12,20 +14,18 @@ from notebook_tools.core.inputs import Kwargs
 from notebook_tools.core.ordinary_text import is_ordinary
 from notebook_tools.core.repair import Problems
 from notebook_tools.core.typed_secrets import credentials_in_source
+from notebook_tools.publishing.modules import requirements
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.project import environment_of
 from notebook_tools.tools.origin import Origin
 from notebook_tools.workers.call import WorkerCall
+from notebook_tools.workers.call_path import RemotePath
 from notebook_tools.workers.environments import Environment
 from notebook_tools.workers.loop import Listener
 from notebook_tools.workers.messages import Variables, home_of
 from notebook_tools.workers.runtime_names import IN_PIP, ISOLATED, environment_for, where_to_add
 from notebook_tools.workers.staleness import Watch
 from notebook_tools.workers.version import Version
-
-if TYPE_CHECKING:
-    from notebook_tools.core.call import CallPath
-    from notebook_tools.core.collector import Collector
 
 
 class Runner:
@@ -66,9 +66,7 @@ class Runner:
         self.home = {} if origin.target is None and origin.namespace is None else home_of(origin)
         self._environment_with(())  # so that an unknown name is an error at once
 
-    def call_path(self, definition: Definition, code: Implementation, collector: "Collector") -> "CallPath":
-        from notebook_tools.workers.call_path import RemotePath
-
+    def call_path(self, definition: Definition, code: Implementation, collector: Collector) -> CallPath:
         self.spec = definition.spec
         return RemotePath(definition, code, collector, self)
 
@@ -83,8 +81,8 @@ class Runner:
             version = self._ask(None)[0]
         except Refusal as refusal:
             raise DefinitionError.of(self.name, [f"its code did not load. {refusal.message}"]) from None
-        assert version.outline is not None
-        code = version.outline.implementation(self._problems, version.code.source)
+        assert version.signature is not None
+        code = version.signature.implementation(self._problems, version.code.source)
         code.runner = self
         return code
 
@@ -134,8 +132,6 @@ class Runner:
 
     def _code(self, spec: Spec) -> tuple[Entry, dict[str, Any], list[str]]:
         """The code, the values that go with it, and the notebook's names that it rests on."""
-        from notebook_tools.publishing.modules import requirements
-
         origin, factories = self.origin, _factories(spec)
         if self.entry is not None and factories.items() <= self._stored_factories.items():
             return self.entry, {}, []
@@ -153,8 +149,6 @@ class Runner:
 
     def add_package_of(self, module: str, version: Version) -> bool:
         """Count the package of an injected value among the tool's requirements. Says whether that can help."""
-        from notebook_tools.publishing.modules import requirements
-
         learned = tuple(dict.fromkeys([*self._learned, *requirements(f"import {module}", self.root)]))
         wider = self._environment_with((*version.code.requirements, *learned))
         if wider is None or version.environment is None or wider.folder == version.environment.folder:

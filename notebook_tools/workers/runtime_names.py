@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from importlib.metadata import distributions
 from pathlib import Path
 
 from notebook_tools.core.errors import DefinitionError, did_you_mean
@@ -63,7 +64,5 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
 
 def is_from_an_index(requirement: str) -> bool:
     """Not if it is installed here from a folder or a repository: on an index, its name may be a stranger's."""
-    from importlib.metadata import distributions
-
     name, pinned, _ = requirement.partition("==")
     return not (pinned and any(map(is_installed_directly, distributions(name=name))))

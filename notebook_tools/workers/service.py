@@ -17,7 +17,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from notebook_tools.core.context import progress_listener
+from notebook_tools.core.loops import idle_loop, run_sync
+from notebook_tools.core.threads import ThreadJob, in_thread
 from notebook_tools.workers.channel import Channel, Message
+from notebook_tools.workers.forking import fork
 
 if TYPE_CHECKING:
     import asyncio
@@ -126,30 +130,21 @@ class Service:
 
     def _next(self) -> Message:
         """Once the tools have an event loop, it runs meanwhile, as the kernel's does between cells."""
-        loops = sys.modules.get("notebook_tools.core.loops")
-        if self._channel.has_message or (loop := loops and loops.idle_loop()) is None:
+        if self._channel.has_message or (loop := idle_loop()) is None:
             return self._channel.receive()
-        from notebook_tools.core.threads import in_thread
-
         receiving = loop.create_task(in_thread(self._channel.receive))
         while not receiving.done():
             with suppress(SystemExit, KeyboardInterrupt, RuntimeError):  # from a task that a tool started
                 loop.run_until_complete(receiving)
-        return receiving.result()  # type: ignore[no-any-return]
+        return receiving.result()
 
     def _begin(self, number: int, name: str, place: str, arguments: tuple[Any, ...]) -> None:
         if name in ("run", "serve", "serve_async"):
-            from notebook_tools.core.context import progress_listener
-
             progress_listener.set(partial(self.send, "progress", number=number))
         handle = getattr(self if name in ("start", "reap") else self._hosted, name)
         if place == "loop":
-            from notebook_tools.core.loops import run_sync
-
             run_sync(self._start_task(number, handle, arguments))
         elif place == "thread":
-            from notebook_tools.core.threads import ThreadJob
-
             ThreadJob(self._run_beside, number, handle, arguments)
         else:
             self._run_alone(number, handle, arguments)
@@ -206,8 +201,6 @@ class Service:
 
     def _fork(self, number: int) -> None:
         """The copy goes on serving, over the descriptors that came with the request."""
-        from notebook_tools.workers.forking import fork
-
         descriptors, self._channel.descriptors = self._channel.descriptors, []
         channel, lifeline, *spills = descriptors
         if fork():

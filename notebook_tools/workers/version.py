@@ -24,7 +24,7 @@ from notebook_tools.workers.environments import Environment, build
 from notebook_tools.workers.groups import LOCKS, links_of, shared_pool
 from notebook_tools.workers.interpreters import THIS_PYTHON
 from notebook_tools.workers.loop import Listener, soon
-from notebook_tools.workers.messages import Loading, Outline, Prepared, Variables
+from notebook_tools.workers.messages import Loading, Prepared, RemoteSignature, Variables
 from notebook_tools.workers.pool import Pool
 from notebook_tools.workers.process import Launch
 from notebook_tools.workers.serialization import Crossing, Raised
@@ -64,7 +64,7 @@ class Version:
 
     Attributes:
         number: What a worker knows it by.
-        outline: What a worker has said of the tool, once one has loaded it. `prepared` is known after its set-up.
+        signature: What a worker has said of the tool, once one has loaded it. `prepared` is known after its set-up.
     """
 
     def __init__(
@@ -78,13 +78,13 @@ class Version:
         self._runner, self.code, self.environment, self._saved = runner, code, environment, saved
         self._group = runner.group if code is runner.entry and len(runner.group) > 1 else ()
         self.number = next(_numbers)
-        self.outline: Outline | None = None
+        self.signature: RemoteSignature | None = None
         self.prepared: Prepared | None = None
         self._python: Path | None = None
         self._text = code_of(code, runner.root)
         self.pool = self._pool(instead_of)
         self.pool.users.add(self)
-        self._module = runner.home.get("__name__") or f"notebook_tools_outline_{self.number}"
+        self._module = runner.home.get("__name__") or f"notebook_tools_remote_{self.number}"
         same_python = environment is None or f"{environment.version}.".startswith(f"{THIS_PYTHON}.")
         self._local = _local_classes(runner.origin.target)
         self.crossing = Crossing(self._module, (), self._find, same_python, self._local.values())
@@ -149,7 +149,7 @@ class Version:
         if isinstance(loaded, Raised):
             raise self._not_loaded(loaded)
         worker.notes[self.number] = Told()
-        self.outline, self.crossing = loaded, replace(self.crossing, names=loaded.names)
+        self.signature, self.crossing = loaded, replace(self.crossing, names=loaded.names)
 
     def _not_loaded(self, raised: Raised) -> DefinitionError:
         runner = self._runner

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from notebook_tools import Agent, InjectedArg, NativePy, Registry, ScriptedModel, Tool, ToolError, Toolset, tool
 from notebook_tools.cli import main
 from notebook_tools.core.approval import require_approval
-from notebook_tools.jupyter.display_data import sheet_of
+from notebook_tools.jupyter.display_data import details_of
 
 KEY = "Zq8v-plum-41xT"
 WORDS = st.sampled_from(
@@ -208,8 +208,8 @@ def test_a_harmless_default_stays_on_the_card(tmp_path):
         """Greet a guest."""
         return "Hello, guest"
 
-    sheet = sheet_of(greet, tmp_path)
-    assert (sheet.description, sheet.masked, greet.invoke().text) == ("Greet a guest.", False, "Hello, guest")
+    details = details_of(greet, tmp_path)
+    assert (details.description, details.masked, greet.invoke().text) == ("Greet a guest.", False, "Hello, guest")
 
 
 @pytest.mark.parametrize("pasted", ["ghp_" + "a1B2" * 9, "f3a9c2e77b1d4e08a6c5", "AKIA" + "Q7" * 8])

@@ -94,7 +94,7 @@ def test_the_gallery_follows_this_kernel_and_others(kernel, project):
         other.run("NativePy.createFromPySrc('def made(): ...', 'made');")
         assert other.run("weigh = rates = 5\nGallery()['weigh'].call(n=2), weigh") == "((4, 'kg'), 5)"
         assert "a secret is typed" in str(other.attempt("Gallery()['leaky']").outputs)
-    assert {"decorated", "theirs", "made"} <= {sheet.name for sheet in read_drafts(project)}
+    assert {"decorated", "theirs", "made"} <= {details.name for details in read_drafts(project)}
     kernel.run("pass")
     assert {"theirs", "made"} <= {row["name"] for row in gallery()["rows"]}
     saved = json.dumps([list(kernel.client.widget_state.values()), [cell.outputs for cell in kernel.client.nb.cells]])

@@ -6,7 +6,7 @@ import pytest
 
 from notebook_tools import Gallery, InjectedArg, NativePy, Registry, Tool, ToolError
 from notebook_tools.jupyter import card
-from notebook_tools.jupyter.display_data import sheet_of
+from notebook_tools.jupyter.display_data import details_of
 from notebook_tools.jupyter.view.live import LiveRequests
 from notebook_tools.jupyter.view.requests import Requests
 from notebook_tools.store.drafts import drafts_path, update_drafts
@@ -74,7 +74,7 @@ def test_a_broken_registry_is_named_and_the_drafts_still_show(tmp_path):
 
 
 def test_a_stored_draft_is_compared_with_the_registry_as_it_is_now(tmp_path):
-    update_drafts(tmp_path, {"f": sheet_of(make("def f(): return 2"), tmp_path)})
+    update_drafts(tmp_path, {"f": details_of(make("def f(): return 2"), tmp_path)})
     assert Requests(tmp_path).card("f")["status"] == "draft"
     store(tmp_path, name="f", source="def f(): return 1")
     assert Requests(tmp_path).card("f")["status"] == "changed"
@@ -126,7 +126,7 @@ def test_declared_agents_are_listed_with_their_faults(tmp_path):
 )
 def test_a_draft_is_offered_elsewhere_only_if_it_works_there(tmp_path, source, hidden, obstacle):
     (tmp_path / "rates.csv").touch()
-    update_drafts(tmp_path, {"f": sheet_of(make(source, *hidden), tmp_path)})
+    update_drafts(tmp_path, {"f": details_of(make(source, *hidden), tmp_path)})
     shown = Requests(tmp_path, "other.ipynb").card("f")
     assert (shown["usable"], shown["editable"]) == (not obstacle, not obstacle) and obstacle in shown["note"]
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, SecretStr
 
 from notebook_tools import C3Method, Gallery, InjectedArg, NativePy, Registry, Tool, ToolError, tool
 from notebook_tools.jupyter import card
-from notebook_tools.jupyter.display_data import sheet_of
+from notebook_tools.jupyter.display_data import details_of
 from notebook_tools.jupyter.view import forms, injecting
 from notebook_tools.jupyter.view.live import CardRequests, LiveRequests
 
@@ -43,7 +43,7 @@ def all_that_is_shown(made, root):
     ask = asker(made)
     replies = [ask("card"), ask("source"), ask("model_view", target="openai", strict=False)]
     cells = [ask("cell", purpose="use")]
-    return json.dumps([replies, cells, vars(sheet_of(made, root)), Gallery().rows, forms.card_html(replies[0])])
+    return json.dumps([replies, cells, vars(details_of(made, root)), Gallery().rows, forms.card_html(replies[0])])
 
 
 @pytest.mark.parametrize(

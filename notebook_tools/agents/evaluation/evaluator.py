@@ -4,12 +4,14 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from notebook_tools.agents.agent import Agent
+from notebook_tools.agents.evaluation.batches import run_batches
 from notebook_tools.agents.evaluation.cases import ANSWER_KEYS, EXPECTED_KEYS, read_items, split_rows
 from notebook_tools.agents.evaluation.comparison import Comparison
 from notebook_tools.agents.evaluation.expectations import succeeds
@@ -21,9 +23,6 @@ from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
 from notebook_tools.store.project import project_root
 from notebook_tools.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 _CONCURRENCY = 8
 _FILES = (".jsonl", ".ndjson", ".json")
@@ -98,7 +97,7 @@ class Evaluator:
         return items
 
     def run(
-        self, executor: "Executor | None" = None, *, chunk_size: int | None = None, concurrency: int | None = None
+        self, executor: Executor | None = None, *, chunk_size: int | None = None, concurrency: int | None = None
     ) -> Report:
         """Try every case. After an interrupt, the report has those that had finished.
 
@@ -126,7 +125,7 @@ class Evaluator:
         return reports
 
     def _run(
-        self, name: str, subject: Subject, executor: "Executor | None", chunk_size: int | None, concurrency: int | None
+        self, name: str, subject: Subject, executor: Executor | None, chunk_size: int | None, concurrency: int | None
     ) -> Report:
         started, cases = time.perf_counter(), self._prepared(subject)
         size = None if chunk_size is None else _count("chunk_size", chunk_size)
@@ -134,8 +133,6 @@ class Evaluator:
         inputs, trials = [given for given, _ in cases for _ in range(self.repeats)], dict[int, Attempt]()
         with ProgressBar(name, len(inputs)) as progress, suppress(KeyboardInterrupt):
             if executor is not None:
-                from notebook_tools.agents.evaluation.batches import run_batches
-
                 run_batches(subject, inputs, _checked(executor), size, trials, progress)
             elif (width := width if concurrency else _CONCURRENCY if subject.can_overlap else 1) > 1:
                 run_sync(_run_together(subject, inputs, width, trials, progress))
@@ -208,7 +205,7 @@ def _count(option: str, value: object) -> int:
     return value
 
 
-def _checked(executor: Any) -> "Executor":
+def _checked(executor: Any) -> Executor:
     if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are not the standard library's
         return executor.get_executor()  # type: ignore[no-any-return]
     if isinstance(executor, type) or not hasattr(executor, "submit"):

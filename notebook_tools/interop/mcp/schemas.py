@@ -6,6 +6,7 @@ from operator import getitem
 from typing import Any
 
 from jsonschema_rs import ValidationError, meta
+from pydantic_core import to_jsonable_python
 
 from notebook_tools.core.arguments import Invalid
 from notebook_tools.core.checking import checker
@@ -46,8 +47,6 @@ class RemoteInputs(SchemaInputs):
 
 def as_json(arguments: Kwargs) -> Kwargs:
     """As they are sent, a hidden secret included."""
-    from pydantic_core import to_jsonable_python
-
     plain = {name: getattr(value, "get_secret_value", lambda v=value: v)() for name, value in arguments.items()}
     return to_jsonable_python(plain, fallback=str)  # type: ignore[no-any-return]
 

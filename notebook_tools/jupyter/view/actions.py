@@ -3,20 +3,20 @@
 import re
 
 from notebook_tools.safety import review
-from notebook_tools.store.drafts import Sheet
+from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.tools.families import surroundings
 from notebook_tools.tools.tool import Tool
 
 
-def action_review(sheet: Sheet, tool: Tool | None) -> tuple[list[str], str]:
+def action_review(details: ToolDetails, tool: Tool | None) -> tuple[list[str], str]:
     """The warnings, and the suggestion. A live tool is read with the imports and helpers of its other cells."""
-    if not sheet.source:
+    if not details.source:
         return [], ""
-    imports, helpers = surroundings(tool.origin.target, sheet.source) if tool else ([], {})
-    places = [f"line {sheet.first_line + index}" for index in range(len(sheet.source.splitlines()))]
+    imports, helpers = surroundings(tool.origin.target, details.source) if tool else ([], {})
+    places = [f"line {details.first_line + index}" for index in range(len(details.source.splitlines()))]
     places = [*imports, *places, *(f"`{name}`" for name, text in helpers.items() for _ in text.splitlines())]
-    code = [*imports, *(line for text in (sheet.source, *helpers.values()) for line in text.splitlines())]
-    found = review("\n".join(code), sheet.action)
+    code = [*imports, *(line for text in (details.source, *helpers.values()) for line in text.splitlines())]
+    found = review("\n".join(code), details.action)
 
     def located(match: re.Match[str]) -> str:
         place = places[min(int(match[2]), len(places)) - 1]
@@ -27,5 +27,5 @@ def action_review(sheet: Sheet, tool: Tool | None) -> tuple[list[str], str]:
     *warnings, reason = (
         re.sub(r"(on )?\b[Ll]ine (\d+)", located, text, count=1) for text in (*found.warnings, found.reason)
     )
-    suggest = found.suggested and not sheet.action
+    suggest = found.suggested and not details.action
     return warnings, f"No action family is declared. Suggested: `{found.suggested}`. {reason}" if suggest else ""

@@ -1,11 +1,12 @@
 """A project's agents, for the gallery's Agents tab."""
 
-import sys
 from collections.abc import Collection, Hashable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from notebook_tools.agents import Agent
+from notebook_tools.agents.live import live_agents
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.run_position import running_shell
@@ -17,16 +18,13 @@ from notebook_tools.store.manifest import Grant, Manifest, check
 from notebook_tools.store.project import environment_of
 from notebook_tools.store.traces import recent_runs
 
-if TYPE_CHECKING:
-    from notebook_tools.agents import Agent
-
 Data = dict[str, Any]
 
 _RUNS = 5
 _RUN_FIELDS = ("id", "started", "prompt", "outcome", "ok", "seconds")
 
 
-def agents_of(root: Path, live: "list[Agent]") -> Data:
+def agents_of(root: Path, live: list[Agent]) -> Data:
     """Each agent with its recent runs: the live ones, the declared ones, then those known only by their runs."""
     problems: list[str] = []
     runs = recent_runs(root, _RUNS, [agent.instance for agent in live if agent.instance])
@@ -44,25 +42,20 @@ def agents_of(root: Path, live: "list[Agent]") -> Data:
     return {"agents": list(found.values()), "problems": problems}
 
 
-def live_agents() -> "list[Agent]":
-    """The agents of this kernel. If their module was never imported there are none, and it need not be."""
-    module = sys.modules.get("notebook_tools.agents.live")
-    return module.live_agents() if module else []
-
-
 def live_version() -> Hashable:
     """Changes whenever what is shown of this kernel's agents may have. A filter can be edited in place."""
     rules = ((agent, [agent.tool_filter, getattr(agent.hooks, "tool_filter", None)]) for agent in live_agents())
     return tuple((id(agent), agent.mission, repr(filters), *map(id, agent.tools)) for agent, filters in rules)
 
 
-def _live(agent: "Agent", problems: list[str]) -> Data:
+def _live(agent: Agent, problems: list[str]) -> Data:
     try:
         tools, secrets = list(agent.reachable()), agent.reach().held(agent.nonLlmToolKwargs)
     except ToolError as error:
         tools, secrets = None, secrets_in("", agent.nonLlmToolKwargs)
         problems.append(str(error))
-    variables = shell.user_ns if agent.instance and (shell := running_shell()) else {}
+    shell = running_shell()
+    variables = shell.user_ns if agent.instance and shell else {}
     name = next((name for name, value in variables.items() if value is agent and name[0] != "_"), agent.name)
     where = "unnamed, in this kernel" if agent.instance else "in this kernel"
     return _agent(name, agent.model_name, mask_answer(agent.mission, secrets), where, tools)

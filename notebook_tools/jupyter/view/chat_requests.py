@@ -7,20 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from notebook_tools.agents import Agent
+from notebook_tools.agents.chat import Chat
+from notebook_tools.agents.evaluation.kept import case_of_question, file_for, keep, masked_case
+from notebook_tools.agents.live import live_agents
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.masking import MASK
 from notebook_tools.jupyter import session
-from notebook_tools.jupyter.view.agents import live_agents
 from notebook_tools.jupyter.view.requests import Data, Requests
+from notebook_tools.packages.running import declared_agent
 from notebook_tools.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from notebook_tools.agents import Agent
     from notebook_tools.jupyter.view.chat_view import Chats, ChatView
 
 
 class ChatRequests(Requests, ABC):
-    """The agents' code is imported when it is first needed, so that a card appears sooner.
+    """The requests of a view that can chat with a model.
 
     Attributes:
         hears_beside_cells: Whether the front end's messages arrive on a thread of their own.
@@ -51,17 +54,12 @@ class ChatRequests(Requests, ABC):
         return bool(view and view.chat.questions)
 
     def _view(self, subject: Data) -> "ChatView":
-        from notebook_tools.agents.chat import Chat
-
         view = self.chats.find(subject) or self.chats.add(subject, Chat(self._agent(subject)))
         if "tools" in subject:
             view.chat.agent.tools = list(map(self.tool, subject["tools"]))  # a cell may have made one anew
         return view
 
-    def _agent(self, subject: Data) -> "Agent":
-        from notebook_tools.agents import Agent
-        from notebook_tools.packages.running import declared_agent
-
+    def _agent(self, subject: Data) -> Agent:
         if "tools" in subject:
             return Agent("chat", root=self.root)
         live = {agent.instance or agent.name: agent for agent in live_agents()}
@@ -97,17 +95,13 @@ class ChatRequests(Requests, ABC):
         return self._view(subject).chat.transcript()
 
     def case_of_chat(self, subject: Data, index: int) -> Data:
-        from notebook_tools.agents.evaluation.kept import case_of_question
-
         chat = self._view(subject).chat
         return self._proposed(case_of_question(chat, chat.questions[index]), list(chat.agent.reachable().values()))
 
     def _proposed(self, row: Data, tools: list[Tool]) -> Data:
         """A case as it would be stored, with what the person should know before it is."""
-        from notebook_tools.agents.evaluation.kept import file_for, masked_case
-
         row, self._tools_of_case = masked_case(row, tools), tools
-        published, live = session.published_in(self.root), session.start().sheets
+        published, live = session.published_in(self.root), session.start().described
         notes = [
             f"Publish `{each.name}`, or the test will not find it."
             for each in tools
@@ -121,8 +115,6 @@ class ChatRequests(Requests, ABC):
         return {"text": json.dumps(row, indent=2, ensure_ascii=False), "file": file, "notes": notes}
 
     def keep_case(self, text: str) -> str:
-        from notebook_tools.agents.evaluation.kept import keep, masked_case
-
         try:
             row = dict(json.loads(text))
         except (ValueError, TypeError) as error:

@@ -1,6 +1,6 @@
 """The static forms of a card and a gallery: for GitHub, nbconvert, terminals, and a notebook whose kernel is gone.
 
-They use no style sheet and no script, since the places that show them strip both.
+They use no style details and no script, since the places that show them strip both.
 """
 
 import json

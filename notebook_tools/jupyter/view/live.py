@@ -4,12 +4,14 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 from pathlib import Path
 
+from notebook_tools.agents.evaluation.kept import case_of_call
+from notebook_tools.agents.live import live_agents
 from notebook_tools.core.arguments import parse
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.identity import Claims
 from notebook_tools.core.results import ToolResult
 from notebook_tools.jupyter import session
-from notebook_tools.jupyter.display_data import sheet_of, sheet_of_entry
+from notebook_tools.jupyter.display_data import details_of, details_of_entry
 from notebook_tools.jupyter.gallery_index import GalleryIndex, Item, registry_of, status_of, stock
 from notebook_tools.jupyter.view import agents, injecting
 from notebook_tools.jupyter.view.chat_requests import ChatRequests
@@ -49,11 +51,11 @@ class LiveRequests(ChatRequests):
     def index(self) -> GalleryIndex:
         if self.root != project_root():
             return GalleryIndex(self.root)
-        return GalleryIndex(self.root, self.session.current_sheets(), self.session.notebook, self.session.kernel)
+        return GalleryIndex(self.root, self.session.listed_drafts(), self.session.notebook, self.session.kernel)
 
     def live_tool(self, key: str) -> Tool | None:
         item = self.item(key)
-        return catalogue.find(item.sheet.name) if item.is_live else None
+        return catalogue.find(item.details.name) if item.is_live else None
 
     def tool(self, key: str) -> Tool:
         """The tool to call. A stored one is kept, so that its set-up runs once.
@@ -66,10 +68,12 @@ class LiveRequests(ChatRequests):
         if item.status == "stock":
             return stock()[key]
         if obstacle := self._obstacle(item):
-            place = item.sheet.notebook or "its notebook"
-            raise ToolError(f"The draft {item.sheet.name!r} works only in {place}, since {obstacle}. Publish it there.")
+            place = item.details.notebook or "its notebook"
+            raise ToolError(
+                f"The draft {item.details.name!r} works only in {place}, since {obstacle}. Publish it there."
+            )
         entry = item.published if item.published and not key.startswith("draft:") else None
-        stored = entry or Entry.from_table(item.sheet.recipe or {})
+        stored = entry or Entry.from_table(item.details.recipe or {})
         if key not in self._loaded or self._loaded[key].entry != stored:
             installed = find_installed(key) if item.status == "installed" else None
             self._loaded[key] = installed or PublishedTool(stored, item.root)
@@ -93,7 +97,7 @@ class LiveRequests(ChatRequests):
         return card
 
     def agents(self) -> Data:
-        return agents.agents_of(self.root, agents.live_agents())
+        return agents.agents_of(self.root, live_agents())
 
     def refresh(self) -> None:
         self.session.look_again()
@@ -104,8 +108,6 @@ class LiveRequests(ChatRequests):
         return outcome
 
     def case_of_call(self, key: str) -> Data:
-        from notebook_tools.agents.evaluation.kept import case_of_call
-
         (arguments, result, person), tool = self._last_calls[key], self.tool(key)
         return self._proposed(case_of_call(tool, parse(arguments), result, person), [tool])
 
@@ -150,17 +152,17 @@ class CardRequests(LiveRequests):
         tool, root = self.subject, project_root()
         if isinstance(tool, PublishedTool) and not tool.edited:
             status = "installed" if isinstance(tool, InstalledTool) else "published"
-            return Item(key, status, sheet_of_entry(tool.entry, tool.root), tool.root, tool.entry)
+            return Item(key, status, details_of_entry(tool.entry, tool.root), tool.root, tool.entry)
         if type(tool).__module__.startswith("notebook_tools.builtin."):
-            return Item(key, "stock", sheet_of(tool, root), root)
-        known = self.session.sheets.get(key) if tool is catalogue.find(key) else None
-        sheet = known or session.describe(tool, root)
+            return Item(key, "stock", details_of(tool, root), root)
+        known = self.session.described.get(key) if tool is catalogue.find(key) else None
+        details = known or session.describe(tool, root)
         try:
             entry = registry_of(root).entries.get(key)
         except ToolError as error:
-            return Item(key, "unknown", replace(sheet, problems=[str(error)]), root, is_live=True)
-        status = "superseded" if known and key in self.session.superseded else status_of(sheet, entry)
-        return Item(key, status, sheet, root, entry, is_live=True)
+            return Item(key, "unknown", replace(details, problems=[str(error)]), root, is_live=True)
+        status = "superseded" if known and key in self.session.superseded else status_of(details, entry)
+        return Item(key, status, details, root, entry, is_live=True)
 
     def live_tool(self, key: str) -> Tool | None:
         as_stored = isinstance(self.subject, PublishedTool) and not self.subject.edited

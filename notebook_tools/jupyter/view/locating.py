@@ -17,9 +17,9 @@ _SAME_CODE, _SAME_NAME, _MADE_BY_NAME = 3, 2, 1
 
 def locate(item: Item, unsaved: Mapping[str, Sequence[str]]) -> tuple[str, int]:
     """The notebook, and the index of the cell. `unsaved` has the cells of the notebooks that are open."""
-    sheet, recorded = item.sheet, item.sheet.notebook or ""
+    details, recorded = item.details, item.details.notebook or ""
     function, code = _definition(item)
-    name = re.escape(sheet.name)
+    name = re.escape(details.name)
     defines = re.compile(rf"^[ \t]*(async )?(def|class) {re.escape(function)}\b|\A%%tool +{name}(?![\w-])", re.M).search
     makes = re.compile(rf"""(\btool\(|\bname *= *|createFrom\w+\((?s:.*?))["']{name}["']""").search
 
@@ -36,18 +36,18 @@ def locate(item: Item, unsaved: Mapping[str, Sequence[str]]) -> tuple[str, int]:
             break
     best, _, index, notebook = max(found, default=(0, False, 0, ""))
     if not best:
-        raise ToolError(f"No notebook of this project defines `{sheet.name}` any more. It came from {recorded}.")
+        raise ToolError(f"No notebook of this project defines `{details.name}` any more. It came from {recorded}.")
     return notebook, index
 
 
 def _definition(item: Item) -> tuple[str, str]:
     """The name of the tool's function or class, and its code with the spacing evened out."""
-    sheet = item.sheet
-    target = (sheet.recipe or {}).get("target") or (item.published and not item.is_draft and item.published.attribute)
-    name, tree = (target or sheet.name.replace("-", "_")).partition(".")[0], syntax.parse(sheet.source)
+    details = item.details
+    target = (details.recipe or {}).get("target") or (item.published and not item.is_draft and item.published.attribute)
+    name, tree = (target or details.name.replace("-", "_")).partition(".")[0], syntax.parse(details.source)
     defined = [node for node in (tree.body if tree else ()) if isinstance(node, syntax.Definition)]
     node = next((each for each in reversed(defined) if each.name == name), defined[-1] if defined else None)
-    return (node.name, " ".join((ast.get_source_segment(sheet.source, node) or "").split())) if node else (name, "")
+    return (node.name, " ".join((ast.get_source_segment(details.source, node) or "").split())) if node else (name, "")
 
 
 def _notebooks(root: Path) -> Iterator[str]:

@@ -17,6 +17,7 @@ from notebook_tools.jupyter.display_data import secrets_of_entry
 from notebook_tools.jupyter.gallery_index import GalleryIndex, Item, registry_of
 from notebook_tools.jupyter.notebook_files import begin_editing
 from notebook_tools.jupyter.recipes import why_it_stays
+from notebook_tools.jupyter.timeline import timeline_html
 from notebook_tools.jupyter.view import agents, snippets
 from notebook_tools.jupyter.view.actions import action_review
 from notebook_tools.jupyter.view.hints import hints
@@ -79,11 +80,11 @@ class Requests:
 
     def card(self, key: str) -> Data:
         item = self.item(key)
-        sheet = item.sheet
+        details = item.details
         tool = self.live_tool(key)
-        cautions, suggestion = ([], "") if item.status == "stock" else action_review(sheet, tool)
+        cautions, suggestion = ([], "") if item.status == "stock" else action_review(details, tool)
         return {
-            **{name: getattr(sheet, name) for name in _AS_IT_IS},
+            **{name: getattr(details, name) for name in _AS_IT_IS},
             "key": key,
             "status": item.status,
             "live": tool is not None,
@@ -91,25 +92,27 @@ class Requests:
             "usable": self._is_own(item) or not self._obstacle(item),
             "editable": self._to_edit(item) is not None,
             "discardable": item.is_draft,
-            "removable": item.published is not None and item.key == sheet.name,
+            "removable": item.published is not None and item.key == details.name,
             "note": self._note(item),
-            "revision": hashlib.sha256(repr((sheet, item.published)).encode()).hexdigest()[:16],
+            "revision": hashlib.sha256(repr((details, item.published)).encode()).hexdigest()[:16],
             "unsaved": [],
             "chatted": False,
-            "sensitive": [name for name in sheet.schema.get("properties", ()) if is_credential_name(name)],
-            "warnings": [*sheet.problems, *cautions, *([_TYPED_SECRET] if sheet.masked else [])],
+            "sensitive": [name for name in details.schema.get("properties", ()) if is_credential_name(name)],
+            "warnings": [*details.problems, *cautions, *([_TYPED_SECRET] if details.masked else [])],
             "suggestion": suggestion,
-            "notebook": sheet.notebook,
+            "notebook": details.notebook,
         }
 
     def _is_own(self, item: Item) -> bool:
         """Whether it is a draft of the notebook that the person is working in."""
-        return item.is_live or (item.is_draft and self._notebook is not None and item.sheet.notebook == self._notebook)
+        return item.is_live or (
+            item.is_draft and self._notebook is not None and item.details.notebook == self._notebook
+        )
 
     def _obstacle(self, item: Item) -> str:
         """Why the tool cannot be used outside its own notebook, if it cannot."""
-        is_stored = item.status in ("stock", "installed") or (item.published and item.key == item.sheet.name)
-        return "" if is_stored else why_it_stays(item.sheet, item.root)
+        is_stored = item.status in ("stock", "installed") or (item.published and item.key == item.details.name)
+        return "" if is_stored else why_it_stays(item.details, item.root)
 
     def _to_edit(self, item: Item) -> Entry | None:
         """A notebook's own draft has a cell already."""
@@ -117,15 +120,15 @@ class Requests:
             return None
         return (
             item.published
-            if item.published and item.key == item.sheet.name
-            else Entry.from_table(item.sheet.recipe or {})
+            if item.published and item.key == item.details.name
+            else Entry.from_table(item.details.recipe or {})
         )
 
     def _note(self, item: Item) -> str:
         """Whose tool this is, where that is not plain."""
-        place, entry = item.sheet.notebook or "another notebook", item.published
+        place, entry = item.details.notebook or "another notebook", item.published
         if entry and (
-            item.status == "superseded" or (item.is_draft and entry.notebook not in (None, item.sheet.notebook))
+            item.status == "superseded" or (item.is_draft and entry.notebook not in (None, item.details.notebook))
         ):
             origin = f" from {entry.notebook}" * bool(entry.notebook)
             whose = "this notebook's own" if self._is_own(item) else f"the draft in {place}"
@@ -139,9 +142,9 @@ class Requests:
 
     def model_view(self, key: str, target: str, strict: bool) -> Data:
         """The tool as a provider gets it, and hints. With no `target`, only its size in the commonest format."""
-        sheet = self.item(key).sheet
-        definition = Definition(sheet.name, sheet.description, sheet.schema)
-        advice = hints(sheet.description, sheet.schema)
+        details = self.item(key).details
+        definition = Definition(details.name, details.description, details.schema)
+        advice = hints(details.description, details.schema)
         strict = strict and target in providers.STRICT_TARGETS
         if not strict:
             advice += [f"Strict mode: {problem}" for problem in providers.strict_problems(definition)]
@@ -161,14 +164,14 @@ class Requests:
 
     def source(self, key: str) -> Data:
         item = self.item(key)
-        return {"source": item.sheet.source, "diff": _diff(item)}
+        return {"source": item.details.source, "diff": _diff(item)}
 
     def cell(self, key: str, purpose: str) -> Data:
         item = self.item(key)
         if purpose == "edit" and (entry := self._to_edit(item)):
             return snippets.for_editing(entry)
         if purpose == "edit" or (self._obstacle(item) and not self._is_own(item)):
-            raise ToolError(f"`{item.sheet.name}` works only in {item.sheet.notebook or 'its notebook'}. Go there.")
+            raise ToolError(f"`{item.details.name}` works only in {item.details.notebook or 'its notebook'}. Go there.")
         return {"code": snippets.for_use(item, is_own=self._is_own(item)), "warning": ""}
 
     def begin_editing(self, key: str) -> None:
@@ -177,7 +180,7 @@ class Requests:
 
     def discard(self, key: str, notebook: str | None) -> None:
         """`notebook` is whose draft the person saw, since a key may have come to mean another's."""
-        discard_draft(self.root, self.item(key).sheet.name, notebook)
+        discard_draft(self.root, self.item(key).details.name, notebook)
 
     def unpublish(self, key: str) -> None:
         unpublish([key], self.root)
@@ -186,8 +189,6 @@ class Requests:
         return agents.agents_of(self.root, [])
 
     def timeline(self, run: str) -> str:
-        from notebook_tools.jupyter.timeline import timeline_html
-
         return timeline_html(read_run(self.root, run))
 
 
@@ -199,9 +200,9 @@ def reply_for(error: Exception) -> Data:
 def _diff(item: Item) -> str:
     if item.status not in ("changed", "superseded") or item.published is None:
         return ""
-    if item.sheet.entry:
-        diff = entry_diff(item.published, Entry.from_table(item.sheet.entry))
+    if item.details.entry:
+        diff = entry_diff(item.published, Entry.from_table(item.details.entry))
     else:
-        old, new = (item.published.source or "").splitlines(), item.sheet.source.splitlines()
+        old, new = (item.published.source or "").splitlines(), item.details.source.splitlines()
         diff = "\n".join(difflib.unified_diff(old, new, "published", "now", lineterm=""))
     return mask(diff, secrets_of_entry(item.published))

@@ -4,12 +4,12 @@ from keyword import iskeyword
 from typing import Any
 
 from notebook_tools.core.masking import mask
-from notebook_tools.jupyter.display_data import secrets_of_entry, sheet_of_entry
+from notebook_tools.jupyter.display_data import details_of_entry, secrets_of_entry
 from notebook_tools.jupyter.gallery_index import Item, stock
 from notebook_tools.jupyter.notebook_files import cell_of, what_else_it_sets
 from notebook_tools.jupyter.view.forms import type_text
 from notebook_tools.publishing.literals import quoted
-from notebook_tools.store.drafts import Sheet
+from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.store.entry import Entry
 
 BLANK = "FILL_IN"
@@ -18,18 +18,18 @@ BLANK = "FILL_IN"
 
 def for_use(item: Item, *, is_own: bool) -> str:
     """A cell that calls the tool. Outside its own notebook, a changed tool is called as it is published."""
-    sheet = item.sheet
+    details = item.details
     if item.status == "stock":
         kind = type(stock()[item.key]).__name__
         imported, tool = f"notebook_tools.builtin import {kind}", f"{kind}()"
-    elif item.published and item.key == sheet.name and not (is_own and item.is_draft):
+    elif item.published and item.key == details.name and not (is_own and item.is_draft):
         imported, tool = "notebook_tools import Registry", f"Registry.open()[{quoted(item.key)}]"
-        sheet = sheet_of_entry(item.published, item.root)
-    elif is_own and sheet.variable:
-        return f"{sheet.variable}.call({_arguments(sheet)})"
+        details = details_of_entry(item.published, item.root)
+    elif is_own and details.variable:
+        return f"{details.variable}.call({_arguments(details)})"
     else:
         imported, tool = "notebook_tools import Gallery", f"Gallery()[{quoted(item.key)}]"
-    return f"from {imported}\n\n{tool}.call({_arguments(sheet)})"
+    return f"from {imported}\n\n{tool}.call({_arguments(details)})"
 
 
 def for_editing(entry: Entry) -> dict[str, str]:
@@ -37,11 +37,11 @@ def for_editing(entry: Entry) -> dict[str, str]:
     return {"code": mask(cell_of(entry), secrets_of_entry(entry)), "warning": what_else_it_sets(entry)}
 
 
-def _arguments(sheet: Sheet) -> str:
+def _arguments(details: ToolDetails) -> str:
     """Its first example, or else a blank for each argument that is required."""
-    members, given = sheet.schema.get("properties", {}), sheet.examples[0] if sheet.examples else {}
-    blanks = {name: type_text(members.get(name)) for name in sheet.schema.get("required", ()) if name not in given}
-    blanks |= {each["name"]: "hidden from the model" for each in sheet.injected if each["kind"] == "caller"}
+    members, given = details.schema.get("properties", {}), details.examples[0] if details.examples else {}
+    blanks = {name: type_text(members.get(name)) for name in details.schema.get("required", ()) if name not in given}
+    blanks |= {each["name"]: "hidden from the model" for each in details.injected if each["kind"] == "caller"}
     known = [_keyword(name, _literal(value)) for name, value in given.items()]
     if not blanks:
         return ", ".join(known)

@@ -186,7 +186,7 @@ def test_the_sidebar_inserts_cells_that_work_and_discards_drafts(lab, shop):
     button(lab.sidebar, "Discard draft").click()
     button(lab.sidebar, "Discard").click()
     expect(lab.sidebar).to_contain_text("Nothing matches")
-    assert [sheet for sheet in read_drafts(shop) if sheet.name == "repeat" and not sheet.is_discarded] == []
+    assert [details for details in read_drafts(shop) if details.name == "repeat" and not details.is_discarded] == []
 
 
 def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab):
