@@ -39,8 +39,11 @@ nav:
       - porting.md
   - Reference:
       - calls.md
+      - publishing-rules.md
       - registry.md
       - serving.md
+      - traces.md
+      - package-format.md
       - stock-tools.md
       - scanner.md
       - security.md
@@ -48,4 +51,5 @@ nav:
       - api.md
   - Contributing:
       - architecture.md
+      - development.md
       - benchmarks.md
