@@ -1,1 +1,1 @@
-"""What is kept on disk: the registry file, drafts and consents."""
+"""What is kept on disk: the registry file, drafts, consents, tokens, traces and installed packages."""

@@ -36,7 +36,7 @@ def locked(path: Path, scratch: Path | None = None) -> Iterator[None]:
 
 
 def write_atomic(path: Path, content: str | bytes, scratch: Path | None = None) -> None:
-    """Replace `path` in one step, keeping its permissions and any link to it. Text is written as UTF-8, unchanged.
+    """Replace `path` atomically, keeping its permissions and any symlink to it. Text is written as UTF-8, unchanged.
 
     The temporary file lives in `scratch`, which must be on the same file system; by default beside `path`.
     """

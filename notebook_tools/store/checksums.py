@@ -31,6 +31,7 @@ def _digest(text: str) -> str:
 
 
 def _outline(code: str, target: str) -> str:
+    """The statements of `code` that can affect the schema of `target`, without their function bodies."""
     try:
         statements = _without_bodies(code)
     except (SyntaxError, ValueError, RecursionError):
@@ -43,6 +44,8 @@ def _outline(code: str, target: str) -> str:
 
 
 class _Statement(NamedTuple):
+    """A top-level statement, the names that it mentions, and the names that it may define or alter."""
+
     text: str
     names: set[str]
     changes: set[str]
@@ -50,7 +53,7 @@ class _Statement(NamedTuple):
 
 @lru_cache(maxsize=8)  # a module may hold many tools
 def _without_bodies(code: str) -> list[_Statement]:
-    with warnings.catch_warnings(action="ignore"):  # an invalid escape is the author's to hear of, when it runs
+    with warnings.catch_warnings(action="ignore"):  # the author sees invalid-escape warnings when the code runs
         statements = ast.parse(code).body
     for function in [node for statement in statements for node in ast.walk(statement) if isinstance(node, _FUNCTIONS)]:
         function.body = function.body[:1] if ast.get_docstring(function) else [ast.Pass()]

@@ -1,4 +1,4 @@
-"""The standing approvals of this user. They are kept outside any project, so that a clone cannot bring its own."""
+"""The user's "always" approvals of tool calls. They are kept outside any project, so a clone cannot bring any."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -14,7 +14,12 @@ from notebook_tools.store.project import user_dir
 
 @dataclass(frozen=True)
 class StoredConsent:
-    """An "always" for one tool of one agent in one project. It holds while the tool's fingerprint is `code`."""
+    """An "always" approval of one tool, for one agent in one project.
+
+    Attributes:
+        code: The tool's fingerprint. The approval lapses when that changes.
+        given: When it was approved, in ISO 8601.
+    """
 
     project: str
     agent: str
@@ -24,7 +29,7 @@ class StoredConsent:
 
 
 def consents() -> list[StoredConsent]:
-    """All that are stored."""
+    """The stored consents of every project."""
     try:
         return [StoredConsent(**item) for item in json.loads(_path().read_bytes())]
     except (FileNotFoundError, NotADirectoryError):
@@ -34,7 +39,7 @@ def consents() -> list[StoredConsent]:
 
 
 def has_consent(root: Path, agent: str, tool: str, code: str) -> bool:
-    """Whether this very code is approved. A file that cannot be read approves nothing."""
+    """Whether the tool is approved with the fingerprint `code`. A file that cannot be read approves nothing."""
     try:
         return any((c.project, c.agent, c.tool, c.code) == (str(root), agent, tool, code) for c in consents())
     except ToolError:
@@ -42,7 +47,7 @@ def has_consent(root: Path, agent: str, tool: str, code: str) -> bool:
 
 
 def give_consent(root: Path, agent: str, tool: str, code: str) -> None:
-    """Store a consent, in place of one for the tool's earlier code."""
+    """Store a consent, replacing any for an earlier version of the tool."""
     with _editing() as stored:
         stored[:] = [c for c in stored if (c.project, c.agent, c.tool) != (str(root), agent, tool)]
         stored.append(StoredConsent(str(root), agent, tool, code, datetime.now(UTC).isoformat(timespec="seconds")))

@@ -23,17 +23,17 @@ class ToolDetails:
         order: The names of all parameters, hidden or not.
         injected: For each hidden argument: `name`, `shown`, and the `kind` and `text` that its editor starts with.
         unoffered: For each parameter that has no JSON form and is not hidden: `name`, `type` and `required`.
-        facts: Short notes on its options, such as its runtime.
-        problems: Why it cannot be used or published as it stands.
+        facts: Short notes on the tool's options, such as its runtime.
+        problems: Why the tool cannot be used or published as it stands.
         source: The tool's own code, without what it uses from other cells.
-        first_line: The line of its cell on which that starts.
+        first_line: The line of the cell on which `source` starts.
         masked: Whether a secret was taken out of the source, which then does not work as it stands.
-        recipe: For a function, the table of an entry with this source, from which its cell is written again.
+        recipe: For a function, the table of an entry with this source, from which the tool's cell can be rewritten.
         entry: The table that publishing would write, kept only to compare with an earlier publication.
-        variable: What its notebook calls it.
-        kernel: Tells the kernel that stored it from any other, also after its notebook is renamed.
-        published_version: That of the tool of its name when it was stored; 0 if there was none.
-        is_discarded: It is kept only to tell its kernel so.
+        variable: The notebook variable that holds the tool.
+        kernel: The id of the kernel that stored the draft. It stays the same if the notebook is renamed.
+        published_version: The version published under this name when the draft was stored; 0 if there was none.
+        is_discarded: The draft was discarded, and this record remains only so that its kernel finds out.
     """
 
     name: str
@@ -64,7 +64,7 @@ def drafts_path(root: Path) -> Path:
 
 
 def read_drafts(root: Path) -> list[ToolDetails]:
-    """The stored drafts. A damaged line costs only its own draft, which its cell makes again."""
+    """The stored drafts. A damaged line is skipped; running the draft's cell stores it again."""
     try:
         lines = drafts_path(root).read_bytes().splitlines()
     except FileNotFoundError:
@@ -83,7 +83,7 @@ def read_drafts(root: Path) -> list[ToolDetails]:
 def update_drafts(
     root: Path, changes: Mapping[str, ToolDetails | None], notebook: str | None = None, kernel: str | None = None
 ) -> None:
-    """Store these drafts of one notebook, and drop those given as None. Other notebooks' are kept."""
+    """Store these drafts of one notebook, and drop those given as None. Other notebooks' drafts are kept."""
 
     def updated(stored: list[ToolDetails]) -> list[ToolDetails]:
         own = [each for each in stored if each.notebook == notebook or (kernel and each.kernel == kernel)]
@@ -97,20 +97,19 @@ def update_drafts(
 
 
 def discard_draft(root: Path, name: str, notebook: str | None) -> None:
-    """Drop one notebook's draft, and leave word for its kernel."""
+    """Replace one notebook's draft with an `is_discarded` marker, from which its kernel learns of the discard."""
 
     def discarded(details: ToolDetails) -> ToolDetails:
-        is_it = (details.name, details.notebook) == (name, notebook)
-        return (
-            ToolDetails(name, "", {}, notebook=notebook, kernel=details.kernel, is_discarded=True) if is_it else details
-        )
+        if (details.name, details.notebook) != (name, notebook):
+            return details
+        return ToolDetails(name, "", {}, notebook=notebook, kernel=details.kernel, is_discarded=True)
 
     if drafts_path(root).exists():
         _rewrite(root, lambda stored: list(map(discarded, stored)))
 
 
 def rename_in_drafts(root: Path, renamed: Callable[[str], str]) -> None:
-    """Give each draft's notebook the name that it has now."""
+    """Update the notebook names in the stored drafts. `renamed` maps an old name to the current one."""
     if drafts_path(root).exists():
         _rewrite(root, lambda stored: [replace(s, notebook=s.notebook and renamed(s.notebook)) for s in stored])
 

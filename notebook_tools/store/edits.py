@@ -1,4 +1,4 @@
-"""Which notebook was given which version of a published tool to edit, and so may publish over it."""
+"""A record of which published tools each notebook has loaded for editing, and so may publish over."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from notebook_tools.store.project import STATE_NAME, state_dir
 
 
 def edits_path(root: Path) -> Path:
-    """The file, in local state. It maps a notebook to the version that it has of each tool."""
+    """The path of the record. It maps each notebook to the version that it has loaded of each tool."""
     return root / STATE_NAME / "edits.json"
 
 
@@ -25,12 +25,12 @@ def note_edit(root: Path, notebook: str, entry: Entry) -> None:
 
 
 def is_edited_in(root: Path, notebook: str | None, entry: Entry) -> bool:
-    """Whether `notebook` was given this very version."""
+    """Whether `notebook` has loaded exactly this version of the tool for editing."""
     return _read(root).get(notebook or "", {}).get(entry.name) == _version(entry)
 
 
 def rename_in_edits(root: Path, renamed: Callable[[str], str]) -> None:
-    """Give each notebook the name that it has now."""
+    """Update the notebook names in the record. `renamed` maps an old name to the current one."""
     if any(renamed(notebook) != notebook for notebook in _read(root)):
         with locked(edits_path(root)):
             write_atomic(edits_path(root), json.dumps({renamed(name): tools for name, tools in _read(root).items()}))

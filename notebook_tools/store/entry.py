@@ -12,7 +12,7 @@ from notebook_tools.core.masking import MASK
 
 STYLES = ("function", "subclass", "executor", "method")
 BOOKKEEPING = ("version", "notebook", "described")
-"""The keys that are about an entry, and not part of the tool."""
+"""The keys that say where an entry came from. They are ignored when two tools are compared."""
 
 
 class RegistryError(ToolError):
@@ -30,20 +30,20 @@ class Injection:
     """The global of the tool's code that holds the value."""
     env: str | None = None
     env_type: str | None = None
-    """The type that the variable's text becomes, if not `str`."""
+    """The type to convert the environment variable's text to, if not `str`."""
     caller: str | None = None
     """The claim of the authenticated caller that gives the value."""
     factory: str | None = None
     """The name of a function in the tool's code."""
     shared: str | None = None
-    """Tools whose factory has the same label get one value between them."""
+    """A label. Tools whose factories have the same label share one value."""
     default: bool | None = None
     """True if the function's own default is used."""
     secret: bool | None = None
 
     @property
     def is_left_to_caller(self) -> bool:
-        """Whether nothing that is stored gives the value."""
+        """Whether the caller must supply the value, because the entry stores no source for it."""
         return self.value is None and not (self.variable or self.env or self.caller or self.factory or self.default)
 
     def describe(self) -> str:
@@ -65,17 +65,17 @@ class Injection:
 
 @dataclass(frozen=True)
 class SavedValue:
-    """A file in `tools.data/`. Its own name is the start of its hash."""
+    """A value that was saved at publishing, as a file in `tools.data/` named after the start of its hash."""
 
     name: str
-    """The variable that it holds; several, if they share objects."""
+    """The variable that the file holds; several, if they share objects."""
     file: str = ""
     sha256: str = ""
     size: int = 0
     content: str = ""
     """The fingerprint of the value, which unlike its bytes is the same each time that it is saved."""
     needs: tuple[str, ...] = ()
-    """The distributions that wrote it, as `name==version`, and `python==3.x` if it holds compiled code."""
+    """The distributions that wrote the file, as `name==version`, and `python==3.x` if it holds compiled code."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class InputFile:
     name: str
     sha256: str = ""
     snapshot: bool | None = None
-    """True if a saved value was made from it, so that the tool does not follow it."""
+    """True if a saved value was made from the file, so that the tool does not see later changes to it."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Entry:
     folder: str | None = None
     """The working directory while its code loads, if it needs one."""
     recipe: str | None = None
-    """A digest of the statements that made its values, where the check led to other source."""
+    """A digest of the statements behind the tool's values. Set if any were saved, or the check changed the source."""
     checksum: str | None = None
     described: str | None = None
     """The stamp that `describe` puts on the entries that it writes."""
@@ -157,7 +157,7 @@ class Entry:
 
     @property
     def format(self) -> int:
-        """The earliest format of the registry that can hold it."""
+        """The earliest registry format that can hold this entry."""
         newer = (self.variables, self.freeze, self.recompute, self.saved, self.files, self.setup, self.folder)
         hidden = (each.variable or each.shared or each.caller for each in self.inject)
         return 2 if any((*newer, self.recipe, self.concurrency, *hidden)) else 1
@@ -168,7 +168,7 @@ class Entry:
         return self.target or self.name
 
     def needing(self, requirements: Iterable[str], saved: Iterable[SavedValue] = ()) -> Self:
-        """The entry with more requirements, and with more saved values and what those need."""
+        """A copy of the entry with these requirements and saved values added, and the requirements of those values."""
         values = tuple(dict.fromkeys([*self.saved, *saved]))
         for_values = (need for value in values for need in value.needs if not need.startswith("python=="))
         needs = sorted({*self.requirements, *requirements, *for_values}, key=str.lower)
@@ -196,7 +196,7 @@ class Entry:
 
 
 def to_json(value: object) -> str | None:
-    """The text that an entry keeps for a schema or a list of examples."""
+    """The JSON text that an entry keeps for a schema or a list of examples; None for None."""
     return None if value is None else json.dumps(value, ensure_ascii=False)
 
 

@@ -1,7 +1,7 @@
 """The packages that this user has installed, read from disk without running any of their code.
 
-Each package has a folder of its name. In it are the unpacked archive and a one-line file that names it, so that an
-upgrade takes effect in one step: when that file is replaced.
+Each package has a folder of its name. That holds the unpacked archive in a subfolder, and a one-line pointer file
+naming the subfolder. An upgrade therefore takes effect atomically, when the pointer file is replaced.
 """
 
 from collections.abc import Hashable
@@ -29,7 +29,7 @@ class Contents:
 
     @classmethod
     def of(cls, file: RegistryFile) -> "Contents":
-        """The package that a registry describes, or a `ToolError` if it is not a sound one."""
+        """The package that a registry describes. Raises a `ToolError` if its manifest is missing or invalid."""
         manifest = Manifest.of(file)
         if manifest.package is None:
             raise ToolError(f"{file.path} has no [package] table. Add one, with a name and a version.")
@@ -53,7 +53,7 @@ class Contents:
 
     @cached_property
     def inferred_requirements(self) -> tuple[str, ...]:
-        """What the tools that share the package's environment were found to import when they were published."""
+        """The requirements recorded at publishing for the tools that run in the package's own environment."""
         sharing = (entry for entry in self.entries.values() if entry.runtime in (None, "isolated"))
         return tuple(sorted({requirement for entry in sharing for requirement in entry.requirements}))
 
@@ -69,7 +69,7 @@ def installed_names() -> list[str]:
 
 
 def installed_package(name: str) -> Contents:
-    """One installed package, or a `ToolError` that says why it is not there."""
+    """The installed package of this name. Raises a `ToolError` if it is missing or damaged."""
     home = packages_dir() / name
     if package_name_problem(name) or not (home / POINTER).exists():
         names = installed_names()
@@ -86,7 +86,7 @@ def installed_package(name: str) -> Contents:
 
 
 def installed_packages() -> list[Contents]:
-    """The installed packages by name. A damaged one is left out, so that it cannot hide the others."""
+    """The installed packages, sorted by name. A damaged package is skipped, so that the others still work."""
     packages = []
     for name in installed_names():
         with suppress(ToolError):

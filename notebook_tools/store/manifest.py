@@ -1,4 +1,4 @@
-"""The tables of `tools.toml` that people own, checked: package, dependencies, runtimes, MCP servers and agents."""
+"""The hand-written tables of `tools.toml`, validated: package, dependencies, runtimes, MCP servers and agents."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,10 +14,10 @@ STEP_BUDGETS = {"assisted": 10, "supervised": 25, "bounded_autonomous": 100, "lo
 """The model turns that each level of `autonomy` allows in one run."""
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-"""How the texts of an MCP server name an environment variable."""
+"""Matches `${NAME}`, by which an MCP server's settings refer to an environment variable."""
 
 Rule = Mapping[str, tuple[str, ...]]
-"""Who may call the tools of one pattern under `[access]`: for each claim, the values of which they need one."""
+"""One rule under `[access]`: for each claim, the allowed values. A caller needs one of them for every claim."""
 
 TABLES = ("package", "pip", "runtimes", "mcp_servers", "agents", "access")
 
@@ -34,7 +34,7 @@ _url_problem = shaped(r"https?://\S+", "an address that starts with http:// or h
 
 
 class ManifestError(RegistryError):
-    """The people-owned tables of a registry have faults. The message lists them all."""
+    """The hand-written tables of a registry have faults. The message lists them all."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Package:
 
 @dataclass(frozen=True)
 class Runtime:
-    """`[runtimes.NAME]`. With no `python`, it is the caller's version."""
+    """`[runtimes.NAME]`. With no `python`, the runtime has the caller's Python version."""
 
     python: str | None = None
     requirements: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ class Runtime:
 class McpServer:
     """`[mcp_servers.NAME]`: a `command` or a `url`. Its texts may name environment variables as `${NAME}`.
 
-    `action` is the family of all its tools, in place of what the server says of them.
+    `action` sets the action family of all its tools, overriding what the server declares.
     """
 
     command: str | None = None
@@ -84,7 +84,7 @@ class Grant:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """The grant that `text` spells, if it spells one."""
+        """Parse a grant; None if `text` is not one."""
         found = _GRANT.fullmatch(text)
         return found and cls(found["plain"] or found["tool"], found["kind"] or "", found["owner"] or "")
 
@@ -111,7 +111,7 @@ class DeclaredAgent:
 
 @dataclass(frozen=True)
 class Manifest:
-    """All that people wrote in a registry. `pip` is the list `[pip] packages`; agents are by id."""
+    """The hand-written tables of a registry. `pip` is the list `[pip] packages`; `agents` is keyed by id."""
 
     package: Package | None = None
     pip: tuple[str, ...] = ()
@@ -131,14 +131,14 @@ class Manifest:
 
 
 def listed(subject: str, problems: Sequence[str]) -> str:
-    """One message for all the problems of something."""
+    """Format the problems of `subject` as one message, with bullets if there are several."""
     if len(problems) == 1:
         return f"{subject}: {problems[0]}"
     return f"{subject} has {len(problems)} problems:" + "".join(f"\n- {problem}" for problem in problems)
 
 
 def check(tables: Mapping[str, Any]) -> tuple[Manifest, list[str]]:
-    """As much of a manifest as can be read, and every fault in it, each under its path."""
+    """Validate the tables. Returns as much of the manifest as is valid, and a message for each fault."""
     problems: list[str] = []
     top = TomlTable(tables, "", problems)
     top.allow(*TABLES, "format", "tools")
@@ -165,8 +165,7 @@ def _by_name(parent: TomlTable, read: Callable[[TomlTable], Any], name_problem: 
 def _rule(table: TomlTable) -> Rule:
     if not table.values:
         table.report(None, 'names no claim. Write one, such as { groups = "finance" }')
-    is_one = {claim: isinstance(value, str) for claim, value in table.values.items()}
-    return {claim: (table.values[claim],) if is_one[claim] else table.texts(claim) for claim in table.values}
+    return {claim: (value,) if isinstance(value, str) else table.texts(claim) for claim, value in table.values.items()}
 
 
 def _package(table: TomlTable) -> Package:

@@ -12,17 +12,17 @@ from notebook_tools.core.run_position import running_shell
 from notebook_tools.store.project import STATE_NAME, state_dir
 
 OUTSIDE = ".../"
-"""Starts the name of a notebook that lies outside the project, whose folder is nobody else's business."""
+"""Replaces the folder in the name of a notebook outside the project, so that a private path is not recorded."""
 
-_LEDGER = "publishers.txt"
-_FRESH = 5.0  # seconds for which the server's answer is used
-_answer: list[Any] = [-_FRESH, ""]
+_PUBLISHERS_FILE = "publishers.txt"
+_CACHE_SECONDS = 5.0
+_cached_answer: list[Any] = [-_CACHE_SECONDS, ""]  # when the server was last asked, and the path that it gave
 
 
 def current_notebook(*, afresh: bool = False) -> Path | None:
     """The file of the running notebook or script; None in a console, or in a kernel that was told no name.
 
-    With `afresh`, the Jupyter server is asked even if it just has been.
+    With `afresh`, the Jupyter server is asked even if its last answer is still cached.
     """
     shell, main = running_shell(), sys.modules["__main__"]
     script = Path(getattr(main, "__file__", None) or "").absolute()
@@ -47,10 +47,10 @@ def current_notebook(*, afresh: bool = False) -> Path | None:
 
 
 def _from_server(afresh: bool) -> str:
-    """A kernel keeps the name that it was started with, while the server's list of sessions follows a rename."""
-    if afresh or time.monotonic() > _answer[0] + _FRESH:
-        _answer[:] = time.monotonic(), _ask_server()
-    return str(_answer[1])
+    """The notebook's path according to the Jupyter server, which unlike the kernel knows of renames. May be empty."""
+    if afresh or time.monotonic() > _cached_answer[0] + _CACHE_SECONDS:
+        _cached_answer[:] = time.monotonic(), _ask_server()
+    return str(_cached_answer[1])
 
 
 def _ask_server() -> str:
@@ -82,19 +82,22 @@ def notebook_name(root: Path) -> str | None:
 def remember_publisher(root: Path, name: str) -> None:
     """Note in local state that this checkout has published from a notebook, so as to recognise its renaming."""
     if name not in _publishers(root):
-        with (state_dir(root) / _LEDGER).open("a", encoding="utf-8") as ledger:
-            ledger.write(name + "\n")
+        with (state_dir(root) / _PUBLISHERS_FILE).open("a", encoding="utf-8") as file:
+            file.write(name + "\n")
 
 
 def was_renamed(root: Path, recorded: str) -> bool:
-    """Whether `recorded` once published here and is gone, as against a colleague's notebook that never was here."""
+    """Whether the notebook `recorded` seems to have been renamed: it once published in this checkout, and is gone.
+
+    A colleague's notebook that was never in this checkout does not count.
+    """
     current = current_notebook()
     gone = not recorded.startswith(OUTSIDE) and not (root / recorded).exists()
     return gone and current is not None and current.exists() and recorded in _publishers(root)
 
 
 def is_running_headless(root: Path, recorded: str) -> bool:
-    """Whether a kernel that was told no name, as under nbconvert, has run nothing but cells of `recorded`."""
+    """Whether this kernel has no notebook name, as under nbconvert, and has run only cells of `recorded`."""
     shell = running_shell()
     if shell is None or current_notebook() is not None:
         return False
@@ -108,5 +111,5 @@ def is_running_headless(root: Path, recorded: str) -> bool:
 
 
 def _publishers(root: Path) -> list[str]:
-    ledger = root / STATE_NAME / _LEDGER
-    return ledger.read_text(encoding="utf-8").splitlines() if ledger.exists() else []
+    file = root / STATE_NAME / _PUBLISHERS_FILE
+    return file.read_text(encoding="utf-8").splitlines() if file.exists() else []

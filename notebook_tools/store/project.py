@@ -20,25 +20,28 @@ _MARKS = (REGISTRY_NAME, "pyproject.toml", ".git")
 
 
 def project_root(start: str | os.PathLike[str] | None = None) -> Path:
-    """The nearest folder, from `start` or the working directory upward, that marks a project; else that folder."""
+    """The nearest folder, from `start` upward, with a `tools.toml`, `pyproject.toml` or `.git`; else `start` itself.
+
+    `start` defaults to the working directory.
+    """
     folder = Path(start or Path.cwd()).resolve()
     return next((f for f in (folder, *folder.parents) if any((f / mark).exists() for mark in _MARKS)), folder)
 
 
 def state_dir(root: Path) -> Path:
     """The folder for a project's local state, made if need be. It keeps itself out of git."""
-    return _ignored(root / STATE_NAME)
+    return _make_git_ignored(root / STATE_NAME)
 
 
 def data_dir(root: Path) -> Path:
     """The folder for a project's saved values, made if need be. It keeps itself out of git.
 
-    Whoever means to commit them writes other rules into its `.gitignore`, and those stay.
+    To commit the values, a user writes other rules into the folder's `.gitignore`, which is then left alone.
     """
-    return _ignored(root / DATA_NAME)
+    return _make_git_ignored(root / DATA_NAME)
 
 
-def _ignored(folder: Path) -> Path:
+def _make_git_ignored(folder: Path) -> Path:
     ignore = folder / ".gitignore"
     if not ignore.exists() or not ignore.stat().st_size:  # an empty one is what a failed write leaves
         folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +55,7 @@ def user_dir() -> Path:
 
 
 def environment(root: Path) -> Mapping[str, str]:
-    """The process's variables, and behind them those of the project's `.env`."""
+    """The process's environment variables, falling back to those of the project's `.env`."""
     return ChainMap(os.environ, variables) if (variables := dotenv_variables(root)) else os.environ
 
 
@@ -65,7 +68,7 @@ def environment_of(root: Path) -> "Variables":
 
 
 def dotenv_variables(root: Path) -> dict[str, str]:
-    """What python-dotenv makes of the project's `.env`, if it has one."""
+    """The variables in the project's `.env`, as python-dotenv reads them; empty if there is no such file."""
     return _variables_in(os.path.join(root, ".env"))
 
 

@@ -1,6 +1,6 @@
 """Reading and editing `tools.toml`.
 
-The `[[tools]]` and `[[setup]]` tables are ours; every other byte stays as people wrote it.
+The `[[tools]]` and `[[setup]]` tables are generated; every other byte stays as people wrote it.
 """
 
 import copy
@@ -45,7 +45,7 @@ class RegistryFile:
         self._bom = _BOM if text.startswith(_BOM) else ""
         self._text = text.removeprefix(_BOM)
         self.tables: dict[str, Any] = self._parse()
-        """All that people own: `package`, `pip`, `runtimes`, `mcp_servers`, `agents` and anything else."""
+        """The hand-written tables: `package`, `pip`, `runtimes`, `mcp_servers`, `agents` and anything else."""
         self._keys = set(self.tables)
         self._format = self.tables.pop("format", 1)
         self._check_format(self._format)
@@ -91,7 +91,7 @@ class RegistryFile:
         del self.entries[name]
 
     def replace_all(self, entries: Iterable[Entry]) -> None:
-        """Make these the only entries. Those that stay keep their place, and their bytes if unchanged."""
+        """Make these the only entries. Existing entries keep their place in the file, and their text if unchanged."""
         self.entries = {entry.name: self.versioned(entry) for entry in entries}
 
     def render(self) -> str:
@@ -114,7 +114,7 @@ class RegistryFile:
         return self._bom + text
 
     def _edits(self) -> Iterator[tuple[Span, str]]:
-        """The text to put in each place. A new tool goes in by name, and a new set-up above its first tool."""
+        """Each span to replace, with its new text. A new tool goes in name order, a new set-up above its first tool."""
         setups, written = self._split()
         spans = dict(zip(self._stored, self._spans, strict=True))
         setup_spans = table_spans(self._text, "setup") if self._setups else []
@@ -155,7 +155,7 @@ class RegistryFile:
         return {name: setup for name, setup in setups.items() if setup.steps}, written
 
     def _place_for(self, name: str, spans: dict[str, Span], setup_spans: list[Span]) -> Span:
-        """After the tool that comes before it by name; if none does, before all tools and their comments."""
+        """Where to insert a new tool: after its predecessor by name, or else before all tools and their comments."""
         if earlier := [other for other in spans if other < name]:
             place = spans[max(earlier)].end
         else:
@@ -229,7 +229,7 @@ _parsed = lru_cache(maxsize=4)(RegistryFile)
 
 
 def table_text(name: str, table: dict[str, Any], comments: Iterable[str] = ()) -> str:
-    """One of our tables as it is written in the file."""
+    """The TOML text of a `[[tools]]` or `[[setup]]` table."""
     return "\n".join([f"[[{name}]]", *comments, *(f"{key} = {spell(value)}" for key, value in table.items()), ""])
 
 

@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"(?m)^# steps:((?: [0-9a-f]{6}x*)+)[ \t]*$")
 
 @dataclass
 class Setup:
-    """Statements by their labels, in the order in which the file shows them."""
+    """One `[[setup]]` table. `steps` maps each label to its statement, in the file's order."""
 
     name: str
     steps: dict[str, str] = field(default_factory=dict)
@@ -41,7 +41,10 @@ class Setup:
             raise RegistryError(f"the set-up {self.name!r} has no step {error.args[0]}.") from None
 
     def take_from(self, source: str, target: str) -> str:
-        """Make steps of all statements but the imports and the tool's own function, and give what remains."""
+        """Move a tool's statements into this set-up, and return its source with references in their place.
+
+        The imports and the tool's own function stay in the source.
+        """
         if _LABEL.search(source + "\n") or _REFERENCE.search(source):
             problem = "has a line that starts with `# step:`, as the registry's own marks do. Reword that line"
             raise RegistryError(f"The code of {target!r} {problem}.")
@@ -60,6 +63,7 @@ class Setup:
         return stored + source[done:]
 
     def _label_of(self, text: str, after: str) -> str:
+        """The label of the step with this text. A new step is inserted behind the step `after`, or else last."""
         for label, known in self.steps.items():
             if known == text:
                 return label

@@ -1,4 +1,4 @@
-"""Python source as a list of top-level statements with their comments, and such a list as source again."""
+"""Splitting Python source into top-level statements with their comments, and joining them again."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ class Listing:
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
         self.lines = self.text.split("\n")
         try:
-            with warnings.catch_warnings(action="ignore"):  # they were shown when it ran
+            with warnings.catch_warnings(action="ignore"):  # syntax warnings were shown when the code ran
                 self.tree = ast.parse(self.text)
         except (SyntaxError, ValueError, RecursionError):
             self.tree = ast.Module([], [])
@@ -37,7 +37,7 @@ class Listing:
         return starts
 
     def span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
-        """Where a node lies in `text`. The tree's own columns count bytes."""
+        """A node's start and end as character offsets into `text`. The tree's own columns count bytes."""
         ends = [(node.lineno, node.col_offset), (last_line(node), node.end_col_offset or 0)]
         start, end = (self._starts[n - 1] + len(self.lines[n - 1].encode()[:column].decode()) for n, column in ends)
         return start, end
@@ -55,11 +55,12 @@ class Listing:
         return "".join(pieces) + self.text[done:]
 
     def statement(self, node: ast.stmt, without: Sequence[ast.expr] = (), *, all_comments: bool = False) -> str:
-        """A statement at the left margin, with the comments right above it and after it.
+        """The text of a statement, dedented, with the comments right above it and at the end of its last line.
 
         Args:
             without: Decorators to leave out.
-            all_comments: Also take comments that stand apart, back to the statement before and on to the end.
+            all_comments: Also take comments that blank lines set apart: back to the statement before and, for the
+                last statement, on to the end of the text.
         """
         start, end = self.span(node)
         first, last = first_line(node), last_line(node)
@@ -67,7 +68,7 @@ class Listing:
         lines = dict(enumerate(self.lines[first - 1 : last], first))
         if not rest.lstrip(" \t;").startswith("#"):
             lines[last] = lines[last].removesuffix(rest)
-        if margin.strip():  # it shares its line with another
+        if margin.strip():  # another statement comes before it on the line
             lines[first] = lines[first].removeprefix(margin)
             return "\n".join(lines.values())
         while first > 1 and self._is_comment(first - 1, all_comments):
@@ -89,7 +90,7 @@ class Listing:
 
 
 def first_line(node: ast.stmt | ast.expr) -> int:
-    """The line on which a node starts: for a definition, that of its first decorator."""
+    """The line on which a node starts: for a decorated definition, the line of its first decorator."""
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
 
 
@@ -99,7 +100,7 @@ def last_line(node: ast.stmt | ast.expr) -> int:
 
 
 def split(source: str) -> list[str]:
-    """The top-level statements of source. Each comment goes with one of them."""
+    """The top-level statements of `source` as text, with every comment attached to a statement."""
     listing = Listing(source)
     return [listing.statement(node, all_comments=True) for node in listing.tree.body]
 

@@ -24,7 +24,7 @@ class Stage:
 
     @classmethod
     def create(cls, folder: Path, registry: Path, replace: bool) -> "Stage":
-        """A stage on which `registry` is the default one, and `replace` holds for every publication."""
+        """Make a stage. `registry` becomes the default registry, and `replace` applies to every publication."""
         (folder / "settings.json").write_text(json.dumps({"registry": str(registry), "replace": replace}))
         return cls(folder)
 
@@ -43,11 +43,11 @@ class Stage:
         return self.folder / hashlib.sha256(os.fsencode(registry)).hexdigest()[:16]
 
     def saved_value(self, registry: Path, file: str) -> Path:
-        """Where a value that was saved on the stage waits."""
+        """The path at which a saved value is held until the stage is applied."""
         return self.place(registry) / DATA_NAME / file
 
     def begin(self, registry: Path, text: str) -> Path:
-        """Copy a registry, whose text this is, unless it has a copy already. Returns the copy to edit."""
+        """Stage a copy of a registry, given its current text, unless there is one already. Returns the copy's path."""
         place = self.place(registry)
         if not (place / "after").exists():
             place.mkdir(exist_ok=True)
@@ -57,7 +57,7 @@ class Stage:
         return place / "after"
 
     def registries(self) -> list[Path]:
-        """The registries that have copies."""
+        """The registries that have staged copies."""
         return sorted(Path(os.fsdecode(file.read_bytes())) for file in self.folder.glob("*/path"))
 
     def record(self, registry: Path, names: list[str]) -> None:
@@ -66,6 +66,6 @@ class Stage:
             file.writelines(f"{name}\n" for name in names)
 
     def published(self, registry: Path) -> list[str]:
-        """The names that were recorded."""
+        """The names of the tools that `record` noted for a registry."""
         file = self.place(registry) / "published"
         return file.read_text().split() if file.exists() else []

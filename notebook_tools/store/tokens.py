@@ -28,22 +28,22 @@ class Token:
 
     @property
     def id(self) -> str:
-        """What to call it, to revoke it alone."""
+        """A short id, by which this token alone can be revoked."""
         return self.sha256[:8]
 
 
 def tokens_path(root: Path) -> Path:
-    """The usual file of a project, which git ignores."""
+    """A project's default tokens file, which git ignores."""
     return root / STATE_NAME / "tokens.json"
 
 
 def hashed(token: str) -> str:
-    """A token is 256 random bits, so it needs no salt and no slow hash."""
+    """The SHA-256 of a token. A token is 256 random bits, so it needs no salt and no slow hash."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
 def read_tokens(path: Path) -> list[Token]:
-    """All that have not been revoked; none if there is no file."""
+    """The tokens that have not been revoked; empty if there is no file."""
     try:
         return TypeAdapter(list[Token]).validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -56,7 +56,7 @@ def read_tokens(path: Path) -> list[Token]:
 
 
 def create_token(path: Path, person: str, claims: Mapping[str, Any], days: float | None) -> str:
-    """Add one, and give its text, which cannot be had again."""
+    """Add a token and return its text. Only the hash is stored, so the text cannot be recovered later."""
     if not person.strip() or not person.isprintable():
         raise ToolError("A token needs the name of a person, such as ada.")
     text, now = f"nbt_{secrets.token_urlsafe(32)}", int(time.time())
@@ -67,7 +67,7 @@ def create_token(path: Path, person: str, claims: Mapping[str, Any], days: float
 
 
 def revoke_tokens(path: Path, name: str) -> int:
-    """Remove those of a person, or the one with this id. Gives how many."""
+    """Remove all the tokens of the person `name`, or the token with that id. Returns how many were removed."""
     with locked(path):
         tokens = read_tokens(path)
         kept = [token for token in tokens if name not in (token.person, token.id)]

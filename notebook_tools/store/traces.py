@@ -18,11 +18,11 @@ from notebook_tools.store.project import STATE_NAME, state_dir
 Event = dict[str, Any]
 
 MAX_FILE = 2 * 2**20
-"""A file that has passed this many bytes takes the place of the agent's earlier one."""
+"""The size in bytes beyond which a trace file is rotated: it becomes the agent's `.earlier.jsonl`."""
 MAX_FILES = 100
-"""Beyond these, the files that were written longest ago are deleted."""
+"""The most trace files that a project keeps. The least recently written are deleted first."""
 
-_MOST_KEPT = 16
+_MOST_OPEN_FILES = 16
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -45,7 +45,7 @@ class RunSummary:
 
 
 class TraceFile:
-    """Where one agent's runs are appended."""
+    """The file to which one agent's runs are appended."""
 
     def __init__(self, root: Path, agent: str) -> None:
         self._root = root
@@ -56,7 +56,7 @@ class TraceFile:
 
     def append(self, lines: bytes) -> "StoredLines":
         """Add events in one write, so that those of other threads and processes do not cut into them."""
-        file = _kept.get(self._key)
+        file = _open_files.get(self._key)
         if file is None or not file.has_room():
             file = self._open()
         with file.lock:
@@ -75,10 +75,10 @@ class TraceFile:
             for old in _files(self._root)[MAX_FILES - 1 :]:
                 old.unlink(missing_ok=True)
         file = _OpenFile(self.path)
-        if len(_kept) >= _MOST_KEPT:
-            _kept.clear()
-        if os.name != "nt":  # where an open file can be neither renamed nor deleted
-            _kept[self._key] = file
+        if len(_open_files) >= _MOST_OPEN_FILES:
+            _open_files.clear()
+        if os.name != "nt":  # on Windows, an open file can be neither renamed nor deleted
+            _open_files[self._key] = file
         return file
 
 
@@ -90,7 +90,7 @@ class StoredLines(NamedTuple):
     lines: bytes
 
     def replaced(self, lines: bytes) -> "StoredLines":
-        """Put others in their place. If those are longer, these are blanked and those are appended."""
+        """Overwrite these lines in the file. If the new lines are longer, blank the old ones and append instead."""
         if lines.rstrip() == self.lines.rstrip():
             return self
         fits = len(lines) <= len(self.lines)
@@ -104,19 +104,19 @@ class StoredLines(NamedTuple):
 
 
 class _OpenFile:
-    """Open until nothing holds it. Opening it for each run would be much of a short run's time."""
+    """A file descriptor that closes when it is collected. Opening one for each run would slow short runs."""
 
     def __init__(self, path: Path) -> None:
         self.descriptor, self.lock = os.open(path, _APPEND, 0o600), threading.Lock()
         weakref.finalize(self, os.close, self.descriptor)
 
     def has_room(self) -> bool:
-        """False too if it was deleted, or set aside by another process, which happens only once it is full."""
+        """Whether the file still exists and is not full. This also detects rotation, since only full files rotate."""
         status = os.fstat(self.descriptor)
         return status.st_nlink > 0 and status.st_size <= MAX_FILE
 
 
-_kept: dict[str, _OpenFile] = {}
+_open_files: dict[str, _OpenFile] = {}
 
 
 def _is_full(file: Path) -> bool:
@@ -127,7 +127,10 @@ def _is_full(file: Path) -> bool:
 
 
 def recent_runs(root: Path, limit: int = 10, apart: Collection[str] = ()) -> dict[str, list[RunSummary]]:
-    """The latest runs of each agent that has any, newest first: by its name, or its instance if that is `apart`."""
+    """The latest `limit` runs of each agent, newest first, keyed by the agent's name.
+
+    The runs of an unnamed agent whose instance id is in `apart` are keyed by that id instead.
+    """
     runs: dict[str, list[RunSummary]] = {}
     for file in _files(root):
         for run in _summaries(file):
@@ -140,7 +143,7 @@ def recent_runs(root: Path, limit: int = 10, apart: Collection[str] = ()) -> dic
 
 
 def read_run(root: Path, run: str) -> list[Event]:
-    """The events of a run; none if it is no longer kept."""
+    """The events of the run with this id; empty if it is no longer kept."""
     found = (event for file in _files(root) for event in _events(_lines(file), run) if event.get("run") == run)
     return sorted(found, key=lambda event: event.get("at", 0))
 
@@ -158,7 +161,10 @@ def _summaries(file: Path) -> Iterator[RunSummary]:
 
 
 def _events(lines: Sequence[bytes], holding: str) -> Iterator[Event]:
-    """The events on the lines with this text. Of a line that a full disk cut short, the next run's start is kept."""
+    """Parse the lines that contain the text `holding`.
+
+    Where a full disk cut a line short, the next event follows on the same line, and is recovered.
+    """
     wanted = holding.encode()
     for line in lines:
         if wanted in line:
@@ -166,9 +172,11 @@ def _events(lines: Sequence[bytes], holding: str) -> Iterator[Event]:
                 event = json.loads(line)
             except ValueError:
                 start = line.rfind(b'{"run":')
-                yield from _events([line[start:]], holding) if start > 0 else ()
+                if start > 0:
+                    yield from _events([line[start:]], holding)
             else:
-                yield from [event] if isinstance(event, dict) else ()
+                if isinstance(event, dict):
+                    yield event
 
 
 def _lines(file: Path) -> list[bytes]:
@@ -183,7 +191,7 @@ def _folder(root: Path) -> Path:
 
 
 def _files(root: Path) -> list[Path]:
-    """The trace files, those written last first."""
+    """The trace files, most recently written first."""
     written = {}
     for file in _folder(root).glob("*.jsonl"):
         with suppress(OSError):
