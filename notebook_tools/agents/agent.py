@@ -29,17 +29,20 @@ class Agent:
     """Gives a model a request, runs the tools that it calls, and goes on until it answers.
 
     Args:
+        name: Labels the agent's traces and standing approvals, and its entry in the gallery.
         model: `"provider:name"`, a pydantic-ai model or a `ScriptedModel`. By default, `NOTEBOOK_TOOLS_MODEL` names it.
         tools: Tools, toolsets and names. A name is looked up again for each run.
-        mission: The model's standing instructions.
+        mission: The model's standing instructions: its system prompt.
         nonLlmToolKwargs: `{tool name: {hidden argument: value}}`, for this agent's calls alone.
-        is_super: The stock tools skip their scan of code. The sandbox stays.
-        max_steps: The most turns of the model in one run.
-        root: The project, by default the current one.
+        tool_filter: Limits which of the tools the model is shown and may call.
+        hooks: The policy to run under: another filter, an approval gate and the redaction of personal data.
+        is_super: If true, the stock tools run code without scanning it first. The sandbox still applies.
+        max_steps: The most turns that the model may take in one run.
+        root: The project's folder. By default, it is found from the working directory.
 
     Attributes:
-        last_run: The latest run, also if it failed or was interrupted.
-        instance: For an agent with no name, what tells its runs from those of another.
+        last_run: The latest run, even if it failed or was interrupted.
+        instance: A random id that tells an unnamed agent's runs from those of other unnamed agents; else empty.
     """
 
     def __init__(
@@ -79,23 +82,23 @@ class Agent:
         """Run until the model answers, or raise an `AgentError` that holds the run so far.
 
         Args:
-            prompt: The request. Leave it out to take up `messages` where they stopped.
+            prompt: The request. Leave it out to resume `messages` where they stopped.
             messages: An earlier run, or its `messages`, to continue from.
-            live: In a notebook, show the timeline as it grows. A `Watcher` is told of the events instead.
+            live: In a notebook, show the timeline as it grows. Pass a `Watcher` to receive the events instead.
         """
         return await Loop(self, model_for(self.model, self.root), messages, live, blocking=False).run(prompt)
 
     def run_sync(self, prompt: str | None = None, messages: Earlier = None, *, live: bool | Watcher = True) -> Run:
-        """As `run`. It works under a running event loop too."""
+        """The blocking form of `run`, with the same arguments. It also works under a running event loop."""
         return at_once(Loop(self, model_for(self.model, self.root), messages, live, blocking=True).run(prompt))
 
     def chat(self) -> Chat:
-        """A conversation with this agent. As the last line of a cell, it shows a chat."""
+        """Start a conversation with this agent. As the last line of a cell, it shows a chat widget."""
         return Chat(self)
 
     @property
     def model_name(self) -> str:
-        """What the model is called; empty if none is chosen."""
+        """The name of the model; empty if none is chosen."""
         return name_of(self.model, self.root)
 
     def reachable(self) -> dict[str, Tool]:
@@ -103,11 +106,11 @@ class Agent:
         return dict(self.reach().permitted)
 
     def reach(self) -> Reach:
-        """The tools as they are now, with their cells' latest runs and the filters applied."""
+        """The agent's current tools, with names resolved and filters applied. Cached until a tool or filter changes."""
         rules = self.tool_filter, getattr(self.hooks, "tool_filter", None)
         filters = rules != (None, None) and repr(rules)  # as text, since a filter can be edited in place
         reach = self._reach
-        # Only a list of plain tools can equal the earlier one. Names and toolsets are looked into each time.
+        # A quick check, which only a list of plain tools can pass. Names and toolsets are resolved each time.
         if reach is None or self._state != (live.revision, filters, self.tools):
             state = (live.revision, filters, self._flattened())
             if reach is None or self._state != state:

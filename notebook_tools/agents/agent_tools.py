@@ -19,22 +19,22 @@ Overrides = Mapping[str, Mapping[str, Any]]
 
 
 class Reach:
-    """Worked out once, and used until a tool or a filter changes.
+    """An agent's tools with its filters applied. It is computed once, and reused until a tool or a filter changes.
 
     Attributes:
-        tools: All of the agent's, by name.
-        permitted: Those that the filters allow.
-        fields: The `redact_fields` of them all, since a model can send one tool's field to another.
+        tools: All of the agent's tools, by name.
+        permitted: The tools that the filters allow, by name.
+        fields: The `redact_fields` of all the tools together, since a model can send one tool's field to another.
     """
 
     def __init__(self, tools: Sequence[Tool], governor: Governor) -> None:
         for item in tools:
-            Toolset([item])  # says what is wrong with one that is no tool
+            Toolset([item])  # raises a helpful error if the item is not a tool
         self.tools = {tool.name: tool for tool in Toolset(distinct(tools))}
         self.permitted = {tool.name: tool for tool in governor.permitted(self.tools.values())}
         self.fields = frozenset(field.lower() for tool in tools for field in tool.definition.spec.redact_fields)
-        self._hiding = [tool for tool in self.tools.values() if tool.definition.spec.nonLlmKwargs]
-        self._at_first: list[str] | None = None
+        self._with_hidden_arguments = [tool for tool in self.tools.values() if tool.definition.spec.nonLlmKwargs]
+        self._code_secrets: list[str] | None = None
         self._offered: tuple[frozenset[str], list[dict[str, Any]]] | None = None
 
     def check(self, overrides: Overrides) -> None:
@@ -51,27 +51,34 @@ class Reach:
             raise ToolError("nonLlmToolKwargs: " + "\n".join(problems))
 
     def secrets(self, overrides: Overrides) -> list[str]:
-        """The secrets of all the tools, as they are now."""
-        if self._at_first is None:
+        """The current secrets of all the tools and their environments. The first call runs the factories of secrets."""
+        if self._code_secrets is None:
             for name, tool in self.permitted.items():
                 make_secrets(tool, overrides.get(name))
-            self._at_first = [text for tool in self.tools.values() for text in collector_of(tool).of_code()]
+            self._code_secrets = [text for tool in self.tools.values() for text in collector_of(tool).of_code()]
             self._environments = {
                 environment_of(project_root()),
-                *(collector_of(t).environment() for t in self._hiding),
+                *(collector_of(t).environment() for t in self._with_hidden_arguments),
             }
-        changing = {*self._hiding, *(self.tools[name] for name in overrides)}
+        changing = {*self._with_hidden_arguments, *(self.tools[name] for name in overrides)}
         own = [text for tool in changing for text in collector_of(tool).own(overrides.get(tool.name))]
-        return [*self._at_first, *own, *(text for environment in self._environments for text in environment.secrets())]
+        return [
+            *self._code_secrets,
+            *own,
+            *(text for environment in self._environments for text in environment.secrets()),
+        ]
 
     def held(self, overrides: Overrides) -> list[str]:
-        """As `secrets`, without running any factory."""
+        """The secrets that the tools themselves hold now. Unlike `secrets`, this runs no factory."""
         return [text for name, tool in self.tools.items() for text in collector_of(tool).own(overrides.get(name))]
 
     def offered(self, secrets: frozenset[str]) -> list[dict[str, Any]]:
-        """What the model is told of the permitted tools."""
+        """The name, description and schema of each permitted tool, with `secrets` masked."""
         if self._offered is None or self._offered[0] != secrets:
-            self._offered = (secrets, [_shown(tool.definition.offered(), secrets) for tool in self.permitted.values()])
+            self._offered = (
+                secrets,
+                [_masked_definition(tool.definition.offered(), secrets) for tool in self.permitted.values()],
+            )
         return self._offered[1]
 
 
@@ -88,8 +95,8 @@ def injection_problem(tool: Tool, argument: str) -> str | None:
     )
 
 
-def _shown(definition: Definition, secrets: frozenset[str]) -> dict[str, Any]:
-    """One tool's secret can be in another's wording, or be the default of an argument that is not hidden."""
+def _masked_definition(definition: Definition, secrets: frozenset[str]) -> dict[str, Any]:
+    """A tool's definition with `secrets` masked: its description or defaults may hold another tool's secret."""
     schema = definition.parameters
     parameters = map_written(schema, lambda value: mask_answer(value, secrets)) if secrets else schema
     description = mask_answer(definition.description, secrets)

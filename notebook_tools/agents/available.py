@@ -1,4 +1,4 @@
-"""The models that are set up here. Only servers on this machine are asked, and only for their list."""
+"""Finding the models that are set up here. Only servers on this machine are contacted, to list their models."""
 
 import json
 from collections.abc import Mapping
@@ -30,15 +30,17 @@ _KEYS = {
 
 
 def available_models(root: Path) -> dict[str, list[str]]:
-    """Names for `model=`, by where they are from: the chosen one, local ones, then each provider with a key."""
+    """Names for `model=`, grouped by source: the chosen model, local servers, then each provider that has a key."""
     require("pydantic_ai", "models")
     from pydantic_ai.models import known_model_names
 
     settings = environment(root)
     groups = {
         "Chosen": [name] if (name := settings.get(MODEL_VARIABLE, "").strip()) else [],
-        "Ollama": _served("ollama", settings.get("OLLAMA_BASE_URL") or OLLAMA, settings.get("OLLAMA_API_KEY")),
-        "Local server": _served("openai-chat", settings.get("OPENAI_BASE_URL", ""), settings.get("OPENAI_API_KEY")),
+        "Ollama": _local_models("ollama", settings.get("OLLAMA_BASE_URL") or OLLAMA, settings.get("OLLAMA_API_KEY")),
+        "Local server": _local_models(
+            "openai-chat", settings.get("OPENAI_BASE_URL", ""), settings.get("OPENAI_API_KEY")
+        ),
     }
     for provider, key in _KEYS.items():
         if settings.get(key) and not (provider == "openai" and groups["Local server"]):
@@ -47,11 +49,11 @@ def available_models(root: Path) -> dict[str, list[str]]:
 
 
 def free_choice(groups: Mapping[str, list[str]]) -> str:
-    """The model to start with. One that costs money is never chosen for the person."""
+    """The model to preselect: the chosen one, or else a local one. A paid model is never picked automatically."""
     return next((groups[group][0] for group in ("Chosen", "Ollama", "Local server") if group in groups), "")
 
 
-def _served(provider: str, url: str, key: str | None) -> list[str]:
+def _local_models(provider: str, url: str, key: str | None) -> list[str]:
     with suppress(OSError, HTTPException, ValueError, LookupError, TypeError):
         if is_loopback(urlsplit(url).hostname or ""):
             request = Request(f"{url.rstrip('/')}/models", headers={"Authorization": f"Bearer {key}"} if key else {})

@@ -24,11 +24,11 @@ Surroundings = Callable[[], AbstractContextManager[Any]]
 
 @dataclass
 class Question:
-    """One of the person's turns.
+    """One question that the person asked, with its answers.
 
     Attributes:
-        before: The messages that it followed.
-        answers: A run for each time that it was asked, whether or not that ended well.
+        before: The messages of the conversation before this question.
+        answers: A run for each time that the question was asked, including runs that failed.
     """
 
     prompt: str
@@ -37,10 +37,10 @@ class Question:
 
 
 class Chat:
-    """Display it in a notebook, or call `ask`.
+    """A conversation with an agent. Display it in a notebook, or call `ask`.
 
     Attributes:
-        model: Takes the place of the agent's own, unless it is None.
+        model: The model to use instead of the agent's own, unless this is None.
         questions: The conversation so far.
     """
 
@@ -51,17 +51,17 @@ class Chat:
     model: Any
 
     def ask(self, prompt: str, watcher: Watcher | None = None) -> Run:
-        """Go on with the conversation. A run that fails or is interrupted is returned like any other."""
+        """Ask the next question and return its run. A run that fails or is interrupted is returned, not raised."""
         return at_once(self.answer(self.new_question(prompt), watcher, blocking=True))
 
     def ask_again(self, watcher: Watcher | None = None) -> Run:
-        """Put the last question again, to the tools as they are now. Both answers are kept."""
+        """Ask the last question again, with the tools as they are now. Both answers are kept."""
         if not self.questions:
             raise ToolError("Nothing has been asked yet.")
         return at_once(self.answer(self.questions[-1], watcher, blocking=True))
 
     def new_question(self, prompt: str) -> Question:
-        """It follows the latest answer. A question that got no reply at all is left out."""
+        """Make a question that continues from the latest answer. If the last question got no reply, it is left out."""
         if not prompt.strip():
             raise ToolError("Type a question first.")
         last = self.questions[-1] if self.questions else Question("", [])
@@ -92,7 +92,8 @@ class Chat:
         finally:
             self.interrupts = None
         assert loop.result is not None
-        self.questions += [] if question.answers else [question]
+        if not question.answers:
+            self.questions.append(question)
         question.answers.append(loop.result)
         return loop.result
 

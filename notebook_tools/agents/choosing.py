@@ -1,4 +1,4 @@
-"""From what an agent was given as its model, to the model."""
+"""Turning an agent's `model` argument into a `Model`."""
 
 from pathlib import Path
 

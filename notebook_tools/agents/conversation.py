@@ -12,7 +12,7 @@ from notebook_tools.interop.images import fitted
 
 _KEYS = {"user": {"content"}, "assistant": {"content"}, "tool": {"content", "id", "name"}}
 _CALL_KEYS = {"id", "name", "arguments"}
-_KEPT, _LENGTH_OF_AN_IMAGE = 300, 5_000
+_MIN_LENGTH, _LENGTH_OF_AN_IMAGE = 300, 5_000
 _CUT = "\n[shortened, since the conversation had outgrown your context]"
 
 
@@ -20,7 +20,7 @@ class Conversation:
     """Messages as a model is sent them. A message is never changed, only replaced, so lists of them can be shared.
 
     Args:
-        names: The names of the tools. Any other that a model calls is its own text, and is masked.
+        names: The names of the tools. Any other name that the model calls may hold a secret, so it is masked.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Conversation:
         self.messages.append(self._masked(message, len(self.messages)) if self._secrets else message)
 
     def add_result(self, call: dict[str, Any], result: ToolResult, note: str = "") -> None:
-        """Answer a call. No provider takes a call that has no answer."""
+        """Add the result of a tool call. Providers reject a conversation in which a call has no result."""
         text, images = fitted(result) if result.images else (result.text, [])
         message = {
             "role": "tool",
@@ -53,34 +53,36 @@ class Conversation:
         self.add(message)
 
     def for_model(self) -> list[Message]:
-        """The messages, with the model's own thinking as it wrote it, or its signatures would not hold."""
+        """The messages to send. Signed thinking is restored unmasked, since masking would break its signature."""
         messages = self.messages.copy()
         for place, parts in self._with_thinking.items():
             messages[place] = messages[place] | {"native": messages[place]["native"] | {"parts": parts}}
         return messages
 
     def shorten(self) -> int:
-        """Cut tools' results, the oldest first, until half of their length is gone. Gives how many were cut."""
+        """Cut long tool results, oldest first, until half their total length is gone. Returns how many were cut."""
         sizes = {
             place: len(message["content"]) + _LENGTH_OF_AN_IMAGE * len(message.get("images", ()))
             for place, message in enumerate(self.messages)
-            if message["role"] == "tool" and (len(message["content"]) > 2 * _KEPT or message.get("images"))
+            if message["role"] == "tool" and (len(message["content"]) > 2 * _MIN_LENGTH or message.get("images"))
         }
         excess, count = sum(sizes.values()) // 2, 0
         for place, size in sizes.items():
             if excess > 0:
                 message = {key: value for key, value in self.messages[place].items() if key != "images"}
-                self.messages[place] = message | {"content": message["content"][: max(size - excess, _KEPT)] + _CUT}
-                excess, count = excess - size + _KEPT, count + 1
+                self.messages[place] = message | {
+                    "content": message["content"][: max(size - excess, _MIN_LENGTH)] + _CUT
+                }
+                excess, count = excess - size + _MIN_LENGTH, count + 1
         return count
 
     def conceal(self, secrets: frozenset[str]) -> None:
-        """Mask these from now on, in the messages so far too."""
+        """Mask these secrets from now on, and in the messages so far."""
         self._secrets = secrets
         self.messages = [self._masked(message, place) for place, message in enumerate(self.for_model())]
 
     def _masked(self, message: Message, place: int) -> Message:
-        """Only what people, models and tools wrote is masked: a secret that reads "user" leaves the roles alone."""
+        """Mask the written parts of a message but not its structure, so that a secret "user" leaves the roles alone."""
         masked = self._with_masked(message, "content", "name")
         if "tool_calls" in message:
             masked["tool_calls"] = [self._with_masked(call, "name", "arguments") for call in message["tool_calls"]]
@@ -90,7 +92,8 @@ class Conversation:
                 clean = self._with_masked(part, "content", "args", "tool_name", "provider_details")
                 is_signed = part.get("part_kind") == "thinking" and clean != part and part.get("signature")
                 sent.append(part if is_signed else clean)
-                kept += [] if is_signed else [clean]
+                if not is_signed:
+                    kept.append(clean)
             masked["native"] = message["native"] | {"parts": kept}
             if len(kept) < len(sent):
                 self._with_thinking[place] = sent

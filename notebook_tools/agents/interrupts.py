@@ -1,7 +1,7 @@
-"""Having Interrupt stop a run at once, wherever it is, but let a declared write finish.
+"""Making an interrupt stop a run at once, except that a tool which is declared to write may finish first.
 
 A kernel's own handler, like that of `asyncio.run`, only asks for the cell to be cancelled. Nothing comes of that while
-sync code runs, or while the loop sleeps. So a run handles SIGINT itself, and passes it on where it is not only its own.
+sync code runs, or while the loop sleeps. So a run handles SIGINT itself, and forwards it if other code is running.
 """
 
 import signal
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _current: "ContextVar[Interrupts | None]" = ContextVar("interrupts", default=None)
 
 
-class _Handler:
-    """One for all the runs that are under way on the main thread."""
+class _SigintHandler:
+    """The SIGINT handler that all active runs on the main thread share. `earlier` is the handler that it replaced."""
 
     def __init__(self, earlier: Any) -> None:
         self.earlier, self.runs = earlier, list[Interrupts]()
@@ -39,10 +39,11 @@ class _Handler:
 
 
 class Interrupts:
-    """The interrupts of one run, which happens inside its `with` block.
+    """Handles interrupts for one run, which takes place inside this object's `with` block.
 
     Attributes:
-        tasks: Those that catch KeyboardInterrupt. Out of any other, it would end a kernel's loop.
+        tasks: The asyncio tasks that catch KeyboardInterrupt. Raised in any other, it would end a kernel's event loop.
+        tell: Shows a message to the person.
     """
 
     def __init__(self, *, blocking: bool) -> None:
@@ -51,13 +52,13 @@ class Interrupts:
         self.tell: Callable[[str], object] = partial(print, file=sys.stderr)
         self.is_requested = self._has_cancelled = False
         self._writing: list[str] = []
-        self._handler: _Handler | None = None
+        self._handler: _SigintHandler | None = None
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
         found: Any = signal.getsignal(signal.SIGINT)
         if threading.current_thread() is threading.main_thread() and callable(found):
-            handler = found if isinstance(found, _Handler) else _Handler(found)
+            handler = found if isinstance(found, _SigintHandler) else _SigintHandler(found)
             self._handler = handler
             handler.runs.append(self)
             signal.signal(signal.SIGINT, handler)
@@ -74,10 +75,11 @@ class Interrupts:
 
     @property
     def is_on_the_stack(self) -> bool:
+        """Whether this run's own code is executing now, so that a KeyboardInterrupt would reach it."""
         return self._blocking or running_loop() is None or _task() in self.tasks
 
     def interrupt(self) -> bool:
-        """Says whether the run is to stop now."""
+        """Request a stop. Returns whether the run stops now; False if it first lets a write finish."""
         is_first, self.is_requested = not self.is_requested, True
         if is_first and self._writing:
             self.tell(f"Letting {self._writing[0]} finish. Interrupt again to stop it too.")
@@ -91,7 +93,7 @@ class Interrupts:
             self._has_cancelled = self._task.cancel()
 
     def check(self) -> None:
-        """Before anything starts. A tool may have caught the interrupt, or been left to finish."""
+        """Raise KeyboardInterrupt if a stop was requested. A tool may have caught the interrupt, or outlasted it."""
         if self.is_requested:
             raise KeyboardInterrupt
 
@@ -105,7 +107,10 @@ class Interrupts:
             self._writing.remove(tool)
 
     def exception(self, message: str) -> BaseException:
-        """What to end the run with. A notebook shows only its message."""
+        """The exception that ends an interrupted run: KeyboardInterrupt, or CancelledError where that would be unsafe.
+
+        A notebook shows only its message.
+        """
         error: BaseException = KeyboardInterrupt(message)
         if self._task is not None:
             import asyncio
@@ -127,7 +132,7 @@ def _task() -> "asyncio.Task[Any] | None":
 
 
 def _is_awaited_by_a_cell() -> bool:
-    """IPython has started running this task's code, and so will catch whatever it raises."""
+    """Whether IPython is running this task's code, and so will catch whatever it raises."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if (module := frame.f_globals.get("__name__", "")) == "asyncio.events" or module.startswith("IPython.core"):
             return bool(module != "asyncio.events")

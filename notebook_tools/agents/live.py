@@ -1,4 +1,4 @@
-"""The agents of this process, for the gallery, and what tells them that a tool has changed."""
+"""The agents of this process, for the gallery, and a counter from which they learn that a tool has changed."""
 
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -23,10 +23,10 @@ catalogue.subscribe(_count_change)
 
 
 def register(agent: "Agent") -> None:
-    """Make `agent` the live one of its name, for as long as something holds it. Those with no name are kept apart."""
+    """Record `agent` by weak reference, replacing any of the same name. Unnamed agents are keyed by `instance`."""
     _agents[agent.instance or agent.name] = agent
 
 
 def live_agents() -> "list[Agent]":
-    """The latest agent of each name, and all that have none."""
+    """The latest agent of each name, and every unnamed agent."""
     return list(_agents.values())

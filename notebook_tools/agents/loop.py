@@ -42,7 +42,9 @@ UNNAMED = "agent"
 """The name of an agent that was given none."""
 
 
-class _Stop(Exception):
+class _RunStopped(Exception):
+    """Ends a run that has no complete answer. It reaches the caller as an `AgentError`."""
+
     def __init__(self, outcome: Outcome, problem: str, output: str = "") -> None:
         self.outcome, self.problem, self.output = outcome, problem, output
 
@@ -52,7 +54,7 @@ class Loop:
 
     Attributes:
         streams: Whether the watcher is shown the model's text as it is written.
-        around_sync_calls: Gives a context for each call that holds this thread until it ends.
+        around_sync_calls: Makes a context manager to wrap around each tool call that blocks this thread.
         result: The run, once it has ended in any way.
     """
 
@@ -67,14 +69,14 @@ class Loop:
         self.interrupts, self._repeats, self._asked_again = Interrupts(blocking=blocking), Repeats(), 0
         self._turn: Turn | None = None
         self._reach = reach = agent.reach()
-        self._known = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
-        self._secrets, self._issued = frozenset(self._known), set[str]()
+        self._known_secrets = {*reach.secrets(agent.nonLlmToolKwargs), *model.secrets}
+        self._secrets, self._issued_secrets = frozenset(self._known_secrets), set[str]()
         self._governor = Governor(
             agent.hooks,
             agent.tool_filter,
             agent=agent.name,
             is_super=agent.is_super,
-            secrets=self._known,
+            secrets=self._known_secrets,
             consent=partial(_consent, agent),
             witness=self._record_approval,
             beside=reach.tools.values(),
@@ -83,7 +85,8 @@ class Loop:
         self._redactor = Redactor(self._secrets, reach.fields, pii)
         self._recorder = Recorder(self._redactor, reach.tools, agent.trace_file)
         self._conversation = Conversation(earlier, self._secrets, reach.tools)
-        self._standing = self._instructions()  # a tool that cannot be offered is the author's error, not a failed run
+        # Built before the run starts: a tool that cannot be offered is the author's error, not a failed run.
+        self._request_base = self._instructions()
         if earlier is not None:
             self._redactor.learn(self._conversation.messages)
         if callable(live):
@@ -92,7 +95,7 @@ class Loop:
             self._recorder.watcher = delegates.timeline_watcher()
 
     def _instructions(self) -> dict[str, Any]:
-        """What each request holds beside the messages."""
+        """The mission and the tool definitions, which go with every request."""
         return {"mission": mask_answer(self._agent.mission, self._secrets), "tools": self._reach.offered(self._secrets)}
 
     async def run(self, prompt: str | None) -> Run:
@@ -107,7 +110,9 @@ class Loop:
                     self._end("interrupted", "", f"The run was ended by {type(error).__name__}.")
                     raise
                 left = self._turn.still_running() if self._turn else []
-                problem = "The run was interrupted." + f" Still running: {', '.join(left)}." * bool(left)
+                problem = "The run was interrupted."
+                if left:
+                    problem += f" Still running: {', '.join(left)}."
                 self._end("interrupted", "", problem)
                 raise interrupts.exception(f"{problem} {_HOW_TO_GO_ON}") from None
 
@@ -117,7 +122,7 @@ class Loop:
             await self._governor.finish_writes(blocking=self._blocking)
             self.interrupts.check()
             return self._end("done", output)
-        except _Stop as stop:
+        except _RunStopped as stop:
             await self._governor.finish_writes(blocking=self._blocking)
             self.interrupts.check()
             run = self._end(stop.outcome, stop.output, stop.problem)
@@ -140,7 +145,7 @@ class Loop:
         self._recorder.record("run_end", outcome=outcome, steps=self._steps, output=output, problem=problem)
         trace = self._recorder.finish()
         run = self.result = self._agent.last_run = Run(output, self._conversation.messages, trace, outcome)
-        del self._governor  # it refers back to this, which would leave the whole run to the cycle collector
+        del self._governor  # breaks a reference cycle, which would keep the whole run in memory
         return run
 
     async def _take_turns_connected(self) -> str:
@@ -148,7 +153,7 @@ class Loop:
         try:
             return await self._take_turns()
         finally:
-            with suppress(Exception):  # the answer is worth more than a tidy connection
+            with suppress(Exception):  # a failure to close must not lose the answer
                 await self._wait(self._model.close())
 
     async def _take_turns(self) -> str:
@@ -160,12 +165,12 @@ class Loop:
                 continue
             output: str = self._conversation.messages[-1]["content"]
             if reply.cut_off:
-                raise _Stop("truncated", f"The model's answer is not complete: {reply.cut_off}.", output)
+                raise _RunStopped("truncated", f"The model's answer is not complete: {reply.cut_off}.", output)
             return output
-        raise _Stop("step_limit", f"The model had not answered at the step limit of {self._steps} (max_steps).")
+        raise _RunStopped("step_limit", f"The model had not answered at the step limit of {self._steps} (max_steps).")
 
     async def _ask(self) -> Reply | None:
-        """The model's next turn; None if that was of no use, and it is to be asked again."""
+        """Get the model's next turn; None if the reply was unusable and the model is to be asked again."""
         started = time.perf_counter_ns()
         reply = await self._request()
         self._steps += 1
@@ -177,7 +182,7 @@ class Loop:
             return reply
         reason, reminder = fault
         if self._asked_again == MOST_ASKED_AGAIN:
-            raise _Stop("no_answer", f"The model gave no usable reply in {MOST_ASKED_AGAIN + 1} tries: {reason}.")
+            raise _RunStopped("no_answer", f"The model gave no usable reply in {MOST_ASKED_AGAIN + 1} tries: {reason}.")
         self._asked_again += 1
         self._notice(f"That reply was not used, since {reason}. The model is asked again.")
         if reminder and text.strip():
@@ -192,7 +197,7 @@ class Loop:
         while True:
             self.interrupts.check()
             self._recorder.show(store=model.waits)
-            request = {**self._standing, "messages": self._conversation.for_model()}
+            request = {**self._request_base, "messages": self._conversation.for_model()}
             try:
                 return await (self._wait(model.reply(request)) if model.waits else model.reply(request))
             except Exception as error:
@@ -201,7 +206,7 @@ class Loop:
                     continue
                 cause = str(error) if isinstance(error, ToolError | TooLong) else f"{type(error).__name__}: {error}"
                 self._keep_out_of_trace(cause)
-                raise _Stop("model_failed", f"The model {model.name!r} failed: {cause.rstrip('.')}.") from None
+                raise _RunStopped("model_failed", f"The model {model.name!r} failed: {cause.rstrip('.')}.") from None
 
     def _notice(self, text: str) -> None:
         self._recorder.record("notice", text=text)
@@ -225,7 +230,9 @@ class Loop:
                 self._conversation.add_result(call, result, REPEATING if times >= WARNED_AT else "")
         names = ", ".join(dict.fromkeys(call["name"] for call in calls))
         if times >= STOPPED_AT:
-            raise _Stop("repeating", f"The model called {names} {times} times with the same arguments and result.")
+            raise _RunStopped(
+                "repeating", f"The model called {names} {times} times with the same arguments and result."
+            )
         if times == WARNED_AT:
             self._notice(f"The model is repeating its call of {names}, and has been told so.")
 
@@ -237,25 +244,31 @@ class Loop:
         return await self._governor.admit(tool, call["arguments"], injected, blocking=self._blocking)
 
     def _learn_from(self, call: Call, admitted: Admitted, result: ToolResult) -> None:
+        """Start masking any secret that the tool has come to hold during this call."""
         if held := collector_of(self._reach.tools[call["name"]]).own(admitted.injected):
-            self._issued.update(secret for secret in held if secret not in self._known and secret in result.text)
+            self._issued_secrets.update(
+                secret for secret in held if secret not in self._known_secrets and secret in result.text
+            )
             self._conceal(held)
 
     async def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return run_sync(coroutine) if self._blocking else await coroutine
 
     def _conceal(self, secrets: Iterable[str]) -> None:
-        """What a call has issued to the model is kept out of the trace alone: the model needs it for later calls."""
-        self._redactor.secrets |= self._issued
-        if new := set(secrets) - self._known - self._issued:
-            self._known.update(new)
-            self._secrets = frozenset(self._known)
+        """Mask newly found secrets in the conversation and the trace.
+
+        A secret that a tool has returned to the model is masked only in the trace: the model needs it for later calls.
+        """
+        self._redactor.secrets |= self._issued_secrets
+        if new := set(secrets) - self._known_secrets - self._issued_secrets:
+            self._known_secrets.update(new)
+            self._secrets = frozenset(self._known_secrets)
             self._conversation.conceal(self._secrets)
             self._redactor.secrets |= self._secrets
-            self._standing = self._instructions()
+            self._request_base = self._instructions()
 
     def _keep_out_of_trace(self, text: str) -> None:
-        """A key that is pasted into a prompt, or that a provider's error quotes, is no tool's secret."""
+        """Mask in the trace whatever looks like a credential in `text`, such as a key pasted into a prompt."""
         if found := credentials_by_shape(text):
             self._redactor.secrets |= frozenset(found)
 

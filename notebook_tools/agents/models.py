@@ -21,8 +21,8 @@ class Reply:
 
     Attributes:
         message: `role`, `content` and, if it calls tools, `tool_calls` (each an `id`, a `name` and `arguments`).
-        cut_off: Why it ended before the model had finished, if it did.
-        unfinished: Why it is of no use at all, such as a stream that broke off. The model is then asked again.
+        cut_off: Why the reply ended before the model had finished, if it did.
+        unfinished: Why the reply is unusable, such as a stream that broke off. The model is then asked again.
         usage: The tokens read and written, where the model counts them.
     """
 
@@ -37,28 +37,28 @@ class TooLong(Exception):
 
 
 class Model:
-    """Answers the requests of a run."""
+    """The interface that an agent's loop needs of a model. `ProviderModel` and `ScriptedModel` implement it."""
 
     name: str
     waits = True
-    """Whether it needs an event loop."""
+    """Whether `reply` really awaits something, and so needs an event loop."""
     secrets: Sequence[str] = ()
-    """Its own credentials, which a provider's error may quote."""
+    """The model's own credentials, which a provider's error may quote."""
     on_text: Callable[[str], object] | None = None
-    """If it is set, it is given a reply's text so far, by a model that can stream."""
+    """If set, a model that can stream calls this with the reply's text so far."""
 
     async def reply(self, request: Request) -> Reply:
         raise NotImplementedError
 
     async def open(self) -> None:
-        """Called before a run's first request, if it waits."""
+        """Called before a run's first request, if `waits` is true."""
 
     async def close(self) -> None:
-        """Called after a run's last request, if it waits."""
+        """Called after a run's last request, if `waits` is true."""
 
 
 def name_of(given: object, root: Path) -> str:
-    """What to call a model, without loading it; empty if none is chosen."""
+    """The name of the model that an agent was given, without loading the model; empty if none is chosen."""
     if given is None or isinstance(given, str):
         return given or environment(root).get(MODEL_VARIABLE, "").strip()
     return given.name if isinstance(given, Model) else str(getattr(given, "model_id", type(given).__name__))

@@ -35,7 +35,7 @@ def import_apart(file: Path, root: Path) -> ModuleType:
 
 @contextmanager
 def _neighbours_first(file: Path, root: Path) -> Iterator[None]:
-    """Within the block, `import helpers` gives the file's own. Afterwards the process has the modules that it had."""
+    """Within the block, `import helpers` finds the module beside `file`. Afterwards `sys.modules` is restored."""
     finder = _NeighbourFinder(file)
     displaced, known = take_modules(finder.names), set(sys.modules)
     sys.meta_path.insert(0, finder)

@@ -1,4 +1,4 @@
-"""Tools that need no registering: those of a project's `plugins/*/tools.py`, and of `notebook_tools` entry points."""
+"""Plugin tools: from a project's `plugins/*/tools.py`, and from `notebook_tools` entry points."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -31,7 +31,7 @@ class Plugin:
 
 
 def project_plugins(root: Path) -> list[Plugin]:
-    """A plugin is loaded once, and again when one of its files has changed or if it failed."""
+    """The project's plugins. Each is loaded once, and again if one of its files has changed or it failed to load."""
     with _loading:
         return [_project_plugin(file, root) for file in sorted(root.glob("plugins/*/tools.py"))]
 
@@ -44,7 +44,10 @@ def _project_plugin(file: Path, root: Path) -> Plugin:
 
 
 def entry_point_plugins() -> list[Plugin]:
-    """An entry point names a module, a tool, a toolset, a list of tools, or a function that returns one of those."""
+    """The plugins of installed distributions.
+
+    An entry point names a module, a tool, a toolset, a list of tools, or a function that returns one of those.
+    """
     with _loading:
         return [_entry_point_plugin(point) for point in dict.fromkeys(entry_points(group=GROUP))]
 
@@ -75,7 +78,7 @@ def tools_in(value: object) -> list[Tool]:
     found = [tool for member in members for tool in _held_by(member)]
     # A subclass that the module defines and never makes an instance of is meant as a tool too.
     classes = [m for m in members if isinstance(m, type) and issubclass(m, Tool) and m.__module__ == value.__name__]
-    return [*(kind() for kind in classes if _stands_alone(kind, found)), *found]
+    return [*(kind() for kind in classes if _should_instantiate(kind, found)), *found]
 
 
 def _held_by(member: object) -> Iterable[Tool]:
@@ -83,5 +86,5 @@ def _held_by(member: object) -> Iterable[Tool]:
     return [item for item in items if isinstance(item, Tool)]
 
 
-def _stands_alone(kind: type[Tool], found: list[Tool]) -> bool:
+def _should_instantiate(kind: type[Tool], found: list[Tool]) -> bool:
     return bool(kind.name) and kind.__init__ is Tool.__init__ and not any(type(tool) is kind for tool in found)

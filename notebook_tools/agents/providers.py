@@ -32,14 +32,14 @@ _CUT_OFF = {
 _UNFINISHED = {"incomplete": "its stream ended early", "interrupted": "it was stopped", "suspended": "it stayed paused"}
 _MOST_PAUSES = 20
 SILENCE = 120
-"""The seconds for which someone who is watching a reply is left without any of it."""
+"""The seconds that a streamed reply may go without new data before the request fails."""
 _READ_LATER = ("GOOGLE_APPLICATION_CREDENTIALS",)  # a path, which Google's client looks up at its first request
 _changing_environment = threading.Lock()
 _left_open: WeakValueDictionary[int, models.Model] = WeakValueDictionary()
 
 
 class ProviderModel(Model):
-    """A pydantic-ai model. One that is given by name is made for each run, and closed after it."""
+    """Wraps a pydantic-ai model. A model that is given by name is made for each run, and closed after it."""
 
     def __init__(self, given: object, root: Path) -> None:
         if not isinstance(given, str | models.Model):
@@ -53,7 +53,7 @@ class ProviderModel(Model):
         try:
             with _in_environment(settings):
                 self.model = models.infer_model(given)
-        except Exception as error:  # each provider has its own for a missing package, key or address
+        except Exception as error:  # each provider has its own exception for a missing package, key or address
             raise ToolError(
                 f"The model {self.name!r} cannot be used. {error}\n"
                 'A name is "PROVIDER:MODEL". Its key and address come from the environment or the project\'s .env.'
@@ -65,9 +65,10 @@ class ProviderModel(Model):
     async def close(self) -> None:
         """Drop the connections, which belong to this run's event loop.
 
-        The author's own model is then entered again, which gives it a fresh client, and is left so until its next run.
+        A model object that the author passed in is then entered again, and has a fresh client until its next run.
         """
-        for _ in range(1 if _left_open.pop(id(self.model), None) is None else 2):
+        was_left_open = _left_open.pop(id(self.model), None) is not None
+        for _ in range(2 if was_left_open else 1):
             await self.model.__aexit__(None, None, None)
         if not self._is_ours:
             await self.model.__aenter__()
@@ -125,7 +126,10 @@ class ProviderModel(Model):
     async def _whole_turn(
         self, history: list[messages.ModelMessage], offered: list[tools.ToolDefinition]
     ) -> tuple[messages.ModelResponse, dict[str, int]]:
-        """A provider may pause a turn, and go on when it is sent back; or run it in the background, and be polled."""
+        """Request one complete turn, and return it with its token usage.
+
+        A provider may pause a turn until it is sent back, or run it in the background to be polled.
+        """
         parameters, usage, pauses = models.ModelRequestParameters(function_tools=offered), Counter[str](), 0
         so_far: list[messages.ModelResponse] = []
         while True:
@@ -141,7 +145,7 @@ class ProviderModel(Model):
 
 @contextmanager
 def _in_environment(settings: Mapping[str, str]) -> Iterator[None]:
-    """Providers read only `os.environ`, and do so when they are made."""
+    """Add the missing `settings` to `os.environ` for the block. Providers read only that, when they are made."""
     with _changing_environment:
         added = {name: value for name, value in settings.items() if name not in os.environ}
         os.environ.update(added)
@@ -153,7 +157,7 @@ def _in_environment(settings: Mapping[str, str]) -> Iterator[None]:
 
 
 def _message(response: messages.ModelResponse) -> Message:
-    """`native` is the turn as the provider gave it: some need their signatures and reasoning back unchanged."""
+    """A response as a message. `native` keeps the provider's own form, since some need their reasoning back intact."""
     message: Message = {"role": "assistant", "content": response.text or ""}
     if calls := response.tool_calls:
         message["tool_calls"] = [{"id": c.tool_call_id, "name": _name(c), "arguments": c.args} for c in calls]
@@ -162,7 +166,7 @@ def _message(response: messages.ModelResponse) -> Message:
 
 
 def _name(call: messages.ToolCallPart) -> str:
-    """A call in another namespace is not for our tool of that name."""
+    """The called name, with its namespace if it has one, so that it is not mistaken for a tool of the agent."""
     namespace = (call.provider_details or {}).get("namespace")
     return f"{namespace}.{call.tool_name}" if namespace else call.tool_name
 

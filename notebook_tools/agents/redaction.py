@@ -12,7 +12,9 @@ from notebook_tools.core.masking import MASK, mask_answer, mask_fields
 from notebook_tools.core.results import ToolResult, success
 from notebook_tools.core.secrets import secrets_in
 
-_MOST_LEARNED = 20_000  # More values than a model is shown. Those found last come first in a result.
+# The most values learned from one result, which is more than a model is shown. They are taken from the end of what
+# the search finds, since it meets the first rows last.
+_MOST_LEARNED = 20_000
 
 
 class Redactor:
@@ -32,7 +34,7 @@ class Redactor:
         return bool(self.fields or self._pii)
 
     def learn(self, value: Any) -> None:
-        """Note what `value` holds under the fields, in JSON text within it too."""
+        """Treat as secrets the values that `value` holds under `fields`, including those in embedded JSON text."""
         if self.fields:
             self.secrets = self.secrets.union(secrets_in("", _unpacked(value), fields=self.fields, guess=False))
 
@@ -63,7 +65,7 @@ class Redactor:
 
 
 def _unpacked(value: Any) -> Any:
-    """`value`, with the JSON text in it read as far as it goes."""
+    """`value`, with each string of JSON in it paired with its parsed form. Truncated JSON is parsed in part."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         with suppress(ValueError, TypeError):
             return [value, _unpacked(from_json(value, allow_partial="trailing-strings"))]

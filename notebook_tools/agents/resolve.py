@@ -18,29 +18,29 @@ _published: dict[tuple[Path, str], PublishedTool] = {}
 
 
 def resolve(names: Iterable[str], root: Path) -> list[Tool]:
-    """The tools of these names. A place is opened only if those before it lack a name.
+    """Find the tools with these names.
 
-    The places are this process's drafts, the project's registry, the stock tools, the project's plugins, entry points,
-    and installed packages.
+    The search goes through this process's drafts, the project's registry, the stock tools, the project's plugins,
+    entry points and installed packages. Each source is opened only if those before it lack a name.
     """
-    places = _Places(root)
-    return [catalogue.find(name) or places.find(name) for name in names]
+    sources = _ToolSources(root)
+    return [catalogue.find(name) or sources.find(name) for name in names]
 
 
-class _Places:
+class _ToolSources:
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def find(self, name: str) -> Tool:
-        places: tuple[Callable[[str], Tool | None], ...] = (
+        sources: tuple[Callable[[str], Tool | None], ...] = (
             self._in_registry,
             lambda name: _stock(Path.cwd()).get(name),
-            lambda name: _only(name, self._plugins),
-            lambda name: _only(name, self._entry_points),
+            lambda name: _in_plugins(name, self._plugins),
+            lambda name: _in_plugins(name, self._entry_points),
         )
-        for place in (find_installed,) if name.startswith("pkg:") else (*places, find_installed):
-            if (tool := place(name)) is not None:
-                return _kept(tool) if isinstance(tool, PublishedTool) else tool
+        for source in (find_installed,) if name.startswith("pkg:") else (*sources, find_installed):
+            if (tool := source(name)) is not None:
+                return _reused(tool) if isinstance(tool, PublishedTool) else tool
         raise self._unknown(name)
 
     @cached_property
@@ -69,8 +69,8 @@ class _Places:
         return UnknownToolError("\n".join([no_such_tool(name, known), *(p.problem for p in plugins if p.problem)]))
 
 
-def _kept(tool: PublishedTool) -> PublishedTool:
-    """The same object while the entry is the same, so that its set-up, worker and rate limit carry over."""
+def _reused(tool: PublishedTool) -> PublishedTool:
+    """The object returned earlier for an equal entry, if any, so that its set-up, worker and rate limit carry over."""
     earlier = _published.get((tool.root, tool.name))
     if earlier is not None and earlier.entry == tool.entry:
         return earlier
@@ -85,7 +85,7 @@ def _stock(_working_directory: Path) -> dict[str, Tool]:
     return {tool.name: tool for tool in stock_tools()}
 
 
-def _only(name: str, plugins: list[Plugin]) -> Tool | None:
+def _in_plugins(name: str, plugins: list[Plugin]) -> Tool | None:
     having = [plugin for plugin in plugins if name in plugin.tools]
     if len({id(plugin.tools[name]) for plugin in having}) > 1:
         raise ToolError(f"{' and '.join(plugin.label for plugin in having)} each have a tool {name!r}. Rename one.")

@@ -1,4 +1,4 @@
-"""What a run of an agent gives."""
+"""The result of an agent's run, and the error for a run that ends without an answer."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,12 +13,13 @@ Outcome = Literal["done", "step_limit", "model_failed", "truncated", "no_answer"
 
 @dataclass(repr=False)
 class Run:
-    """One run. It holds no secret, and a notebook shows it as a timeline.
+    """The record of one run of an agent. It holds no secret, and a notebook shows it as a timeline.
 
     Attributes:
         output: The model's answer.
         messages: The whole conversation as JSON data. Pass it to the next run to continue.
         trace: The events of this run, as they are stored.
+        outcome: `"done"`, or why the run ended without a complete answer, such as `"step_limit"`.
     """
 
     output: str

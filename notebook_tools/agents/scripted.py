@@ -1,4 +1,4 @@
-"""A model that says what it was told to."""
+"""A model that replays a script, for tests and examples."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ class ScriptedModel(Model):
     raised as a provider's failure would be, or a function that makes an item from the request.
 
     Attributes:
-        requests: All that it was sent: for each turn, the `mission`, the `messages` and the `tools`.
+        requests: Every request that the model was sent, each with the `mission`, the `messages` and the `tools`.
     """
 
     name = "scripted"

@@ -10,7 +10,7 @@ from notebook_tools.tools.tool import Tool
 
 
 def make_secrets(tool: Tool, injected: Mapping[str, Any] | None) -> None:
-    """Run the factories whose values are known to be secret. One that fails will fail again in the call."""
+    """Run the factories of hidden arguments that are known to be secret. A failure is left for the call to report."""
     spec = tool.definition.spec
 
     def is_wanted(argument: InjectedArg) -> bool:

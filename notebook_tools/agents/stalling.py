@@ -14,7 +14,7 @@ from notebook_tools.core.results import ToolResult
 MOST_ASKED_AGAIN = 2
 """The times in a row that a model is asked again for a reply that was no answer."""
 WARNED_AT, STOPPED_AT = 3, 5
-"""The same calls, with the same results and nothing new between them."""
+"""How often a model may make the same calls with the same results before it is warned, and before it is stopped."""
 REPEATING = "You have made this call several times, with the same result. Do something else, or answer."
 
 _WAITING = 2.0  # seconds; a model whose calls take so long, and succeed, is waiting for something
@@ -23,7 +23,7 @@ _WRAPPING = re.compile(r"\A\s*(```\w*|\[TOOL_CALLS\]|<\|python_tag\|>)|```\s*\Z"
 
 
 def why_no_answer(reply: Reply, tools: Collection[str]) -> tuple[str, str] | None:
-    """What is wrong with a reply, and what to tell the model, if anything; None if it can be acted on."""
+    """For an unusable reply, the reason and a reminder for the model, which may be empty. None for a usable reply."""
     if reply.unfinished:
         return reply.unfinished, ""
     if reply.message.get("tool_calls") or reply.cut_off:
@@ -51,14 +51,14 @@ def _is_a_call(text: str, tools: Collection[str]) -> bool:
 
 
 class Repeats:
-    """Counts how often each turn's calls have been made since one last brought something new."""
+    """Counts identical turns of tool calls. The counts start again whenever a turn brings a new result."""
 
     def __init__(self) -> None:
         self._results: dict[str, list[str]] = {}
         self._times = Counter[str]()
 
     def count(self, calls: Sequence[dict[str, Any]], results: Sequence[ToolResult], seconds: float) -> int:
-        """Take note of a turn. Gives how many times it has now been made."""
+        """Record a turn, and return how many times its calls have now been made with these results."""
         key = repr([(call["name"], read_arguments(call["arguments"])) for call in calls])
         texts = [result.text + "".join(str(hash(image.data)) for image in result.images) for result in results]
         if self._results.get(key) != texts or (seconds > _WAITING and all(result.ok for result in results)):

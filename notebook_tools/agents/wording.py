@@ -6,7 +6,7 @@ from typing import Any
 
 
 def call_text(tool: str, arguments: Any) -> str:
-    """`add(a=1, b=2)`. Arguments that are not a dict are shown as they were sent, and predicates as `...`."""
+    """A call as text, such as `add(a=1, b=2)`. Non-dict arguments are shown as sent, and predicates as `...`."""
     if isinstance(arguments, dict):
         values = (json.dumps(value, ensure_ascii=False, default=lambda _: "...") for value in arguments.values())
         arguments = ", ".join(f"{name}={value}" for name, value in zip(arguments, values, strict=True))
@@ -14,7 +14,7 @@ def call_text(tool: str, arguments: Any) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Three figures at most, in a unit that suits."""
+    """A duration as text, to three figures at most, in a suitable unit."""
     if seconds < 0.9995e-3:
         return f"{seconds * 1e6:.0f} µs"
     if seconds < 0.9995:

@@ -16,25 +16,27 @@ _CHUNKS = 64
 _LARGEST_CHUNK = 2000
 
 
-class _Parcel:
-    """The subject itself for a task in this process. Pickled, it is the packed subject and never the live one."""
+class _SubjectParcel:
+    """Carries the subject to a task. In this process it holds the live subject; pickled, only the packed form."""
 
-    def __init__(self, subject: Subject, may_travel: bool) -> None:
+    def __init__(self, subject: Subject, may_be_pickled: bool) -> None:
         self.subject = subject
         self.problem: ToolError | None = None
-        self._run = os.urandom(8).hex()  # Dask takes tasks with equal arguments for one
+        self._run = os.urandom(8).hex()  # Dask would otherwise merge tasks that have equal arguments
         try:
-            self._packed = pickle.dumps(subject.packed()) if may_travel else b""
+            self._packed = pickle.dumps(subject.packed()) if may_be_pickled else b""
         except ToolError as error:  # it matters only if the executor does leave this process
             self.problem = error
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.problem is not None:
             raise self.problem
-        return _Arrived, (self._packed, self._run)
+        return _ReceivedParcel, (self._packed, self._run)
 
 
-class _Arrived:
+class _ReceivedParcel:
+    """A `_SubjectParcel` as it arrives in another process."""
+
     def __init__(self, packed: bytes, run: str) -> None:
         self._packed, self._run = packed, run
 
@@ -45,11 +47,11 @@ class _Arrived:
 
 @lru_cache(maxsize=2)
 def _unpacked(packed: bytes, _run: str) -> Subject:
-    """A worker loads a tool, and runs its set-up, once for all the chunks of a run."""
+    """Rebuild the subject. It is cached, so that a worker runs a tool's set-up once for all the chunks of a run."""
     return pickle.loads(packed)()  # type: ignore[no-any-return]
 
 
-def _run_chunk(parcel: _Parcel | _Arrived, _start: int, inputs: list[Any]) -> list[Attempt]:
+def _run_chunk(parcel: _SubjectParcel | _ReceivedParcel, _start: int, inputs: list[Any]) -> list[Attempt]:
     return list(map(parcel.subject.attempt, inputs))
 
 
@@ -61,9 +63,12 @@ def run_batches(
     trials: dict[int, Attempt],
     progress: ProgressBar,
 ) -> None:
-    """Fills in `trials`, by place. A chunk whose worker is lost fails alone, and is not run again."""
+    """Run the inputs on `executor` in chunks of `size`, and store each attempt in `trials` under its index.
+
+    A chunk whose worker is lost fails alone, and is not run again.
+    """
     size = size or min(math.ceil(len(inputs) / _CHUNKS), _LARGEST_CHUNK)
-    parcel = _Parcel(subject, may_travel=not isinstance(executor, ThreadPoolExecutor))
+    parcel = _SubjectParcel(subject, may_be_pickled=not isinstance(executor, ThreadPoolExecutor))
     chunks = {start: inputs[start : start + size] for start in range(0, len(inputs), size)}
     futures: dict[Future[list[Attempt]], int] = {}
     lost: BaseException | None = None

@@ -12,7 +12,7 @@ from notebook_tools.agents.evaluation.spreadsheets import Cell, rows_of
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError, did_you_mean
 
-# Blank lines, comments, the fence of a pasted block, and the marks of files that were joined.
+# What may stand between values: blank lines, comments, code fences, and the byte order marks of joined files.
 _BETWEEN = re.compile(r"(?:[\s\ufeff]+|(?:#|//|```).*)*+")
 _LINE_END = re.compile(r"[ \t]*,?[ \t]*(?=$|#|//)", re.MULTILINE)
 _NUMBERS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}  # NaN is how pandas says "missing"
@@ -90,7 +90,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def split_rows(
     rows: list[Any], column: str | None, parameters: Collection[str], usual: Collection[str], empty: Any
 ) -> tuple[list[Any], list[Any]]:
-    """Rows without a column, by default one of the `usual`, and its values. `empty` stands for what is not given."""
+    """Split one column off the rows. Returns the rows without it, and its values.
+
+    With no `column`, the first of `usual` that the rows have and that is not among `parameters` is taken. `empty`
+    stands for a value that is not given.
+    """
     keys = dict.fromkeys(key for row in rows if isinstance(row, Mapping) for key in row)
     column = column or next((key for key in usual if key in keys and key not in parameters), None)
     if column is None:
@@ -108,7 +112,7 @@ def split_rows(
 
 
 def unwrapped(given: Any, parameters: Collection[str]) -> Any:
-    """What a row such as `{"input": ...}` holds, unless that is an argument's own name."""
+    """The value in a one-key row such as `{"input": ...}`, unless that key is a parameter's name; else `given`."""
     if isinstance(given, Mapping) and len(given) == 1:
         [key] = given
         if key in _INPUT_KEYS and key not in parameters:
@@ -144,7 +148,7 @@ class ArgumentMaker:
         raise ToolError(f"{self._tool} cannot be given a single value. Write each input as a dict: {{{shape}}}.")
 
     def _read(self, name: str | None, cell: Cell) -> Any:
-        """A cell stays text wherever text will do, so that 007 keeps its zeros."""
+        """A CSV cell as the value of a parameter. It stays text if the parameter takes text, so 007 keeps its zeros."""
         schema = self._properties.get(name, {})
         takes_text = any(form.get("type") == "string" for form in (schema, *schema.get("anyOf", ())))
         return str(cell) if takes_text else cell.as_data()

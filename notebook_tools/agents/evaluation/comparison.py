@@ -8,10 +8,10 @@ HEADINGS = ("Agent", "Score", "95% interval", "Tokens a run", "Time a run")
 
 
 class Comparison(dict[str, Report]):
-    """A report for each label, in the order given."""
+    """The reports of `Evaluator.compare`, by each agent's label. It is displayed as a table of their scores."""
 
     def rows(self) -> list[tuple[str, ...]]:
-        """The cells under `HEADINGS`."""
+        """A table row for each agent, with the columns of `HEADINGS`."""
         return [
             (
                 label,
@@ -25,9 +25,11 @@ class Comparison(dict[str, Report]):
 
     @property
     def remark(self) -> str:
-        """Whether the best score is ahead by more than noise."""
-        if len(self) < 2 or any(report.not_run for report in self.values()):
-            return "It was interrupted, so the scores cannot be compared." * any(r.not_run for r in self.values())
+        """A sentence on whether the best score is ahead by more than noise; empty if there is only one report."""
+        if any(report.not_run for report in self.values()):
+            return "It was interrupted, so the scores cannot be compared."
+        if len(self) < 2:
+            return ""
         best, *others = sorted(self, key=lambda label: -self[label].score)
         if close := [label for label in others if self[label].interval[1] >= self[best].interval[0]]:
             return f"The intervals of {best} and {', '.join(close)} overlap, so any difference may be noise. Add cases."

@@ -1,4 +1,4 @@
-"""Cases, and what they are tried on."""
+"""`Evaluator`, which runs a tool or an agent on a set of cases."""
 
 import os
 import time
@@ -34,6 +34,7 @@ class Evaluator:
     """Tries a tool on inputs, or an agent on prompts, and compares the outcomes with what is expected.
 
     Args:
+        name: The title of the report. By default, the name of the tool or agent.
         tool: A tool, or its name, which is looked up for each run.
         inputs: A list of single values or of dicts of arguments, a DataFrame, or the path of a JSON Lines or
             CSV file, which is read again for each run.
@@ -44,7 +45,7 @@ class Evaluator:
             predicate, or None; or one of those for all; or the name of a column. By default the column `answer`.
         repeats: How many times each case is tried.
         injected: Values for the tool's hidden arguments.
-        tolerance: How far apart, relatively, two numbers may be if one of them is not whole.
+        tolerance: The relative tolerance for comparing two numbers of which at least one is a float.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class Evaluator:
             raise ToolError("injected is for a tool. Give an agent its values with nonLlmToolKwargs.")
         self.tool, self.name = target, name or (target if isinstance(target, str) else getattr(target, "name", "cases"))
         self.injected, self.tolerance, self._root = injected or {}, tolerance, project_root()
-        self.repeats, self.expected_answers = _count("repeats", repeats), expected_answers
+        self.repeats, self.expected_answers = _positive_int("repeats", repeats), expected_answers
         self._files = {"inputs": self._file(inputs), "expected_outputs": None}
         if not isinstance(expected_outputs, str) or expected_outputs.endswith(_FILES):  # else it names a column
             self._files["expected_outputs"] = self._file(expected_outputs)
@@ -99,11 +100,13 @@ class Evaluator:
     def run(
         self, executor: Executor | None = None, *, chunk_size: int | None = None, concurrency: int | None = None
     ) -> Report:
-        """Try every case. After an interrupt, the report has those that had finished.
+        """Run every case, and return the report. After an interrupt, the report has the cases that had finished.
 
         Args:
-            executor: Any `concurrent.futures.Executor`, to run them on in tasks of `chunk_size` cases.
-            concurrency: How many may run at once here. By default 8 where all the tools only read, and else 1.
+            executor: Any `concurrent.futures.Executor`, or a Dask client, on which to run the cases.
+            chunk_size: How many cases go into one task of the executor.
+            concurrency: How many cases may run at once without an executor. By default 8 if all the tools only read,
+                and otherwise 1.
         """
         if self.tool is None:
             raise ToolError(_NEEDS_A_SUBJECT)
@@ -111,7 +114,7 @@ class Evaluator:
         return self._run(self.name, self._subject(self.tool), executor, chunk_size, concurrency)
 
     def compare(self, agents: Mapping[str, Agent], *, concurrency: int | None = None) -> Comparison:
-        """Try the cases on each of these agents in turn. Gives their reports by label, and shows them side by side."""
+        """Run the cases on each agent in turn. Returns their reports by label, which are displayed side by side."""
         if not (isinstance(agents, Mapping) and agents and all(isinstance(each, Agent) for each in agents.values())):
             raise ToolError('compare takes agents by label: evaluator.compare({"short": one, "long": other}).')
         self._read(self.inputs, self.expected_outputs)
@@ -128,13 +131,14 @@ class Evaluator:
         self, name: str, subject: Subject, executor: Executor | None, chunk_size: int | None, concurrency: int | None
     ) -> Report:
         started, cases = time.perf_counter(), self._prepared(subject)
-        size = None if chunk_size is None else _count("chunk_size", chunk_size)
-        width = _count("concurrency", 1 if concurrency is None else concurrency)
+        size = None if chunk_size is None else _positive_int("chunk_size", chunk_size)
+        if concurrency is not None:
+            _positive_int("concurrency", concurrency)
         inputs, trials = [given for given, _ in cases for _ in range(self.repeats)], dict[int, Attempt]()
         with ProgressBar(name, len(inputs)) as progress, suppress(KeyboardInterrupt):
             if executor is not None:
                 run_batches(subject, inputs, _checked(executor), size, trials, progress)
-            elif (width := width if concurrency else _CONCURRENCY if subject.can_overlap else 1) > 1:
+            elif (width := concurrency or (_CONCURRENCY if subject.can_overlap else 1)) > 1:
                 run_sync(_run_together(subject, inputs, width, trials, progress))
             else:
                 for place, given in enumerate(inputs):
@@ -177,7 +181,7 @@ class Evaluator:
 async def _run_together(
     subject: Subject, inputs: list[Any], width: int, trials: dict[int, Attempt], progress: ProgressBar
 ) -> None:
-    """Sync tools stay on this thread, one call at a time. What overlaps is the waiting."""
+    """Run up to `width` cases at once on one event loop. Only waiting overlaps: sync tools run one at a time."""
     import asyncio
 
     async def work() -> None:
@@ -199,7 +203,7 @@ async def _run_together(
         await asyncio.wait(workers)
 
 
-def _count(option: str, value: object) -> int:
+def _positive_int(option: str, value: object) -> int:
     if type(value) is not int or value < 1:
         raise ToolError(f"{option} must be a whole number from 1 up, not {value!r}.")
     return value

@@ -21,14 +21,14 @@ _MOST_DIFFERENCES = 5
 
 
 def succeeds(value: object) -> bool:
-    """Expected where nothing else is: any result but a failure."""
+    """The default expectation, which any result but a failure meets."""
     return True
 
 
 def in_json_form(value: Any, floats_stay: bool = False) -> Any:
-    """A value as a tool's result would give it. Predicates, at any depth, stay as they are.
+    """Convert a value to JSON data, as a tool's result is converted. Predicates, at any depth, stay as they are.
 
-    A result gives infinity as None. An input must not, or it would pass for a missing value.
+    A result turns infinity into None. For an input that would look like a missing value, so `floats_stay` keeps it.
     """
     if value is None or type(value) in (str, int, bool, Cell) or callable(value) or isinstance(value, DomainError):
         return value
@@ -40,11 +40,11 @@ def in_json_form(value: Any, floats_stay: bool = False) -> Any:
     if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
         return [in_json_form(item, floats_stay) for item in value]
     if type(value).__name__.startswith("Approx"):  # pytest.approx
-        return _Equal(value)
+        return _EqualsPredicate(value)
     return success(value, ()).value
 
 
-class _Equal:
+class _EqualsPredicate:
     def __init__(self, other: object) -> None:
         self._other, self.__name__ = other, repr(other)
 
@@ -53,7 +53,7 @@ class _Equal:
 
 
 def result_difference(result: ToolResult, expected: Any, tolerance: float, hide: Mask) -> str:
-    """Empty if the result is as expected. Text that equals a failure's code expects that failure."""
+    """How a result differs from what was expected; empty if it does not. Expecting an error code matches a failure."""
     if isinstance(expected, Cell):
         expected = str(expected) if result.error or isinstance(result.value, str) else expected.as_data()
     if isinstance(expected, DomainError):
@@ -66,13 +66,13 @@ def result_difference(result: ToolResult, expected: Any, tolerance: float, hide:
 
 
 Difference = tuple[str, str, tuple[Any, ...]]
-"""Where it is, words with a `{}` for each value, and the values, which are masked before they are shortened."""
+"""A path into the value, a message with a `{}` for each value, and the values, to be masked and then shortened."""
 
 
 def summary(differences: Iterator[Difference], hide: Mask) -> str:
-    """The first few, a line each."""
+    """The first few differences as text, a line each."""
     lines = [
-        f"{where}: " * bool(where) + words.format(*(brief(hide(value)) for value in values))
+        (f"{where}: " if where else "") + words.format(*(brief(hide(value)) for value in values))
         for where, words, values in islice(differences, _MOST_DIFFERENCES + 1)
     ]
     return "\n".join([*lines[:_MOST_DIFFERENCES], "and more"] if len(lines) > _MOST_DIFFERENCES else lines)
@@ -81,7 +81,7 @@ def summary(differences: Iterator[Difference], hide: Mask) -> str:
 def differences(actual: Any, expected: Any, where: str, tolerance: float) -> Iterator[Difference]:
     """Each place at which a value in JSON form is not as expected."""
     if callable(expected):
-        yield from _judged(actual, expected, where)
+        yield from _predicate_differences(actual, expected, where)
     elif isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected | actual:
             inner = f"{where}.{key}".lstrip(".")
@@ -99,7 +99,7 @@ def differences(actual: Any, expected: Any, where: str, tolerance: float) -> Ite
 
 
 def _hint(actual: Any, expected: Any) -> str:
-    """Where two texts part, if that is hard to see."""
+    """A note on where two strings first differ, if that is hard to see; else empty."""
     if not (isinstance(actual, str) and isinstance(expected, str)):
         return ""
     place = len(os.path.commonprefix([actual, expected])) + 1  # noqa: RUF071 - these are not paths
@@ -109,7 +109,7 @@ def _hint(actual: Any, expected: Any) -> str:
 
 
 def _same(actual: Any, expected: Any, tolerance: float) -> bool:
-    """True is not 1. Whole numbers must be equal, and others close."""
+    """Whether two values are equal: floats within `tolerance`, and all others exactly. True does not equal 1."""
     kinds = {type(actual), type(expected)}
     if float in kinds and kinds <= {int, float}:
         with suppress(OverflowError):
@@ -117,7 +117,7 @@ def _same(actual: Any, expected: Any, tolerance: float) -> bool:
     return len(kinds) == 1 and bool(actual == expected)
 
 
-def _judged(actual: Any, predicate: Any, where: str) -> Iterator[Difference]:
+def _predicate_differences(actual: Any, predicate: Any, where: str) -> Iterator[Difference]:
     try:
         holds = isinstance(actual, predicate) if isinstance(predicate, type) else finish(partial(predicate, actual))
         if _is_several(holds):  # `[False]` and `(False, "why")` are both true to Python
@@ -130,12 +130,15 @@ def _judged(actual: Any, predicate: Any, where: str) -> Iterator[Difference]:
 
 
 def _is_several(answer: object) -> bool:
-    members = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list | tuple | set) else ()
-    return isinstance(answer, Iterator) or any(type(member).__name__ == "bool" and not member for member in members)
+    """Whether a predicate returned an iterator, or a collection with a False in it, rather than one truth value."""
+    if not isinstance(answer, dict | list | tuple | set):
+        return isinstance(answer, Iterator)
+    members = answer.values() if isinstance(answer, dict) else answer
+    return any(type(member).__name__ == "bool" and not member for member in members)
 
 
 def brief(value: Any, width: int = 120) -> str:
-    """A value on one line. A predicate goes by its name."""
+    """A value as one line of at most `width` characters. A predicate is shown by its name."""
     if isinstance(value, DomainError):
         text = str(value).rstrip(": ")
     elif callable(value):
@@ -146,7 +149,7 @@ def brief(value: Any, width: int = 120) -> str:
 
 
 def shortened(text: str, width: int) -> str:
-    """Text of at most this many characters."""
+    """`text`, cut with an ellipsis if it is longer than `width`."""
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 

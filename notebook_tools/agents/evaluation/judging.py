@@ -15,7 +15,7 @@ from notebook_tools.tools.toolset import no_such_tool
 
 
 class JudgedCall(NamedTuple):
-    """One that was made, or one that is expected, in which case None for `arguments` stands for any."""
+    """A tool call that was made or is expected. In an expected call, None for `arguments` matches any arguments."""
 
     tool: str
     arguments: Any = None
@@ -31,7 +31,7 @@ class Mistake(NamedTuple):
 
 
 def expected_calls(expected: Any, tools: Mapping[str, Tool]) -> Any:
-    """What an agent is to call, as a list of `JudgedCall`; or a predicate on its calls."""
+    """Normalise the calls expected of an agent into a list of `JudgedCall`. A predicate is returned as it is."""
     if isinstance(expected, Cell):
         expected = expected.as_data() if expected.strip()[0] in "[{" else re.split(r"[\s,;]+", expected.strip())
         expected = [] if expected in (["none"], ["null"]) else expected
@@ -40,8 +40,13 @@ def expected_calls(expected: Any, tools: Mapping[str, Tool]) -> Any:
     is_one = isinstance(expected, list | tuple) and len(expected) in (2, 3) and isinstance(expected[1], Mapping | None)
     if is_one and isinstance(expected[0], str | Tool) and "tool" not in (expected[1] or ()):
         return [_expected_call(expected, tools)]
-    listed = expected if isinstance(expected, list | tuple) else [] if expected is None else [expected]
-    return [_expected_call(call, tools) for call in listed]
+    return [_expected_call(call, tools) for call in _as_list(expected)]
+
+
+def _as_list(expected: Any) -> list[Any]:
+    if expected is None:
+        return []
+    return list(expected) if isinstance(expected, list | tuple) else [expected]
 
 
 def _expected_call(call: Any, tools: Mapping[str, Tool]) -> JudgedCall:
@@ -69,9 +74,9 @@ class Verdict:
         self.mistakes: list[Mistake] = []
 
     def judge_calls(self, calls: list[JudgedCall], expected: Any, *, has_right_answer: bool) -> None:
-        """The model must make the expected calls, in order, and no others but failed ones that it made good."""
+        """Check that the model made the expected calls, in order. Failures that it recovered from may be extra."""
         repaired = [
-            call.error is not None and _is_made_good(call, calls[place + 1 :], has_right_answer)
+            call.error is not None and _was_recovered_from(call, calls[place + 1 :], has_right_answer)
             for place, call in enumerate(calls)
         ]
         if callable(expected):
@@ -96,18 +101,19 @@ class Verdict:
         found: list[Difference] = []
         for call, like in zip(calls, expected, strict=True):
             if like.arguments is not None and (tool := self._tools.get(call.tool)):
-                sent, meant = _meaning(tool, call.arguments), _meaning(tool, like.arguments)
+                sent, meant = _normalised_arguments(tool, call.arguments), _normalised_arguments(tool, like.arguments)
                 found += differences(sent, meant, call.tool, self._tolerance)
             if like.error not in (None, call.error):
                 self._note(f"{call.tool} was to fail with {like.error}")
         self._note(summary(iter(found), self._hide))
         for tool_name, argument in dict.fromkeys(_argument_at(where) for where, _, _ in found):
-            self.mistakes += [Mistake(tool_name, tool_name, argument)] * bool(argument)
+            if argument:
+                self.mistakes.append(Mistake(tool_name, tool_name, argument))
 
     def judge_answer(self, answer: str, expected: Any) -> bool:
-        """Says whether something was expected of it, and holds."""
+        """Check the final answer. Returns True only if there was an expectation and the answer meets it."""
         before = len(self.problems)
-        for wanted in expected if isinstance(expected, list | tuple) else [] if expected is None else [expected]:
+        for wanted in _as_list(expected):
             if callable(wanted):
                 self._note(summary(differences(answer, wanted, "answer", 0), self._hide))
             elif not _contains(answer, str(wanted)):
@@ -115,11 +121,15 @@ class Verdict:
         return expected is not None and len(self.problems) == before
 
     def _note(self, problem: str) -> None:
-        self.problems += [problem] if problem and problem not in self.problems else []
+        if problem and problem not in self.problems:
+            self.problems.append(problem)
 
 
-def _is_made_good(call: JudgedCall, later: list[JudgedCall], has_right_answer: bool) -> bool:
-    """By a later call of the same tool; or of any, if there was no such tool, or the answer is known to be right."""
+def _was_recovered_from(call: JudgedCall, later: list[JudgedCall], has_right_answer: bool) -> bool:
+    """Whether a later call of the same tool succeeded.
+
+    A later call of any tool counts if the failed tool did not exist, or if the answer is known to be right.
+    """
     any_will_do = has_right_answer or call.error == "UNKNOWN_TOOL"
     return call.error != "DENIED" and any(not each.error and (any_will_do or each.tool == call.tool) for each in later)
 
@@ -142,8 +152,8 @@ def _argument_at(where: str) -> tuple[str, str]:
     return tool, re.split(r"[.\[]", path)[0]
 
 
-def _meaning(tool: Tool, arguments: Any) -> Any:
-    """Arguments as the tool reads them: `"2"` for 2, and a default whether it was spelt out or not."""
+def _normalised_arguments(tool: Tool, arguments: Any) -> Any:
+    """Arguments as the tool reads them: repaired, as `"2"` is to 2, and with the defaults filled in."""
     with suppress(Refusal, ToolError):
         arguments = tool.call_path.reader.repaired(arguments)
     properties = tool.definition.parameters.get("properties", {})
@@ -152,7 +162,10 @@ def _meaning(tool: Tool, arguments: Any) -> Any:
 
 
 def _contains(answer: str, wanted: str) -> bool:
-    """Whatever the case and spacing. A number is found with separators of thousands, but not inside another."""
+    """Whether `answer` contains `wanted`, ignoring case and spacing.
+
+    A number matches with or without thousands separators, but not as part of a longer number.
+    """
     answer, wanted = (" ".join(normalize("NFKC", text).casefold().split()) for text in (answer, wanted))
     wanted = wanted.partition(".")[0] if re.fullmatch(r"-?[\d,]+\.0+", wanted) else wanted
     answer, wanted = (re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text) for text in (answer, wanted))

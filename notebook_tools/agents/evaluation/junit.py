@@ -12,14 +12,15 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def junit_xml(reports: Sequence[Report]) -> bytes:
-    """A suite for each report. What could not run is an error, and a case that did not pass is a failure."""
+    """JUnit XML with a suite for each report. What could not run is an error; a case that did not pass is a failure."""
     everything = [case for report in reports for case in report.cases]
     root = Element("testsuites", _counts("notebook-tools", everything, sum(report.seconds for report in reports)))
     for report in reports:
         suite = SubElement(root, "testsuite", _counts(report.name, report.cases, report.seconds))
         for case in report.cases:
             name = "load" if case.error == BROKEN else f"{case.number} {brief(case.input, 60)}"
-            name += f", try {case.repeat}" * (case.repeat > 1)
+            if case.repeat > 1:
+                name += f", try {case.repeat}"
             element = SubElement(suite, "testcase", classname=report.name, name=name, time=f"{case.seconds:.6f}")
             if not case.passed:
                 kind = "error" if case.error == BROKEN else "failure"

@@ -1,4 +1,4 @@
-"""Cases that were kept from a chat or from a card: JSON Lines in `evals/`, each line saying what it is tried on."""
+"""Test cases kept from a chat or a card: JSON Lines in `evals/`, where each line names its own tool or agent."""
 
 import json
 import re
@@ -34,20 +34,25 @@ _LONGEST_VALUE = 5_000
 
 
 def case_of_call(tool: Tool, arguments: Any, result: ToolResult, person: Claims) -> Row:
-    """A call from a form, expecting what it gave. Of a long or pictured result, only success is expected."""
+    """A case for a call made from a card, expecting the same result. With a long result or images, only success."""
     row = {"tool": tool.name, "input": arguments} | _acting_as(person, [tool])
     is_short = result.ok and not result.images and len(json.dumps(result.value)) <= _LONGEST_VALUE
-    return row | ({"expected": result.error.code} if result.error else {"expected": result.value} if is_short else {})
+    if result.error:
+        row["expected"] = result.error.code
+    elif is_short:
+        row["expected"] = result.value
+    return row
 
 
 def case_of_question(chat: Chat, question: Question) -> Row:
-    """A question, with those that led up to it, expecting the calls of its latest answer."""
+    """A case for a chat's question, with the questions before it, expecting the calls of its latest answer."""
     agent, run = chat.agent, question.answers[-1]
     earlier = [message["content"] for message in question.before if message["role"] == "user"]
     made = calls_of(run)
     calls = [{"tool": call.tool, "arguments": call.arguments} for call in made]
     for call, row in zip(made, calls, strict=True):
-        row |= {"error": call.error} if call.error and call.error != "DENIED" else {}
+        if call.error and call.error != "DENIED":
+            row["error"] = call.error
     results = [event["result"] for event in run.trace if event["event"] == "tool_result" and not event["error"]]
     answer = next((text for text in reversed(results) if 0 < len(text) <= 40 and text in run.output), "")
     start = run.trace[0]
@@ -64,7 +69,7 @@ def _acting_as(person: Claims, tools: Iterable[Tool]) -> Row:
 
 
 def masked_case(row: Row, tools: list[Tool]) -> Row:
-    """As it may be stored: without these tools' secrets and redacted fields, or anything that looks like a key."""
+    """The case without these tools' secrets and redacted fields, or anything that looks like a key."""
     secrets = [text for tool in tools for text in collector_of(tool).all()]
     secrets += [*credentials_by_shape(json.dumps(row, ensure_ascii=False)), *secrets_in("", row)]
     hide = Redactor(secrets, frozenset(field.lower() for tool in tools for field in tool.redact_fields))
@@ -73,17 +78,15 @@ def masked_case(row: Row, tools: list[Tool]) -> Row:
 
 
 def file_for(root: Path, row: Row) -> Path:
-    """Where a case goes: with the others of its tool, or of its agent's first tool."""
+    """The file for a case, named after its tool or its agent's first tool."""
     name = row.get("tool") or next(iter(row.get("tools") or ()), "chat")
     return root / "evals" / (re.sub(r"[^\w-]", "_", str(name)) + SUFFIX)
 
 
 def keep(root: Path, row: Row) -> Path:
-    """Add a case to its file, unless that has it already."""
-    path, row = (
-        file_for(root, _checked(row)),
-        {key: value for key, value in row.items() if (key, value) != ("answer", "")},
-    )
+    """Append a case to its file, unless it is there already. Returns the file."""
+    path = file_for(root, _checked(row))
+    row = {key: value for key, value in row.items() if (key, value) != ("answer", "")}
     path.parent.mkdir(exist_ok=True)
     with locked(path, state_dir(root)):
         if not path.exists() or row not in read_items(path, "cases", root):
@@ -104,7 +107,10 @@ def _checked(row: Any) -> Row:
 
 
 def evaluators_in(path: Path, root: Path, model: str | None) -> Iterator[tuple[Evaluator, Mapping[str, Any]]]:
-    """One for the cases of each subject, with whom to act as. `model` takes the place of the one that they name."""
+    """An evaluator for each tool or agent that a file has cases for, with the claims of the person to act as.
+
+    `model`, if given, replaces the model that the cases name.
+    """
 
     def subject_of(row: Row) -> str:
         return json.dumps({key: row[key] for key in ("tool", *_SUBJECT_OF_A_CHAT) if key in row})

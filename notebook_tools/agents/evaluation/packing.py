@@ -22,10 +22,10 @@ _DATA = {"builtins", "collections", "datetime", "decimal", "numpy", "pandas", "p
 
 @dataclass(frozen=True)
 class PackedTool:
-    """A tool as data.
+    """A tool as picklable data, to be rebuilt in another process.
 
     Attributes:
-        entry: Its entry, or for an installed tool the qualified name.
+        entry: The tool's entry or, for an installed tool, its qualified name.
         values: The pickled values of the hidden arguments that the entry leaves to the caller.
         saved: The saved values that are not in the project's `tools.data/`.
     """
@@ -36,7 +36,7 @@ class PackedTool:
     saved: Mapping[str, bytes | str]
 
     def unpack(self) -> tuple[Tool, dict[str, Any]]:
-        """The tool, and what to inject."""
+        """Rebuild the tool. Returns it with the values to inject."""
         entry, root = self.entry, Path(self.root)
         tool = (
             find_installed(entry)
@@ -48,7 +48,10 @@ class PackedTool:
 
 
 def pack(tool: Tool, injected: Mapping[str, Any], root: Path) -> PackedTool:
-    """Raises a `ToolError` if the tool's code cannot be gathered, or if a value must not or cannot travel."""
+    """Pack a tool and its injected values for another process.
+
+    Raises a `ToolError` if the tool's code cannot be gathered, or if a value is secret or is not picklable data.
+    """
     root = tool.root if isinstance(tool, PublishedTool) else root
     saver = Saver(root, in_memory=True)
     entry = checked_entry(tool, root, saver)

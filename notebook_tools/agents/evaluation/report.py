@@ -21,14 +21,18 @@ MOST_LESSONS = 8
 
 @dataclass(slots=True)
 class Case:
-    """One case. Its values are in JSON form, with secrets masked.
+    """The outcome of one case of an evaluation. Its values are in JSON form, with secrets masked.
 
     Attributes:
-        number: Its place among the inputs, from 1.
+        number: The position of the case among the inputs, from 1.
+        passed: Whether the outcome was as expected.
+        input: The tool's arguments, or the agent's prompt.
+        expected: The expected value, predicate, error code or calls.
         actual: The tool's value, the text of its failure, or the calls that an agent made.
-        error: The code of the call's failure, expected or not.
-        difference: Why it did not pass.
-        repeat: Which try of its input it is, from 1.
+        error: The error code if the call or the run failed, whether or not that was expected.
+        difference: Why the case did not pass; empty if it did.
+        seconds: How long the case took.
+        repeat: Which of the `repeats` of this input it is, from 1.
         trace: The events of an agent's run.
         mistakes: The tools and the arguments that an agent's model got wrong.
     """
@@ -47,26 +51,26 @@ class Case:
 
     @property
     def answer(self) -> str | None:
-        """What an agent said in the end."""
+        """The agent's final answer; None if a tool was evaluated."""
         return self.trace[-1]["output"] if self.trace else None
 
     @property
     def tokens(self) -> int:
-        """Those that an agent's model read and wrote."""
+        """The number of tokens that the agent's model read and wrote for this case."""
         return sum(sum((event.get("usage") or {}).values()) for event in self.trace)
 
     def as_data(self) -> dict[str, Any]:
-        """Its fields, with an agent's answer and tokens in place of its trace."""
+        """The case as a dict, with an agent's answer and token count in place of its trace."""
         data = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
         return data | ({"answer": self.answer, "tokens": self.tokens} if self.trace else {})
 
 
 @dataclass(repr=False)
 class Report:
-    """The cases of an evaluation, in the order of their inputs. It is true if all of them passed.
+    """The cases of an evaluation, in the order of their inputs. A report is truthy if all of them passed.
 
     Attributes:
-        descriptions: Those of an agent's tools, by name. None if a tool was evaluated.
+        descriptions: The descriptions of an agent's tools, by name. None if a tool was evaluated.
         not_run: How many cases an interrupt left out.
     """
 
@@ -78,6 +82,7 @@ class Report:
 
     @property
     def of_agent(self) -> bool:
+        """Whether an agent was evaluated, rather than a tool."""
         return self.descriptions is not None
 
     @property
@@ -97,9 +102,9 @@ class Report:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Where the score on cases like these lies, with 95% confidence: Wilson's interval.
+        """The 95% confidence interval of the score (Wilson's), as `(low, high)`.
 
-        Repeats of one case count for less than other cases do, by as much as they agree with each other.
+        Repeats of one case count for less than separate cases do: the more they agree, the less they add.
         """
         tries = [[case.passed for case in group] for _, group in groupby(self.cases, lambda case: case.number)]
         if not tries:
@@ -107,18 +112,20 @@ class Report:
         score, size, z = self.score, float(len(self.cases)), 1.96
         if 1 < len(tries) < size:
             noise = statistics.variance(map(statistics.fmean, tries)) / len(tries)
-            effective = score * (1 - score) / noise if noise else size if 0 < score < 1 else 0
+            without_noise = size if 0 < score < 1 else 0
+            effective = score * (1 - score) / noise if noise else without_noise
             size = min(max(effective, len(tries)), size)
-        middle, reach = score + z**2 / (2 * size), z * math.sqrt(score * (1 - score) / size + z**2 / (4 * size**2))
-        return max(0.0, (middle - reach) / (1 + z**2 / size)), min(1.0, (middle + reach) / (1 + z**2 / size))
+        middle, margin = score + z**2 / (2 * size), z * math.sqrt(score * (1 - score) / size + z**2 / (4 * size**2))
+        return max(0.0, (middle - margin) / (1 + z**2 / size)), min(1.0, (middle + margin) / (1 + z**2 / size))
 
     @property
     def interval_text(self) -> str:
+        """`interval` as text, such as "72% to 96%"."""
         return "{:.0%} to {:.0%}".format(*self.interval)
 
     @property
     def tokens(self) -> int:
-        """Those of all of an agent's runs."""
+        """The number of tokens that the agent's model read and wrote, over all the cases."""
         return sum(case.tokens for case in self.cases)
 
     @property
@@ -127,7 +134,7 @@ class Report:
         return Counter(mistake for case in self.cases for mistake in case.mistakes).most_common()
 
     def lessons(self) -> list[str]:
-        """The commonest mistakes as text, with the descriptions that the model had to choose by."""
+        """The commonest mistakes as text, with the descriptions of the tools that the model confused."""
         lines = []
         for mistake, count in self.mistakes[:MOST_LESSONS]:
             described = ((name, (self.descriptions or {}).get(name)) for name in mistake[:2] if not mistake.argument)
@@ -137,14 +144,18 @@ class Report:
 
     @property
     def summary(self) -> str:
-        """The counts and the time, in a line."""
+        """One line that says how many cases passed, and in what time."""
         text = f"{len(self.cases) - len(self.failures):,} of {len(self.cases):,} passed in {duration(self.seconds)}"
         if self.of_agent or any(case.repeat > 1 for case in self.cases):
-            text += f" (95% interval: {self.interval_text})" + f", {self.tokens:,} tokens" * bool(self.tokens)
-        return text + f"; interrupted with {self.not_run:,} not run" * bool(self.not_run)
+            text += f" (95% interval: {self.interval_text})"
+            if self.tokens:
+                text += f", {self.tokens:,} tokens"
+        if self.not_run:
+            text += f"; interrupted with {self.not_run:,} not run"
+        return text
 
     def check(self) -> None:
-        """Raise an AssertionError with the table unless every case passed. This is all that a pytest test needs."""
+        """Raise an AssertionError with a table of the failures, unless every case passed. Call it in a pytest test."""
         __tracebackhide__ = True
         if not self.passed:
             raise AssertionError(self.table(self.failures))
@@ -154,7 +165,7 @@ class Report:
         return require("pandas", package="pandas").DataFrame(map(Case.as_data, self.cases)).set_index("number")
 
     def shown(self) -> list[Case]:
-        """The cases in the order for a table. If it cannot hold them all, the failures come first."""
+        """The cases in display order. If there are too many for a table, the failures come first."""
         return self.cases if len(self.cases) <= MOST_SHOWN else sorted(self.cases, key=lambda case: case.passed)
 
     def cells(self, case: Case, width: int) -> list[str]:
@@ -168,7 +179,7 @@ class Report:
         return [brief(case.input, width), *outcomes]
 
     def table(self, cases: list[Case]) -> str:
-        """The summary and the first of these cases, as text."""
+        """A text table of up to `MOST_SHOWN` of these cases, under the summary."""
         rows = [("", "CASE", "INPUT", "EXPECTED", "ACTUAL", "TIME")]
         for case in cases[:MOST_SHOWN]:
             values = self.cells(case, 40)

@@ -14,12 +14,12 @@ _has_decimal_comma = re.compile(r"-?\d+,\d+(E[+-]?\d+)?").fullmatch
 
 
 class Cell(str):
-    """The text of a cell. `has_decimal_comma` is true of those in a file whose columns are split by semicolons."""
+    """The text of a CSV cell. `has_decimal_comma` is true in a file whose columns are separated by semicolons."""
 
     has_decimal_comma = False
 
     def as_data(self) -> Any:
-        """A number, a truth value or JSON, if it spells one; else its text."""
+        """The cell parsed as a number, a boolean or other JSON; its text if it is none of those."""
         text = self.strip()
         text = text.replace(",", ".") if self.has_decimal_comma and _has_decimal_comma(text) else text
         with suppress(ValueError):

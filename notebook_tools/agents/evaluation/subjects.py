@@ -1,4 +1,4 @@
-"""What an evaluation tries: a tool or an agent. Each runs a case, here or in a worker, and judges the outcome here."""
+"""The subject of an evaluation: a tool or an agent. Cases may run in a worker, but are judged in this process."""
 
 import re
 import time
@@ -34,7 +34,7 @@ from notebook_tools.tools.tool import Tool, collector_of
 
 
 class Attempt(NamedTuple):
-    """What came of one input. An agent's text is its answer, its value the calls that it made, and it has a trace."""
+    """The outcome of running one input. For an agent, `result.text` is its answer and `result.value` its calls."""
 
     result: ToolResult
     seconds: float
@@ -42,19 +42,19 @@ class Attempt(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """What one case is to give."""
+    """What one case expects: a tool's result or an agent's calls, and an agent's final answer."""
 
     outcome: Any
     answer: Any = None
 
 
 class Subject(ABC):
-    """What cases are tried on.
+    """The tool or agent under evaluation.
 
     Attributes:
-        parameters: The names that an input's keys can be.
+        parameters: The tool's parameter names, which an input may have as keys.
         can_overlap: Whether cases may run at the same time, on one event loop.
-        descriptions: Those of an agent's tools, by name.
+        descriptions: The descriptions of an agent's tools, by name.
     """
 
     parameters: Collection[str] = ()
@@ -74,21 +74,24 @@ class Subject(ABC):
     def _compare(
         self, trial: Attempt, expected: Expected, tolerance: float, hide: Redactor
     ) -> tuple[str, list[Mistake]]:
-        """How the outcome differs, if it does."""
+        """How the outcome differs from what is expected (empty if it does not), and the model's mistakes."""
 
     @abstractmethod
     def packed(self) -> "Callable[[], Subject]":
-        """What makes an equal subject in another process. It can be pickled, and holds no secret."""
+        """A picklable function that rebuilds this subject in another process. It holds no secret."""
 
     def attempt(self, given: Any) -> Attempt:
+        """Run one input, blocking until it ends."""
         return at_once(self.attempt_beside_others(given, blocking=True))
 
     async def attempt_beside_others(self, given: Any, *, blocking: bool = False) -> Attempt:
+        """Run one input as a coroutine, so that other cases can run while it waits."""
         started = time.perf_counter()
         result, trace = await self._run(given, blocking)
         return Attempt(result, time.perf_counter() - started, trace)
 
     def judge(self, number: int, repeat: int, given: Any, expected: Expected, trial: Attempt, tolerance: float) -> Case:
+        """Compare an attempt with what is expected, and return the case with its secrets masked."""
         result, hide = trial.result, Redactor(self._secrets, self._fields)
         hide.learn(given)
         difference, mistakes = self._compare(trial, expected, tolerance, hide)
@@ -112,7 +115,7 @@ class Subject(ABC):
 
 
 class ToolSubject(Subject):
-    """Calls a tool as a model would, but as the author's own act: a sensitive one is not asked about."""
+    """Evaluates a tool. It is called as a model would call it, except that no approval is asked for."""
 
     def __init__(self, tool: Tool, injected: Mapping[str, Any], root: Path) -> None:
         definition = tool.definition.offered()
@@ -174,7 +177,7 @@ class AgentSubject(Subject):
         return prompts if isinstance(prompt, list) else str(prompt), expected_calls(expected, self._reach.permitted)
 
     async def _run(self, given: Any, blocking: bool) -> tuple[ToolResult, Sequence[Event]]:
-        """Of several prompts, each continues the one before, and the last is judged."""
+        """Run the agent. Several prompts make one conversation, of which only the last run is judged."""
         agent, run = self._agent, None
         try:
             with calling_as(replace(current_caller(), attended=False)):
@@ -230,7 +233,7 @@ class AgentSubject(Subject):
 
 
 def calls_of(run: Run) -> list[JudgedCall]:
-    """The calls of a run as the model made them, which its trace may have masked, each with its error."""
+    """The calls of a run, each with its error. They come from its messages, since the trace may have masked them."""
     count = len(run.calls)
     sent = [call for message in run.messages for call in message.get("tool_calls", ())]
     errors = [message.get("error") for message in run.messages if message["role"] == "tool"]

@@ -21,7 +21,7 @@ from notebook_tools.publishing.registry import Registry
 from notebook_tools.tools import catalogue
 
 BROKEN = "COULD_NOT_RUN"
-"""The code of the one case in the report of a file, a tool or an evaluator that could not be tried at all."""
+"""The error code that marks a file, a tool or an evaluator that could not run at all. Its report has one case."""
 
 _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "build", "dist"}
 
@@ -29,9 +29,9 @@ _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "build", "dist"}
 def run_project(
     root: Path, paths: Sequence[Path] = (), keyword: str = "", model: str | None = None
 ) -> Iterator[Report | str]:
-    """A report for each evaluator and each tool with examples, or a remark on why it is left out.
+    """Run a project's tests. Yields a report for each evaluator and each tool with examples, or why it is skipped.
 
-    With `paths`, only those there are run. `model` answers the kept questions, in place of the one that they name.
+    With `paths`, only the evaluators there are run. `model` replaces the model that kept questions name.
     """
     known = set(sys.modules)
     if not paths:
@@ -44,7 +44,7 @@ def run_project(
 
 
 def _forget_modules(root: Path, known: set[str]) -> None:
-    """A file then imports the project's modules, and gets their tools as drafts, as it would if it ran alone."""
+    """Unload the project's modules, so that the next file imports them and gets their drafts as if it ran alone."""
     ours = [name for name in sys.modules.keys() - known if "notebook_tools" not in name and _is_in(root, name)]
     for name in ours:
         del sys.modules[name]
@@ -74,7 +74,7 @@ def _run_examples(root: Path, keyword: str) -> Iterator[Report | str]:
 
 
 def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:
-    """The tools that a file makes are drafts while its evaluators run, and do not stand in for those of the next."""
+    """Import a file and run its evaluators. Its drafts are then discarded, so they cannot shadow the next file's."""
     before = catalogue.drafts()
     try:
         with collecting() as evaluators:
@@ -116,7 +116,7 @@ def _broken(name: str, problem: str, seconds: float = 0.0) -> Report:
 
 
 def _evaluator_files(path: Path) -> Iterator[Path]:
-    """A file that is named is taken as it is. In a folder, only files that make an evaluator are ever run."""
+    """The files to run: `path` itself if it is a file, else the kept cases and the files making evaluators under it."""
     if path.is_file():
         yield path.resolve()
         return
@@ -129,13 +129,13 @@ def _evaluator_files(path: Path) -> Iterator[Path]:
 
 
 def _is_own_source(folder: Path) -> bool:
-    """Not an environment, and not another project."""
+    """Whether to search a folder: it is not hidden, build output, an environment or another project."""
     is_apart = any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", "tools.toml"))
     return not (is_apart or folder.name.startswith(".") or folder.name in _NOT_SOURCE)
 
 
 def _makes_evaluator(file: Path) -> bool:
-    """Whether importing it calls `Evaluator`, as far as its text shows."""
+    """Whether importing the file would call `Evaluator`, as far as its text shows."""
     source = file.read_bytes() if file.is_file() else b""
     if b"Evaluator" not in source or b"notebook_tools" not in source:
         return False
