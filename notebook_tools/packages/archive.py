@@ -26,7 +26,7 @@ MAX_BYTES = 500_000_000
 Files = Mapping[str, bytes]
 """Contents by path, which is relative and has forward slashes."""
 
-_OVERHEAD = 25_000_000  # what the headers and the sums of the most files may add
+_OVERHEAD = 25_000_000  # the most bytes that the zip headers and the checksums may add
 _UNPORTABLE = re.compile(
     r"""[\x00-\x1f\x7f<>:"\\|?*\ud800-\udfff] | [ .](?:/|$) | [^/]{256}
       | (?:^|/) (?:con|prn|aux|nul|com\d|lpt\d) (?:[./]|$)""",
@@ -52,7 +52,7 @@ def pack(files: Files) -> bytes:
 
 
 def unpack(path: Path) -> tuple[Files, str]:
-    """The files of a sound archive, and a digest of them. Nothing is written to disk."""
+    """Read and verify an archive. Returns its files and a digest of them, and writes nothing to disk."""
     if not path.is_file():
         advice = f" Make its archive with `notebook-tools build {path}`." if path.is_dir() else " Check the path."
         raise ArchiveError(f"{path} is {'a folder' if path.is_dir() else 'not there'}.{advice}")
@@ -75,17 +75,17 @@ def unpack(path: Path) -> tuple[Files, str]:
 
 
 def sums_of(files: Files) -> bytes:
-    """The list that `sha256sum --check` reads."""
+    """The files' checksums, in the format that `sha256sum --check` reads."""
     return "".join(f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n" for name in sorted(files)).encode()
 
 
 def mode_of(content: bytes) -> int:
-    """A script is executable. The mode on disk is not asked, since not every system keeps one."""
+    """The mode of a packed file: executable if it starts with `#!`. Not every system keeps a mode on disk."""
     return 0o755 if content.startswith(b"#!") else 0o644
 
 
 def size_problem(count: int, total: int) -> str | None:
-    """What is too much about `count` files of `total` bytes."""
+    """Why `count` files of `total` bytes exceed a package's limits; None if they do not."""
     if count > MAX_FILES:
         return f"it has {count:,} files, and a package may have {MAX_FILES:,}."
     if total > MAX_BYTES:

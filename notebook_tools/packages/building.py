@@ -86,7 +86,7 @@ def _archive_path(package: Package, output: str | os.PathLike[str] | None) -> Pa
 
 
 def _read(selection: FileSelection, problems: list[str]) -> archive.Files:
-    """The bytes that are checked are the bytes that are packed."""
+    """Read the selected files once, so that the bytes that are checked are the bytes that are packed."""
     root, paths = selection.project.root, sorted(selection.paths)
     problems += [f"{problem} Rename or exclude it." for problem in archive.name_problems(paths)]
     try:
@@ -126,6 +126,7 @@ def _tool_problems(file: RegistryFile, selection: FileSelection) -> Iterator[str
 
 
 def _stray_tools(file: RegistryFile, selection: FileSelection) -> Iterator[str]:
+    """Notes on tools that top-level modules define, and that are not part of the package."""
     for path in sorted(file.root.glob("*.py")):
         for tool in defined_tools(selection.project.module(path.name)):
             if tool.name and tool.name not in file.entries:

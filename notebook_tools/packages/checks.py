@@ -1,4 +1,4 @@
-"""Whether a manifest's entries and grants hold together. `build` asks, and `install` asks again of what it is given."""
+"""Checks of a package's entries and grants. `build` runs them, and `install` runs them again on the archive."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -28,18 +28,18 @@ def entry_problems(entry: Entry, paths: Collection[str]) -> Iterator[str]:
 
 
 def grant_problems(manifest: Manifest, entries: Mapping[str, Entry]) -> Iterator[str]:
-    """The grants that lead nowhere, of those that the package must answer itself."""
+    """A message for each grant that names no existing tool or server. Grants of other packages' tools are skipped."""
     for agent in manifest.agents.values():
         for grant in agent.access:
-            if not is_foreign(grant, manifest) and (reason := _dead_end(grant, manifest, entries)):
+            if not is_foreign(grant, manifest) and (reason := _why_unresolved(grant, manifest, entries)):
                 yield f"the agent {agent.id!r} is granted {grant}, which leads nowhere. {reason}"
 
 
 def foreign_grant_problems(manifest: Manifest) -> Iterator[str]:
-    """The grants of other packages' tools that lead nowhere on this machine."""
+    """A message for each grant of another package's tool that is not installed on this machine."""
     for agent in manifest.agents.values():
         for grant in agent.access:
-            if is_foreign(grant, manifest) and (reason := _foreign_dead_end(grant, manifest)):
+            if is_foreign(grant, manifest) and (reason := _why_foreign_unresolved(grant, manifest)):
                 yield f"the agent {agent.id!r} is granted {grant}, which leads nowhere. {reason}"
 
 
@@ -52,7 +52,7 @@ def no_such_server(name: str, manifest: Manifest) -> str:
     return f"There is no [mcp_servers.{name}] table.{did_you_mean(name, manifest.mcp_servers) or ' Add one.'}"
 
 
-def _dead_end(grant: Grant, manifest: Manifest, entries: Mapping[str, Entry]) -> str | None:
+def _why_unresolved(grant: Grant, manifest: Manifest, entries: Mapping[str, Entry]) -> str | None:
     if grant.kind == "mcp":
         return None if grant.owner in manifest.mcp_servers else no_such_server(grant.owner, manifest)
     if grant.tool in entries:
@@ -70,7 +70,7 @@ def _dead_end(grant: Grant, manifest: Manifest, entries: Mapping[str, Entry]) ->
     )
 
 
-def _foreign_dead_end(grant: Grant, manifest: Manifest) -> str | None:
+def _why_foreign_unresolved(grant: Grant, manifest: Manifest) -> str | None:
     try:
         entries = installed_package(grant.owner).entries
     except ToolError as error:

@@ -30,11 +30,11 @@ _OPTIONS = ("action", "runtime", "permissions", "redact_fields", "timeout", "rat
 def findings(
     root: Path, module: str, kept: Mapping[str, Entry], only: Sequence[str] | None
 ) -> Iterator[dict[str, Any]]:
-    """The entries of one module.
+    """Import one module, and yield an entry or a problem for each of its tools.
 
     Args:
-        kept: Its entries that were published and not described, whose options the code may not state.
-        only: The names of the tools that belong to the package, unless they all do.
+        kept: The module's entries that `publish` wrote, not `describe`. They may have options that the code lacks.
+        only: The names of the module's tools that belong to the package; None if they all do.
     """
     try:
         with catalogue.paused():
@@ -45,13 +45,13 @@ def findings(
     waiting = dict(kept)
     for tool in tools:
         if only is None or tool.name in only:
-            yield from _guarded(_described, tool, waiting.pop(tool.name, None), root)
+            yield from _finding_or_problem(_described, tool, waiting.pop(tool.name, None), root)
     for entry in waiting.values():
-        yield from _guarded(_refreshed, entry, root)
+        yield from _finding_or_problem(_refreshed, entry, root)
 
 
 def _tools_of(module: ModuleType) -> list[Tool]:
-    """Beside what a plugin would offer: tools under private names, and classes that have their own `__init__`."""
+    """A module's tools: what a plugin would offer, plus tools under private names and classes with an `__init__`."""
     members = list(vars(module).values())
     tools = [*tools_in(module), *(member for member in members if isinstance(member, Tool))]
     for kind in (member for member in members if isinstance(member, type) and issubclass(member, Tool)):
@@ -63,7 +63,7 @@ def _tools_of(module: ModuleType) -> list[Tool]:
     return list({id(tool): tool for tool in tools}.values())
 
 
-def _guarded(make: Callable[..., dict[str, Any]], *arguments: Any) -> Iterator[dict[str, Any]]:
+def _finding_or_problem(make: Callable[..., dict[str, Any]], *arguments: Any) -> Iterator[dict[str, Any]]:
     try:
         yield make(*arguments)
     except ToolError as error:
@@ -78,7 +78,7 @@ def _described(tool: Tool, published: Entry | None, root: Path) -> dict[str, Any
 
 
 def _with_published_options(entry: Entry, published: Entry, tool: Tool) -> Entry:
-    """What was hidden or set as it was published stays so, unless the code now says otherwise."""
+    """Add the options and hidden arguments that the tool was published with. Options that the code sets win."""
     unset = {field.name for field in fields(Entry) if getattr(entry, field.name) == field.default}
     options: dict[str, Any] = {name: getattr(published, name) for name in _OPTIONS if name in unset}
     parameters = tool.implementation.inputs.parameters

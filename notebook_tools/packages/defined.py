@@ -20,12 +20,12 @@ class Defined(NamedTuple):
 
 def defined_tools(code: PackedCode) -> list[Defined]:
     """What a module makes with `@tool`, `Tool` or the factories as it is imported."""
-    return list(_Finder(code).find(code.tree.body)) if "notebook_tools" in code.text else []
+    return list(_DefinedToolFinder(code).find(code.tree.body)) if "notebook_tools" in code.text else []
 
 
-class _Finder:
+class _DefinedToolFinder:
     def __init__(self, code: PackedCode) -> None:
-        self._ours: dict[str, str] = {}  # our names, by the names that the module has for them
+        self._ours: dict[str, str] = {}  # what the module imports from notebook_tools, by local name
         self._classes = {"Tool"}
         self._bases = {ast.unparse(base) for n in code.nodes if isinstance(n, ast.ClassDef) for base in n.bases}
         for node in code.nodes:

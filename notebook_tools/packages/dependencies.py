@@ -42,7 +42,7 @@ def problems(file: RegistryFile, manifest: Manifest) -> Iterator[str]:
 
 
 def notes(file: RegistryFile, manifest: Manifest, selection: FileSelection) -> Iterator[str]:
-    """What may be missing for others. A library's name need not be its module's, so none of this is certain."""
+    """Warnings of dependencies that others may lack. They are guesses: a library's name need not be its module's."""
     declared = [*manifest.pip, *(text for runtime in manifest.runtimes.values() for text in runtime.requirements)]
     inferred = _parsed(text for entry in file.entries.values() for text in entry.requirements)
     names = _names([*declared, *_ALWAYS_THERE, *(str(found) for found in inferred if found.specifier or found.url)])
@@ -58,7 +58,7 @@ def notes(file: RegistryFile, manifest: Manifest, selection: FileSelection) -> I
 
 
 def variable_notes(file: RegistryFile, manifest: Manifest, selection: FileSelection) -> Iterator[str]:
-    """The variables that the code reads, and that a worker or a server is not given."""
+    """Warnings of environment variables that the code reads, but that a worker or a server is not given."""
     given = {*variables_of(file.entries.values()), *inherited_variables()}
     given.update(name for server in manifest.mcp_servers.values() for name in server.env)
     for code in selection.codes:

@@ -29,26 +29,27 @@ _PROBE = (
 
 
 def requirements_text(entries: Sequence[Entry], tell: Tell) -> str:
-    """What the tools import, at the versions that they were published with."""
+    """A requirements file for the tools, with the versions that they were published with."""
     heading = f"# What the published tools need, beside {DISTRIBUTION} itself."
     return "\n".join([heading, *needed_by(entries, tell)])
 
 
 def dockerfile(file: RegistryFile, tell: Tell) -> str:
-    """An image that serves the registry. It copies only what the tools need, and a wheel that is written for it."""
+    """A Dockerfile that serves the registry. It copies what the tools need, and a wheel that this function writes."""
     entries = list(file.entries.values())
     has_runtimes = any(entry.runtime not in (None, ISOLATED) for entry in entries)
     needs = needed_by(entries, tell)
-    ours = f"{DISTRIBUTION}[mcp,otel{',runtimes' * has_runtimes}]"
+    ours = f"{DISTRIBUTION}[mcp,otel,runtimes]" if has_runtimes else f"{DISTRIBUTION}[mcp,otel]"
     pinned = {_name(text): text for text in (*with_dependencies([ours, *needs]), *needs)}
     del pinned[DISTRIBUTION]
     wheel = _own_wheel(file.root).relative_to(file.root)
     install = ["pip", "install", "--no-cache-dir", f"/tmp/{wheel.name}{ours.removeprefix(DISTRIBUTION)}"]
     variables = sorted({name for each in entries for name in (*each.variables, *(i.env for i in each.inject)) if name})
+    variables_comment = f"# The tools read these variables: {' '.join(filter(str.isidentifier, variables))}"
     lines = [
         "# Made by `notebook-tools export --to dockerfile`, which also writes the wheel. Build it in the project.",
         "# Run it with NOTEBOOK_TOOLS_TOKEN set, or add --issuer and --audience, or --tokens, to its command.",
-        *[f"# The tools read these variables: {' '.join(filter(str.isidentifier, variables))}"] * bool(variables),
+        *([variables_comment] if variables else []),
         f"FROM python:{_python_for(entries)}-slim",
         f"COPY {json.dumps([wheel.as_posix(), '/tmp/'])}",
         "RUN " + json.dumps([*install, *sorted(pinned.values())], indent=4).replace("\n", " \\\n"),
@@ -56,7 +57,7 @@ def dockerfile(file: RegistryFile, tell: Tell) -> str:
         "WORKDIR /app",
         *(f"COPY --chown=10001 {json.dumps(pair, ensure_ascii=False)}" for pair in _files(file, tell)),
         "USER 10001",
-        *['RUN ["notebook-tools", "sync"]'] * has_runtimes,
+        *(['RUN ["notebook-tools", "sync"]'] if has_runtimes else []),
         f"EXPOSE {_PORT}",
         f"HEALTHCHECK --interval=10s --start-period=5m CMD {json.dumps(['python', '-c', _PROBE])}",
         f"CMD {json.dumps(['notebook-tools', 'serve', '--http', '--host', '0.0.0.0', '--port', str(_PORT)])}",
@@ -69,14 +70,14 @@ def _name(requirement: str) -> str:
 
 
 def _python_for(entries: Sequence[Entry]) -> str:
-    """This one, unless a saved value holds another's compiled code."""
+    """The image's Python version: the running one, unless a saved value holds code compiled by another."""
     needs = {need for entry in entries for value in entry.saved for need in value.needs if need.startswith("python==")}
     minor = max(needs, default="").removeprefix("python==")
     return minor if minor and not platform.python_version().startswith(f"{minor}.") else platform.python_version()
 
 
 def _files(file: RegistryFile, tell: Tell) -> list[list[str]]:
-    """The source and the destination of each, chosen as for a package: so never `.env` or a key."""
+    """The source and destination of each file to copy. They are chosen as for a package, so never `.env` or a key."""
     selection = FileSelection(file, Manifest.of(file))
     selection.complete()
     paths = sorted(selection.paths - {REGISTRY_NAME})
@@ -89,7 +90,7 @@ def _files(file: RegistryFile, tell: Tell) -> list[list[str]]:
 
 
 def _own_wheel(root: Path) -> Path:
-    """No index has this package, so the image gets the very code that is running."""
+    """Write a wheel of the running notebook_tools for the image, since no package index has it. Returns its path."""
     found, package = metadata.distribution(DISTRIBUTION), Path(__file__).parents[1]
     stem = f"{DISTRIBUTION.replace('-', '_')}-{found.version}"
     files = (path for path in sorted(package.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)

@@ -34,7 +34,7 @@ _Findings = dict[str, list[dict[str, Any]]]
 def describe(folder: str | os.PathLike[str] | None = None, *, check: bool = False) -> dict[str, str]:
     """Import a package's modules and rewrite their entries, all or none. With `check`, nothing is written.
 
-    Gives "added", "changed", "unchanged" or "removed" for each tool. Those of notebooks are left alone.
+    Returns "added", "changed", "unchanged" or "removed" for each tool. Tools stored from notebooks are left alone.
     """
     file = open_folder(folder)
     selection = FileSelection(file, Manifest.of(file))
@@ -59,7 +59,10 @@ def open_folder(folder: str | os.PathLike[str] | None) -> RegistryFile:
 
 
 def home_of(entry: Entry) -> str | None:
-    """The module in which `describe` finds a tool. Its code may be another's, or a copy, as that of a closure is."""
+    """The module in which `describe` finds a tool; None for a notebook's tool.
+
+    It need not be `entry.module`: the code may be imported from elsewhere, or be a stored copy, as a closure's is.
+    """
     return (entry.described or "").partition(" ")[2] or (entry.module if is_project_file(entry) else None)
 
 
@@ -69,7 +72,10 @@ def is_as_described(entry: Entry, project: Project) -> bool:
 
 
 def _stamp(entry: Entry, home: str, project: Project) -> str:
-    """An entry's checksum covers its own code. This covers the entry, and the other modules that it rests on."""
+    """The value for `Entry.described`: a digest of the entry and of the modules that it depends on.
+
+    The entry's own checksum covers only the tool's code.
+    """
     table = {key: value for key, value in entry.to_table().items() if key not in BOOKKEEPING}
     codes = project.reached_from([project.module(home)], certain=True)
     if home != entry.module:
@@ -127,39 +133,40 @@ def _job(stored: Mapping[str, Entry], selection: FileSelection) -> dict[str, dic
             task = job.setdefault(home, {"only": [], "kept": []})
             if task["only"] is not None:
                 task["only"].append(entry.name)
-            task["kept"] += [entry.to_table()] if entry.described is None else []
+            if entry.described is None:
+                task["kept"].append(entry.to_table())
     return job
 
 
 def _may_have_tools(path: str, project: Project) -> bool:
-    """A script that only happens to lie under `tools/` is not run."""
+    """Whether a module, or one that it imports, mentions notebook_tools. Other scripts under `tools/` are not run."""
     return any(code.problem or "notebook_tools" in code.text for code in project.reached_from([project.module(path)]))
 
 
 def _finished(entry: Entry, home: str | None, earlier: Entry | None, project: Project) -> Entry:
-    """An entry as it is stored. `home` is None if some of its options are not from the code.
+    """Prepare a collected entry for storing. `home` is None if some of its options are not from the code.
 
-    The versions that this machine has are not the package's business: `[pip]` says what a described tool needs.
+    The library versions of this machine are not recorded: `[pip]` says what a described tool needs.
     """
-    kept = earlier.requirements if earlier else ()  # those of a tool that was published stay
+    kept = earlier.requirements if earlier else ()  # a published tool keeps its requirements
     entry = replace(entry, notebook=earlier.notebook if earlier else None, requirements=kept)
     if earlier and entry.source is None and _outline(entry.checksum) == _outline(earlier.checksum):
-        entry = replace(entry, checksum=earlier.checksum)  # an edit to a body does not date an entry
+        entry = replace(entry, checksum=earlier.checksum)  # an edit to a function's body leaves the entry current
     if earlier and earlier.described is None and entry.same_tool(earlier):
         return earlier
     return replace(entry, described=home and _stamp(entry, home, project))
 
 
 def _collect(job: Mapping[str, Any], file: RegistryFile, project: Project) -> _Findings:
-    """Import the modules here. One that lacks a library here is tried where the package says that it runs."""
-    findings = _ask([sys.executable, "-P", "-B", "-m", _COLLECTOR], job, file.root) if job else {}
+    """Import the modules under this Python. A module that lacks a library is tried again in its own environment."""
+    findings = _run_collector([sys.executable, "-P", "-B", "-m", _COLLECTOR], job, file.root) if job else {}
     elsewhere: dict[Environment, dict[str, Any]] = {}
     for module, found in findings.items():
         lacks_something = any(finding.get("needs_environment") for finding in found)
         if lacks_something and (environment := next(_environments(module, file, project), None)):
             elsewhere.setdefault(environment, {})[module] = job[module]
     for environment, part in elsewhere.items():
-        findings |= _ask(boot.command(build(environment), _COLLECTOR), part, file.root)
+        findings |= _run_collector(boot.command(build(environment), _COLLECTOR), part, file.root)
     return findings
 
 
@@ -177,7 +184,7 @@ def _environments(module: str, file: RegistryFile, project: Project) -> Iterator
         yield Environment(python, manifest.pip)
 
 
-def _ask(command: Sequence[str], job: Mapping[str, Any], root: Path) -> _Findings:
+def _run_collector(command: Sequence[str], job: Mapping[str, Any], root: Path) -> _Findings:
     with tempfile.TemporaryDirectory() as folder:
         answers = Path(folder, "answers.jsonl")
         answers.touch()
@@ -187,6 +194,6 @@ def _ask(command: Sequence[str], job: Mapping[str, Any], root: Path) -> _Finding
         except subprocess.TimeoutExpired:
             ending = f"was still being imported after {TIMEOUT} seconds"
         findings: _Findings = dict(map(json.loads, answers.read_text(encoding="utf-8").splitlines()))
-    for module in [module for module in job if module not in findings][:1]:
+    if module := next((module for module in job if module not in findings), None):
         findings[module] = [{"problem": f"{module} {ending}. Move that work into the tool, or its `initFunction`."}]
     return findings

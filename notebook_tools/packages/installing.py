@@ -29,11 +29,11 @@ class UnconfirmedError(ToolError):
 
 @dataclass(frozen=True)
 class Release:
-    """A sound archive, in memory.
+    """A verified archive, in memory.
 
     Attributes:
-        contents: Its manifest and entries. Their root is where it would be installed.
-        environments: Those that it needs, each with the tools that run in it.
+        contents: The package's manifest and entries. Their root is where it would be installed.
+        environments: The environments that the package needs, each with the tools that run in it.
     """
 
     contents: Contents
@@ -60,12 +60,12 @@ class Release:
         return release
 
     def dependencies(self) -> list[str]:
-        """All that would be fetched on the package's word."""
+        """The requirements that installing this package would fetch."""
         asked = ([*needed.requirements, *needed.additions(needed.wanted())] for needed in self.environments)
         return list(dict.fromkeys(requirement for requirements in asked for requirement in requirements))
 
     def install(self, *, confirm_deps: bool = False) -> Contents:
-        """Install it in place of any other release of its name. If this fails, that one stays as it was."""
+        """Install this release, replacing any other of the package. If that fails, the other stays as it was."""
         package, home = self.contents, self.contents.root.parent
         if not confirm_deps and (dependencies := self.dependencies()):
             raise UnconfirmedError(
@@ -83,7 +83,7 @@ class Release:
         return package
 
     def _write_files(self) -> None:
-        """Installing the release in use again mends those of its files that were changed or lost."""
+        """Write the files that are missing or differ, so that installing a release again repairs it."""
         for name, content in self.files.items():
             path = self.contents.root / name
             try:
@@ -102,14 +102,14 @@ class Release:
 
 
 def install(path: str | os.PathLike[str], *, confirm_deps: bool = False) -> Contents:
-    """Install an archive for this user. One that has dependencies needs `confirm_deps`."""
+    """Install an archive for this user. A package that has dependencies needs `confirm_deps`."""
     return Release.open(path).install(confirm_deps=confirm_deps)
 
 
 def uninstall(name: str) -> None:
     """Remove a package, with its files and its environments."""
     if name not in installed_names():
-        installed_package(name)  # raises, with the names that there are
+        installed_package(name)  # raises an error that lists the installed packages
     home = packages_dir().resolve() / name
     with _changing(home):
         try:
@@ -128,7 +128,7 @@ def _environments(package: Contents) -> dict[Environment, list[Entry]]:
 
 
 def _is_never_packed(name: str) -> bool:
-    """Hidden files and bytecode would act on the tools without being seen in their source."""
+    """Whether a path is hidden or is bytecode. Such files could affect the tools without showing in their source."""
     return any(part.startswith(".") for part in name.split("/")) or name.lower().endswith((".pyc", ".pyo"))
 
 
@@ -143,10 +143,10 @@ def _changing(home: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            _tidy(home)
+            _remove_unused_releases(home)
 
 
-def _tidy(home: Path) -> None:
+def _remove_unused_releases(home: Path) -> None:
     pointer = home / POINTER
     in_use = pointer.read_text(encoding="utf-8", errors="replace").strip() if pointer.exists() else None
     for release in home.iterdir() if home.exists() else ():

@@ -20,7 +20,7 @@ _LARGEST_SETTINGS = 100_000  # A larger file is data, where a field named `token
 
 
 def leak_problems(files: Files, codes: Iterable[PackedCode], manifest: Manifest, root: Path) -> list[str]:
-    """A sentence for each place that holds a credential. None of them quotes it."""
+    """A message for each place that holds a credential. No message quotes the credential."""
     held = {secret.encode(errors="replace"): source_of(secret) for secret in known_secrets(root)}
     problems = [
         f"{code.label}, line {credential.line}, holds a credential. Read it from an environment variable instead."
@@ -36,13 +36,15 @@ def leak_problems(files: Files, codes: Iterable[PackedCode], manifest: Manifest,
         advice = "Take it out" + ("." if name == REGISTRY_NAME or name.endswith(".py") else ", or exclude the file.")
         if source := next((source for secret, source in held.items() if secret in content), None):
             problems.append(f"{name} holds a secret: {source}. {advice}")
-        elif not any(problem.startswith(_subjects(name)) for problem in problems):
-            problems += [f"{name}, line {line}, holds a credential. {advice}" for line in _lines(name, content)[:3]]
+        elif not any(problem.startswith(_specific_prefixes(name)) for problem in problems):
+            problems += [
+                f"{name}, line {line}, holds a credential. {advice}" for line in _credential_lines(name, content)[:3]
+            ]
     return problems
 
 
-def _subjects(name: str) -> tuple[str, ...]:
-    """How a more exact problem with this file starts."""
+def _specific_prefixes(name: str) -> tuple[str, ...]:
+    """The prefixes of the more specific messages about this file, which make a general one unnecessary."""
     return ("`mcp_servers.", "the source of") if name == REGISTRY_NAME else (f"{name}, line",)
 
 
@@ -58,7 +60,7 @@ def _server_leaks(server: McpServer) -> Iterator[str]:
             yield key
 
 
-def _lines(name: str, content: bytes) -> list[int]:
+def _credential_lines(name: str, content: bytes) -> list[int]:
     if b"\0" in content[:8000]:
         return []
     text = content.decode(errors="replace")

@@ -18,17 +18,15 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 def needed_by(entries: Iterable[Entry], tell: Callable[[str], None]) -> list[str]:
     """One requirement for each distribution. A tool that has an environment of its own needs nothing in this one.
 
-    Of several versions, that which wrote a saved value is taken, or else the newest. `tell` hears of such choices.
+    Of several pinned versions, the one that wrote a saved value wins, or else the newest. `tell` is given a note.
     """
     pins, saved, others = defaultdict[str, set[Version]](set), defaultdict[str, set[Version]](set), set[str]()
     for entry in (each for each in entries if each.runtime in (None, ISOLATED)):
         for_values = {need for value in entry.saved for need in value.needs}
         for text in entry.requirements:
             requirement = _parsed(text, entry)
-            name, exact = (
-                str(canonicalize_name(requirement.name)),
-                [s for s in requirement.specifier if s.operator == "=="],
-            )
+            name = str(canonicalize_name(requirement.name))
+            exact = [specifier for specifier in requirement.specifier if specifier.operator == "=="]
             if not (requirement.specifier or requirement.url) or not is_from_an_index(text):
                 tell(f"{entry.name} needs {name}, which is not known to come from an index. Install that yourself.")
             elif exact and "*" not in exact[0].version:
@@ -54,16 +52,16 @@ def _parsed(text: str, entry: Entry) -> Requirement:
 
 
 def is_met(text: str) -> bool:
-    """Whether this environment has it."""
+    """Whether this environment satisfies the requirement `text`."""
     requirement = Requirement(text)
     found = next(iter(metadata.distributions(name=requirement.name)), None)
     return found is not None and requirement.specifier.contains(found.version, prereleases=True)
 
 
 def with_dependencies(requirements: Iterable[str]) -> list[str]:
-    """Pins for all that these bring with them on Linux, as far as this environment has them."""
+    """Pins for these requirements and their transitive dependencies on Linux, as far as they are installed here."""
     pending, seen, pins = [Requirement(text) for text in requirements], set[tuple[str, str]](), set[str]()
-    for requirement in pending:  # grows
+    for requirement in pending:  # the list grows as dependencies are found
         name = canonicalize_name(requirement.name)
         if not is_met(str(requirement)):
             continue

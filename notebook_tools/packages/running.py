@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Home:
+class _AgentHome:
     """Where an agent is declared: the project, or an installed package."""
 
     file: RegistryFile
@@ -51,7 +51,7 @@ class _Home:
 
     @property
     def package(self) -> Contents | None:
-        """The package whose environment its `pkg:` tools and its servers use, if they need one."""
+        """The package in whose environment the agent's `pkg:` tools and MCP servers run; None if they need none."""
         package = self.manifest.package
         own_environment = package and (self.installed or self.manifest.pip or package.python)
         return Contents(self.file, self.manifest, package) if package and own_environment else None
@@ -61,7 +61,7 @@ class _Home:
 def declared_agent(name: str, model: object = None, registry: RegistryPath = None) -> Iterator["Agent"]:
     """The agent with this id, of the project or else of an installed package. Its MCP servers stop with the block.
 
-    `pkg:<package>/<id>` means an installed package's. `model` takes the place of the one that it declares.
+    `pkg:<package>/<id>` names an installed package's agent. `model`, if given, replaces the declared model.
     """
     from notebook_tools.agents import Agent
 
@@ -84,10 +84,10 @@ def declared_agent(name: str, model: object = None, registry: RegistryPath = Non
         )
 
 
-def _find(name: str, project: RegistryFile) -> tuple[_Home, DeclaredAgent]:
+def _find(name: str, project: RegistryFile) -> tuple[_AgentHome, DeclaredAgent]:
     manifest, problems = check(project.tables)
     installed = {
-        f"pkg:{package.name}/{agent.id}": (_Home(package.file, package.manifest, True), agent)
+        f"pkg:{package.name}/{agent.id}": (_AgentHome(package.file, package.manifest, True), agent)
         for package in installed_packages()
         for agent in package.manifest.agents.values()
     }
@@ -95,7 +95,7 @@ def _find(name: str, project: RegistryFile) -> tuple[_Home, DeclaredAgent]:
     if problems and (name in manifest.agents or not matches):
         raise ManifestError(listed(str(project.path), problems))
     if name in manifest.agents:
-        return _Home(project, manifest, False), manifest.agents[name]
+        return _AgentHome(project, manifest, False), manifest.agents[name]
     if len(matches) == 1:
         return installed[matches[0]]
     if matches:
@@ -108,12 +108,15 @@ def _find(name: str, project: RegistryFile) -> tuple[_Home, DeclaredAgent]:
     raise ToolError(f"There is no agent {name!r} {where}.{did_you_mean(name, known)} {advice}")
 
 
-def _names_its_package(agent: DeclaredAgent, home: _Home) -> bool:
-    """Then all its own tools run in the package's environment, however granted, or they would share no state."""
+def _names_its_package(agent: DeclaredAgent, home: _AgentHome) -> bool:
+    """Whether the agent is granted a tool of its own package as `pkg:...`.
+
+    If so, all of that package's tools run in its environment, however granted, so that they share state.
+    """
     return any(grant.kind == "pkg" and not is_foreign(grant, home.manifest) for grant in agent.access)
 
 
-def _tool(grant: Grant, home: _Home, own: Contents | None, root: Path) -> Tool:
+def _tool(grant: Grant, home: _AgentHome, own: Contents | None, root: Path) -> Tool:
     from notebook_tools.agents.resolve import resolve
     from notebook_tools.builtin import stock_tools
 
@@ -126,8 +129,10 @@ def _tool(grant: Grant, home: _Home, own: Contents | None, root: Path) -> Tool:
     return resolve([grant.tool], root)[0]
 
 
-def _server_tools(agent: DeclaredAgent, home: _Home, taken: set[str], root: Path, servers: ExitStack) -> list[Tool]:
-    """The granted tools of MCP servers. Where names would clash, all of a server's get its name in front."""
+def _server_tools(
+    agent: DeclaredAgent, home: _AgentHome, taken: set[str], root: Path, servers: ExitStack
+) -> list[Tool]:
+    """The granted tools of MCP servers. If a name would clash, all of that server's tools get its name as a prefix."""
     grants = [grant for grant in agent.access if grant.kind == "mcp"]
     uses = Counter([*taken, *(_as_tool_name(grant.tool) for grant in grants)])
     tools = []
@@ -153,7 +158,9 @@ def _as_tool_name(remote_name: str) -> str:
 
 
 @contextmanager
-def _connect(name: str, server: McpServer, home: _Home, variables: Mapping[str, str], prefix: str) -> Iterator[Toolset]:
+def _connect(
+    name: str, server: McpServer, home: _AgentHome, variables: Mapping[str, str], prefix: str
+) -> Iterator[Toolset]:
     def value_of(found: re.Match[str]) -> str:
         if found[1] not in variables:
             raise ToolError(f"The MCP server {name!r} needs the variable {found[1]}. Set it, or put it in .env.")
@@ -174,8 +181,8 @@ def _connect(name: str, server: McpServer, home: _Home, variables: Mapping[str, 
         yield connection
 
 
-def _program(command: str, home: _Home) -> str:
-    """`python`, and the commands of dependencies, are those of the environment that the tools run in."""
+def _program(command: str, home: _AgentHome) -> str:
+    """The path of an MCP server's program. A bare name such as `python` is sought first in the tools' environment."""
     if os.path.dirname(command):
         return str(home.file.root / command)
     interpreter = build(environment_of(home.package)) if home.package else Path(sys.executable)

@@ -76,13 +76,13 @@ def test_tells_the_model_about_an_empty_text():
     assert tools.invoke("count_words", {"text": " "}).error.code == "EMPTY_TEXT"
 '''
 
-# A module under tools/ can be imported by its bare name, so with one of these it would hide what its tool needs.
+# A module under tools/ is importable by its bare name, so with one of these names it would shadow a dependency.
 _TAKEN = {*sys.stdlib_module_names, "tools", "notebook_tools", "pydantic", "packaging", "jsonschema_rs", "dotenv"}
 _IGNORED = ".env\n*.toolpack\n__pycache__/\n"
 
 
 def new(path: str | os.PathLike[str]) -> Path:
-    """Start a package in a new or empty folder, whose name is the package's. Gives the folder."""
+    """Start a package in a new or empty folder, whose name is the package's. Returns the folder."""
     folder = Path(path).expanduser().resolve()
     name = folder.name
     if problem := package_name_problem(name):

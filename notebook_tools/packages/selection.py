@@ -1,6 +1,6 @@
 """Which files of a folder belong in its package.
 
-A project holds much that is nobody else's business, so a file is packed only for a reason: it is under `tools/`,
+A project holds much that is private, so a file is packed only for a reason: it is under `tools/`,
 the tools or the MCP servers refer to it, it is the readme or the licence, or `include` names it.
 """
 
@@ -43,10 +43,10 @@ class FileSelection:
     """The files to pack, by relative path.
 
     Attributes:
-        codes: The Python that the package may run.
+        codes: The Python code that the package may run.
         withheld: Files that there was a reason to pack, but that are private.
         problems: What keeps the package from being built.
-        notes: What its author should know.
+        notes: Warnings for the package's author.
     """
 
     def __init__(self, file: RegistryFile, manifest: Manifest) -> None:
@@ -86,15 +86,15 @@ class FileSelection:
                 self._add_mentioned(code, mention)
 
     def left_out(self) -> list[str]:
-        """The files and folders of the root of which nothing is packed, tests and local state apart."""
+        """The top-level files and folders of which nothing is packed, not counting tests and local state."""
         used = {path.partition("/")[0] for path in self.paths | self.withheld} | {"tests"}
         others = (
             child for child in self._root.iterdir() if child.name not in used and not self._is_local_state(child.name)
         )
-        return sorted(child.name + "/" * child.is_dir() for child in others)
+        return sorted(f"{child.name}/" if child.is_dir() else child.name for child in others)
 
     def _add_data_of(self, entry: Entry) -> None:
-        """Its saved values, and the files that its set-up reads. Those behind a snapshot are not needed."""
+        """Add a tool's saved values and the files that its set-up reads, except files that only fed a saved value."""
         self.problems += SavedValues(self._root, [entry]).problems()
         for name in (each.name for each in entry.files if not each.snapshot and not leads_outside(each.name)):
             self._add(name)
@@ -172,7 +172,7 @@ class FileSelection:
             self.paths.add(relative)
         elif real.is_dir():
             for name in sorted(os.listdir(real)):
-                if not name.endswith(".ipynb"):  # its outputs may hold anything
+                if not name.endswith(".ipynb"):  # a notebook's outputs may hold anything
                     self._add(f"{relative}/{name}")
 
     def _is_private(self, relative: str) -> bool:
@@ -183,7 +183,7 @@ class FileSelection:
         return any(self._is_local_state("/".join(names[: count + 1])) for count in range(len(names)))
 
     def _is_excluded(self, relative: str) -> bool:
-        """A pattern that matches a folder, or the end of a path, excludes it too."""
+        """Whether `package.exclude` matches a path. A pattern may match the end of the path, or any folder in it."""
         patterns = (pattern.removeprefix("./").removeprefix("**/").rstrip("/") for pattern in self._package.exclude)
         return any(fnmatchcase(f"/{relative}/", f"*/{pattern}/*") for pattern in patterns)
 

@@ -50,12 +50,12 @@ def _server(name: str, server: McpServer) -> dict[str, Any]:
 
 
 def summary_text(data: dict[str, Any]) -> str:
-    """`summary`, for a terminal."""
+    """The data from `summary` as text for a terminal."""
     return "\n".join(map(printable, _lines(data)))
 
 
 def printable(line: str) -> str:
-    """A stranger's words, with what a terminal would act on, or not show, escaped."""
+    """Untrusted text with its control and invisible characters escaped, so that it is safe to print."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
 
 
@@ -69,7 +69,8 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
         "MCP servers": _server_lines(data["mcp_servers"]),
         "Dependencies": data["dependencies"],
     }
-    sections |= {"Saved values": data["saved_values"]} if data["saved_values"] else {}
+    if data["saved_values"]:
+        sections["Saved values"] = data["saved_values"]
     for title, section in sections.items():
         lines = list(section)
         yield f"{title}:" if lines else f"{title}: none"
@@ -83,7 +84,7 @@ def _tool_lines(tools: list[dict[str, Any]]) -> Iterator[str]:
         yield f"{tool['name']:{name_width}}  {tool['action']:{action_width}}  {_brief(tool['description'])}".rstrip()
         if tool["runtime"]:
             yield f"  runs in {tool['runtime']}"
-        yield from _reads(tool)
+        yield from _variable_lines(tool)
 
 
 def _agent_lines(agents: list[dict[str, Any]]) -> Iterator[str]:
@@ -98,10 +99,10 @@ def _server_lines(servers: list[dict[str, Any]]) -> Iterator[str]:
         yield f"{server['name']}: " + (server["url"] or settings + shlex.join(server["command"]))
         if server["action"]:
             yield f"  its tools count as {server['action']}"
-        yield from _reads(server)
+        yield from _variable_lines(server)
 
 
-def _reads(item: dict[str, Any]) -> Iterator[str]:
+def _variable_lines(item: dict[str, Any]) -> Iterator[str]:
     if item["variables"]:
         yield f"  is given your {', '.join(item['variables'])}"
 
