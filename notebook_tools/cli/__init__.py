@@ -71,7 +71,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     return int(command.run(args))
 
 
-class _Version(argparse.Action):
+class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
@@ -85,7 +85,7 @@ def _overview(arguments: Sequence[str]) -> int:
         description="Publish tools from notebooks, and run them anywhere.",
         epilog=f"`{PROGRAM} COMMAND --help` gives a command's options.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

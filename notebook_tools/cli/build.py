@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Print the archive's path. What is in it goes to stderr."""
+    """Build the archive and print its path. The list of its contents goes to stderr."""
     try:
         built = build(args.folder, args.output)
     except BuildError as error:
@@ -40,7 +40,9 @@ def _report(built: Built) -> None:
     if len(built.files) > _MOST_LISTED:
         note(f"  and {len(built.files) - _MOST_LISTED} more, which --json lists")
     if built.left_out:
-        names = ", ".join(built.left_out[:_MOST_LISTED]) + ", ..." * (len(built.left_out) > _MOST_LISTED)
+        names = ", ".join(built.left_out[:_MOST_LISTED])
+        if len(built.left_out) > _MOST_LISTED:
+            names += ", ..."
         note(f"Left out: {names} (to pack more, name it in `include` under [package])")
     for text in built.notes:
         note(f"note: {text}")

@@ -54,7 +54,7 @@ def _injected(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _value(tool: "Tool", name: str, text: str) -> Any:
+def _injected_value(tool: "Tool", name: str, text: str) -> Any:
     from notebook_tools.core.hidden_values import typed_value
 
     parameter = tool.implementation.inputs.parameters.get(name)
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     if sys.stderr.isatty():
         progress_listener.set(lambda report: note(str(report)))
     with stdout_to_stderr():
-        result = tool.invoke(arguments, {name: _value(tool, name, text) for name, text in args.inject} or None)
+        result = tool.invoke(arguments, {name: _injected_value(tool, name, text) for name, text in args.inject} or None)
     if args.json:
         print_json(_as_json(result))
     else:
@@ -94,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _with_images_saved(result: "ToolResult", stem: Path) -> str:
-    """The text, with the file of each image in its place. No file is overwritten."""
+    """Save the result's images, and return its text with their paths. No file is overwritten."""
     text = result.text
     for number, image in enumerate(result.images, 1):
         suffix = mimetypes.guess_extension(image.mime_type) or ".img"

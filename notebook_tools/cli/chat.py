@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Each line is a question. The model's text goes to stdout as it comes, and all else to stderr."""
+    """Read questions from stdin, a line each. The model's text streams to stdout, and all else goes to stderr."""
     if args.agent and args.names:
         raise ToolError("Name either tools or an --agent.")
     act_as_asked(args)
@@ -43,18 +43,18 @@ def run(args: argparse.Namespace) -> int:
         else:
             agent = Agent("chat", args.model, chosen_tools(args.names, args.registry), root=file.root)
         chat = Chat(agent)
-        chat.model = agent.model_name or _some_model(agent)
+        chat.model = agent.model_name or _default_model(agent)
         note(f"{chat.model} has: {', '.join(agent.reachable()) or 'no tools'}. {_COMMANDS}")
         for line in _lines():
             try:
-                _follow(chat, line, TerminalWatcher(answers))
+                _handle_line(chat, line, TerminalWatcher(answers))
             except ToolError as error:
                 failed = True
                 note(f"error: {error}")
     return int(failed and not sys.stdin.isatty())
 
 
-def _some_model(agent: Agent) -> str:
+def _default_model(agent: Agent) -> str:
     if not (groups := available_models(agent.root)):
         raise ToolError(HOW_TO_GET_ONE)
     if not (name := free_choice(groups)):
@@ -65,13 +65,15 @@ def _some_model(agent: Agent) -> str:
 def _lines() -> Iterator[str]:
     with suppress(EOFError):
         while True:
-            print("\nYou: " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
+            if sys.stdin.isatty():
+                print("\nYou: ", end="", file=sys.stderr, flush=True)
             if (line := input().strip()) in ("/quit", "/exit"):
                 return
-            yield from filter(None, [line])
+            if line:
+                yield line
 
 
-def _follow(chat: Chat, line: str, watcher: TerminalWatcher) -> None:
+def _handle_line(chat: Chat, line: str, watcher: TerminalWatcher) -> None:
     command, _, rest = line.partition(" ")
     if command == "/new":
         chat.questions.clear()

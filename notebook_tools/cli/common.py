@@ -42,13 +42,13 @@ def _claim(text: str) -> tuple[str, str]:
 
 
 def claims_of(args: argparse.Namespace) -> dict[str, str | list[str]]:
-    """What `--claim` has said."""
+    """The claims given with `--claim`. A name that is repeated gets a list."""
     lists = {name: [value for key, value in args.claim if key == name] for name, _ in args.claim}
     return {name: values[0] if len(values) == 1 else values for name, values in lists.items()}
 
 
 def act_as_asked(args: argparse.Namespace) -> None:
-    """Follow `--as` and `--claim`."""
+    """Make later calls on behalf of the person that `--as` and `--claim` describe."""
     act_as(args.person, **claims_of(args))
 
 

@@ -21,8 +21,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(states)
     elif states:
-        would = "to be " if args.check else ""
-        print_text("\n".join(f"{name}: {would * (state != 'unchanged')}{state}" for name, state in states.items()))
+        for name, state in states.items():
+            is_pending = args.check and state != "unchanged"
+            print_text(f"{name}: to be {state}" if is_pending else f"{name}: {state}")
     else:
         note("No module under tools/ defines a tool. Put a function there under @tool.")
     if args.check and out_of_date:

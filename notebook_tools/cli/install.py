@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     """Show what the package brings, then install it."""
     try:
         _install(args)
-    except ToolError as error:  # it may quote the archive
+    except ToolError as error:  # the message may quote untrusted text from the archive
         raise ToolError("\n".join(map(printable, str(error).split("\n")))) from None
     return 0
 

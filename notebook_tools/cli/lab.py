@@ -30,12 +30,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def for_root() -> list[str]:
-    """In a container everyone is root, whom JupyterLab refuses. It still listens on loopback, behind its token."""
+    """The argument that lets JupyterLab run as root, as in a container. It still listens on loopback, with a token."""
     return ["--ServerApp.allow_root=True"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
 
 
 def lab_arguments(given: list[str], folder: Path) -> list[str]:
-    """JupyterLab's arguments. A file or folder that the person names comes before the quick start."""
+    """JupyterLab's arguments. In a clone they open the quick start, unless the person names a file or a folder."""
     clone = _clone_around(folder.resolve())
     if clone is None or any(_names_a_place(argument, folder) for argument in given):
         return given

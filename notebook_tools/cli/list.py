@@ -8,7 +8,7 @@ from notebook_tools.cli.selection import registry_file
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.installed import installed_packages
 
-_SUMMARY = 80
+_LONGEST_SUMMARY = 80
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,5 +42,5 @@ def _row(entry: Entry, package: str | None) -> dict[str, Any]:
 def _line(row: dict[str, Any]) -> tuple[str, ...]:
     name = f"pkg:{row['package']}/{row['name']}" if row["package"] else row["name"]
     summary = " ".join(row["description"].strip().partition("\n\n")[0].split())
-    summary = summary if len(summary) <= _SUMMARY else summary[: _SUMMARY - 3] + "..."
+    summary = summary if len(summary) <= _LONGEST_SUMMARY else summary[: _LONGEST_SUMMARY - 3] + "..."
     return name, str(row["version"]), row["action"] or "-", summary

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Delete each, and say so."""
+    """Delete the unused saved values, and print a line for each."""
     files = unused_files(registry_file(args.registry))
     for file in files:
         size = size_text(file.stat().st_size)

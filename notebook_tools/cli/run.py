@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
 @contextmanager
 def _logs_shown() -> Iterator[None]:
-    """What the tools say through `ctx.logger`."""
+    """Within the block, print to stderr what the tools log through `ctx.logger`."""
     logger, handler = logging.getLogger("notebook_tools"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("  %(name)s: %(message)s"))
     level = logger.level

@@ -1,4 +1,4 @@
-"""Which tools a command means: a registry's, and without `--registry` those of installed packages too."""
+"""Finding the tools that a command names: in a registry and, without `--registry`, in installed packages too."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def registry_file(registry: str | None) -> RegistryFile:
-    """The registry to read. The project's may not exist yet, but one that is named must."""
+    """Read the registry. The project's own may not exist yet, but one named by `--registry` must."""
     file = RegistryFile.read(registry)
     if registry is not None and not file.entries and not file.path.exists():
         raise RegistryError(f"There is no registry at {file.path}. Check the path after --registry.")
@@ -21,7 +21,7 @@ def registry_file(registry: str | None) -> RegistryFile:
 
 
 def find_tool(name: str, registry: str | None) -> "PublishedTool":
-    """One published or installed tool."""
+    """The published or installed tool of this name."""
     from notebook_tools.publishing.registry import PublishedTool
     from notebook_tools.tools.toolset import no_such_tool
 

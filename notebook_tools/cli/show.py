@@ -58,7 +58,7 @@ def _sections(entry: Entry, shown: dict[str, Any]) -> Iterator[str]:
         "Hidden arguments": "\n".join(f"{injection.name}: {injection.describe()}" for injection in entry.inject),
         "Saved values": "\n".join(described(entry.saved)),
         "Files that it was made from": "\n".join(
-            f"{each.name}{' (a snapshot)' * bool(each.snapshot)}" for each in entry.files
+            f"{each.name} (a snapshot)" if each.snapshot else each.name for each in entry.files
         ),
         "Source": shown.get("source", "").strip("\n"),
     }

@@ -9,7 +9,7 @@ from notebook_tools.cli.common import add_claim_option, add_registry_option, cla
 from notebook_tools.core.errors import ToolError
 from notebook_tools.store.project import state_dir
 from notebook_tools.store.registry_file import registry_path
-from notebook_tools.store.tokens import create_token, read_tokens, revoke_tokens, tokens_path
+from notebook_tools.store.tokens import Token, create_token, read_tokens, revoke_tokens, tokens_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,15 +23,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """A running server follows the file, so a change holds from the next request."""
+    """Create, list or revoke tokens. A running server rereads the file, so a change holds from its next request."""
     root = registry_path(args.registry).parent
     path = args.tokens or tokens_path(root)
     if args.action == "list":
-        rows = [
-            (each.id, each.person, _day(each.created), _day(each.expires), json.dumps(each.claims) * bool(each.claims))
-            for each in read_tokens(path)
-        ]
-        print_table(("ID", "PERSON", "CREATED", "EXPIRES", "CLAIMS"), rows) if rows else note("There are no tokens.")
+        if tokens := read_tokens(path):
+            print_table(("ID", "PERSON", "CREATED", "EXPIRES", "CLAIMS"), map(_row, tokens))
+        else:
+            note("There are no tokens.")
         return 0
     if args.name is None:
         raise ToolError(f"Name the person: notebook-tools token {args.action} ada")
@@ -46,6 +45,11 @@ def run(args: argparse.Namespace) -> int:
         print_text(create_token(path, args.name, claims_of(args), args.days))
         note(f"Give this to {args.name} now; only its hash is kept. From now on `serve --http` needs a token.")
     return 0
+
+
+def _row(token: Token) -> tuple[str, ...]:
+    claims = json.dumps(token.claims) if token.claims else ""
+    return token.id, token.person, _day(token.created), _day(token.expires), claims
 
 
 def _day(seconds: int | None) -> str:

@@ -13,10 +13,10 @@ _LONGEST_LINE = 200
 
 
 class TerminalWatcher:
-    """Prints each call and each result once, to stderr. What a terminal would act on is escaped.
+    """Prints each call and each result once, to stderr. Control characters are escaped.
 
     Args:
-        answers: Gets the model's text as it is written.
+        answers: The stream to which the model's text is written as it arrives.
     """
 
     def __init__(self, answers: TextIO | None = None) -> None:
@@ -24,19 +24,24 @@ class TerminalWatcher:
 
     def __call__(self, events_so_far: Callable[[], list[Event]]) -> None:
         for event in events_so_far()[self._seen :]:
-            self._seen += event["event"] != "writing"
+            if event["event"] != "writing":  # a "writing" event is temporary, and the next event takes its place
+                self._seen += 1
             match event["event"]:
                 case "writing" | "model_turn":
                     self._write(event["text"], is_whole=event["event"] == "model_turn")
                 case "tool_call":
-                    _brief(f"> {event['tool']} {json.dumps(event['arguments'], ensure_ascii=False, default=str)}")
+                    _note_briefly(
+                        f"> {event['tool']} {json.dumps(event['arguments'], ensure_ascii=False, default=str)}"
+                    )
                 case "notice":
-                    _brief(event["text"])
+                    _note_briefly(event["text"])
                 case "tool_result":
-                    _brief(f"< {event['tool']}: {event['result']}")
-                    advice = event["note"] if event["error"] != "DENIED" else ""  # that is about Python's hooks
+                    _note_briefly(f"< {event['tool']}: {event['result']}")
+                    advice = (
+                        event["note"] if event["error"] != "DENIED" else ""
+                    )  # a denial's note is about Python hooks
                     for text in filter(None, (advice, event.get("traceback"))):
-                        note(_lines(text))
+                        note(_printable_lines(text))
                 case "run_end" if self._answers:
                     self._write(self._written, is_whole=True)
                     turns = [each for each in events_so_far() if each["event"] == "model_turn"]
@@ -46,14 +51,14 @@ class TerminalWatcher:
     def _write(self, text: str, *, is_whole: bool) -> None:
         if self._answers is not None:
             new = text.removeprefix(self._written) if text.startswith(self._written) else f"\n{text}"
-            print(_lines(new), end="\n" * (is_whole and bool(text)), file=self._answers, flush=True)
+            print(_printable_lines(new), end="\n" if is_whole and text else "", file=self._answers, flush=True)
             self._written = "" if is_whole else text
 
 
-def _lines(text: str) -> str:
+def _printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def _brief(text: str) -> None:
+def _note_briefly(text: str) -> None:
     line = printable(" ".join(text[: 2 * _LONGEST_LINE].split()))
     note(line if len(line) <= _LONGEST_LINE else line[: _LONGEST_LINE - 3] + "...")
