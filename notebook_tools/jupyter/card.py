@@ -24,7 +24,7 @@ _cards: "dict[tuple[str, bool], tuple[View, CardRequests]]" = {}
 
 
 def prepare() -> None:
-    """Follow the catalogue, and load now what the widgets need, so that the first is as quick as the rest."""
+    """Start the session and preload what the widgets need, so that the first card is as quick as later ones."""
     session.start()
     if session.kernel_shell():
         _view_class()
@@ -34,7 +34,7 @@ def prepare() -> None:
 
 
 def mimebundle(tool: Tool) -> dict[str, Any]:
-    """The card in each form that this front end can show."""
+    """The card's MIME bundle: plain text and, in a kernel, also HTML and the widget."""
     slot = (tool.name, tool is catalogue.find(tool.name))
     view, requests = _cards.get(slot, (None, None))
     if view is None or requests is None or view.closed:
@@ -54,17 +54,17 @@ def mimebundle(tool: Tool) -> dict[str, Any]:
 
 @cache
 def _view_class() -> "type[View] | None":
-    """Without the `notebook` extra a card still has its static forms."""
+    """The widget class; None without the `notebook` extra, in which case a card has only its static forms."""
     with suppress(MissingExtraError):
         require("anywidget", "notebook")
         from notebook_tools.jupyter.view.widget import View
 
-        session.start().watchers.append(_follow)
+        session.start().watchers.append(_update_cards)
         return View
     return None
 
 
-def _follow(names: Collection[str]) -> None:
+def _update_cards(names: Collection[str]) -> None:
     for (name, is_draft), (view, requests) in _cards.items():
         if name in names:
             if is_draft and (draft := catalogue.find(name)):

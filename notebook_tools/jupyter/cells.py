@@ -47,7 +47,7 @@ def run_tool_cell(shell: "InteractiveShell", line: str, cell: str) -> NativePy:
     with _undone_on_failure(namespace, code.co_names if code else ()):
         with catalogue.paused(), _showing_only_the_cell(shell):
             ran = code is not None and _run(tree, code, namespace, elsewhere)
-        spec = Spec.of({**options.spec, "nonLlmKwargs": _hidden(options, namespace)})
+        spec = Spec.of({**options.spec, "nonLlmKwargs": _hidden_arguments(options, namespace)})
         function = function_named(name, attribute, namespace) if ran else None
         origin = Origin("cell", function, attribute, cell, namespace, line=line)
         tool = NativePy.from_function(name, spec, origin, updating=earlier)
@@ -58,7 +58,7 @@ def run_tool_cell(shell: "InteractiveShell", line: str, cell: str) -> NativePy:
 
 
 def _run(tree: ast.Module, code: CodeType, namespace: dict[str, Any], elsewhere: bool) -> bool:
-    """Run the cell, and say whether it ran to its end. One that is meant for a runtime need not work in the kernel."""
+    """Run the cell, and say whether it ran to its end. A cell that is meant for a runtime may fail in the kernel."""
     __tracebackhide__ = True
     try:
         running = eval(code, namespace)
@@ -101,8 +101,11 @@ def _choose_function(tree: ast.Module, options: CellOptions) -> str:
             f"This cell has no function {wanted!r}.{did_you_mean(wanted, functions)} "
             f"It defines: {', '.join(functions) or 'none'}. To name a tool differently, add --function FUNC."
         )
-    serving = {options.spec.get("initFunction"), *(text for o, text in options.hidden.values() if o == "--factory")}
-    candidates = [name for name in functions if name not in serving]
+    support_functions = {
+        options.spec.get("initFunction"),
+        *(text for o, text in options.hidden.values() if o == "--factory"),
+    }
+    candidates = [name for name in functions if name not in support_functions]
     used = {
         node.id
         for name, function in functions.items()
@@ -128,7 +131,7 @@ def _bound_by(node: ast.AST) -> tuple[str, ...]:
 
 
 def _earlier_version(name: str, attribute: str, namespace: dict[str, Any]) -> NativePy | None:
-    """The tool that an earlier run of this cell made, or of a cell that defined it under `@tool`."""
+    """The earlier version of this tool in the notebook, whether `%%tool` or `@tool` made it; None if there is none."""
     for tool in (namespace.get(attribute), catalogue.find(name)):
         if isinstance(tool, NativePy) and tool.name == name and tool.origin.style != "source":
             home = tool.origin.namespace or getattr(inspect.unwrap(tool.origin.target), "__globals__", None)
@@ -137,7 +140,7 @@ def _earlier_version(name: str, attribute: str, namespace: dict[str, Any]) -> Na
     return None
 
 
-def _hidden(options: CellOptions, namespace: dict[str, Any]) -> list[InjectedArg]:
+def _hidden_arguments(options: CellOptions, namespace: dict[str, Any]) -> list[InjectedArg]:
     hidden = []
     for name in {**options.hidden, **options.secret}:
         option, text = options.hidden.get(name, ("", ""))

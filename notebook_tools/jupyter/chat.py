@@ -9,7 +9,7 @@ from notebook_tools.jupyter.view.live import LiveRequests
 
 
 def mimebundle(chat: Chat) -> dict[str, Any]:
-    """The widget's state, which a notebook may save, holds nothing of the conversation."""
+    """The chat's MIME bundle. The widget's state, which a notebook may save, holds nothing of the conversation."""
     if not session.kernel_shell():
         return {}
     require("anywidget", "notebook")

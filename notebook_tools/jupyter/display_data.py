@@ -60,7 +60,7 @@ def details_of_entry(entry: Entry, root: Path) -> ToolDetails:
     """The details of a stored tool."""
     definition = definition_of(entry, root)
     inside = (root / (entry.module or "")).resolve().is_relative_to(root.resolve())
-    source = code_of(entry, root) or "" if inside else ""
+    source = (code_of(entry, root) or "") if inside else ""
     secrets = secrets_of_entry(replace(entry, source=source))
     return ToolDetails(
         name=entry.name,
@@ -78,7 +78,7 @@ def details_of_entry(entry: Entry, root: Path) -> ToolDetails:
 
 
 def secrets_of_entry(entry: Entry) -> list[str]:
-    """Publishing stores no secret, but someone may have typed one into the file."""
+    """The secrets found in an entry's text. Publishing stores none, but someone may have typed one into the file."""
     values = [f"{injection.name} = {injection.value}" for injection in entry.inject if injection.value]
     typed = [credential.text for code in (entry.source or "", *values) for credential in credentials_in_source(code)]
     return [*typed, *secrets_in("", entry.description)]
@@ -87,7 +87,7 @@ def secrets_of_entry(entry: Entry) -> list[str]:
 def compared(
     details: ToolDetails, tool: Tool, registry: RegistryFile, histories: Notebooks | None = None
 ) -> ToolDetails:
-    """`details` with what is needed to tell how the tool differs from the published one, if there is one."""
+    """`details` with the `entry` that publishing would write, if a tool of that name is published to compare with."""
     if tool.name not in registry.entries or tool.definition.blockers:
         return details
     try:
@@ -121,7 +121,7 @@ def _source_of(tool: Tool) -> str:
 
 
 def _without_decorator(source: str) -> str:
-    """The options in `@tool(...)` are shown elsewhere, and may hold a secret that an edit has since replaced."""
+    """`source` without `@tool(...)`, whose options are shown elsewhere and may hold a secret since replaced."""
     lines = source.splitlines(keepends=True)
     tree = syntax.parse(source)
     for decorator in reversed(getattr(tree.body[0], "decorator_list", ()) if tree else ()):
@@ -148,6 +148,7 @@ def _injected(argument: InjectedArg, spec: Spec, secrets: list[str]) -> dict[str
 
 
 def _editor_start(argument: InjectedArg, spec: Spec) -> tuple[str, str]:
+    """The kind of source and the text with which the card's editor opens for a hidden argument."""
     if argument.env:
         return "env", argument.env
     if argument.caller:

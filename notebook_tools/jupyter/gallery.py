@@ -28,48 +28,48 @@ class Gallery:
 
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = project_root(root)
-        self._shared = _shared(self.root)
+        self._state = _state_of(self.root)
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """Each listed tool's `key`, `name`, `summary`, `status` and `action`, and a draft's `notebook`."""
-        return list(self._shared.current()["rows"])
+        """A dict for each tool: its `key`, `name`, `summary`, `status` and `action`, and a draft's `notebook`."""
+        return list(self._state.current()["rows"])
 
     @property
     def widget(self) -> "View":
         """The ipywidget, to put in a layout of your own. All galleries of a project share it."""
-        self._shared.current()
-        return self._shared.view()
+        self._state.current()
+        return self._state.view()
 
     def __getitem__(self, name: str) -> Tool:
-        """The tool of this name or key. Another notebook's draft is given only if it works by itself."""
+        """The tool of this name or key. Another notebook's draft is available only if it needs nothing from there."""
         keys = {row["name"]: row["key"] for row in reversed(self.rows)} | {row["key"]: row["key"] for row in self.rows}
         if name not in keys:
             raise UnknownToolError(no_such_tool(name, keys))
-        return self._shared.requests.tool(name if keys[name].startswith("draft:") else keys[name])
+        return self._state.requests.tool(name if keys[name].startswith("draft:") else keys[name])
 
     def __repr__(self) -> str:
-        return forms.gallery_text(self._shared.current())
+        return forms.gallery_text(self._state.current())
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         if not session.kernel_shell():
             return {}
-        data = self._shared.current()
+        data = self._state.current()
         return {
-            **self._shared.view().forms(),
+            **self._state.view().forms(),
             "text/plain": forms.gallery_text(data),
             "text/html": forms.gallery_html(data),
         }
 
 
-class _Shared:
+class _GalleryState:
     """What all galleries of one project have in common, so that running `%tools` again makes no new widget."""
 
     def __init__(self, root: Path) -> None:
         self.requests = LiveRequests(root)
         self._data: dict[str, Any] = {}
         self._view: View | None = None
-        self.requests.session.watchers.append(self._follow)
+        self.requests.session.watchers.append(self._update_view)
 
     def current(self) -> dict[str, Any]:
         self.requests.refresh()
@@ -88,9 +88,9 @@ class _Shared:
             self._data = self.requests.gallery()
         return self._data
 
-    def _follow(self, _names: Collection[str]) -> None:
+    def _update_view(self, _names: Collection[str]) -> None:
         if self._view is not None and self._view.data is not self._listed():
             self._view.data = self._data
 
 
-_shared = cache(_Shared)
+_state_of = cache(_GalleryState)

@@ -26,11 +26,11 @@ class Item:
     """One tool of the gallery.
 
     Attributes:
-        key: Its name, or with a prefix that keeps it apart from another tool of that name.
+        key: The tool's name, with a prefix such as `stock:` where that is needed to tell it from others.
         status: draft, changed, published, installed or stock; for a card, also superseded or unknown.
-        root: The folder that its entry's paths start from.
-        published: The entry of its name in the registry, if there is one.
-        is_live: It is a draft of this kernel.
+        root: The folder to which the paths in its entry are relative.
+        published: The registry's entry of the same name, if there is one.
+        is_live: Whether it is a draft of this kernel.
     """
 
     key: str
@@ -46,12 +46,12 @@ class Item:
 
 
 def draft_key(details: ToolDetails) -> str:
-    """The key that always means this notebook's draft."""
+    """The key of one notebook's draft, which no other tool of that name shares."""
     return f"draft:{details.notebook or ''}/{details.name}"
 
 
 def status_of(details: ToolDetails, published: Entry | None) -> str:
-    """How a draft stands to the registry's entry of its name."""
+    """A draft's status: "draft" with no published entry, "published" if it equals the entry, else "changed"."""
     if published is None:
         return "draft"
     return "published" if details.entry and Entry.from_table(details.entry).same_tool(published) else "changed"
@@ -85,8 +85,8 @@ class GalleryIndex:
     this notebook's draft, or else the only one. Every other draft is listed apart.
 
     Attributes:
-        live: The drafts of this kernel, in place of what it or its notebook has stored. None hides the stored one.
-        notebook: The one that the person is working in.
+        live: This kernel's drafts, which replace the stored drafts of its notebook. None hides a stored draft.
+        notebook: The notebook that the person is working in.
     """
 
     root: Path
@@ -95,18 +95,18 @@ class GalleryIndex:
     kernel: str | None = None
 
     def version(self) -> Hashable:
-        """Changes whenever anything on disk that the gallery shows does."""
+        """A value that changes whenever a file that the gallery shows does."""
         files = [self.root / REGISTRY_NAME, drafts_path(self.root), *(self.root / STATE_NAME).glob("traces/*.jsonl")]
         return self.root, self.notebook, tuple(map(stamp, files)), installed_stamp()
 
     def listing(self) -> tuple[list[dict[str, Any]], list[str]]:
         """A row for each tool, the project's own first, and why any part of the project could not be read."""
         problems: list[str] = []
-        drafts, entries = self._own(problems.append)
+        drafts, entries = self._drafts_and_entries(problems.append)
         rows = []
         for name in sorted(drafts.keys() | (entries or {}).keys(), key=lambda name: (name.lower(), name)):
             entry = (entries or {}).get(name)
-            for key, details in self._of_one_name(drafts.get(name, []), entry).items():
+            for key, details in self._rows_for_name(drafts.get(name, []), entry).items():
                 if details is None and entry is not None:
                     rows.append(_row(key, "published", entry))
                 elif details is not None:
@@ -117,10 +117,10 @@ class GalleryIndex:
 
     def item(self, key: str) -> Item:
         """The tool with this key."""
-        drafts, entries = self._own(lambda problem: None)
+        drafts, entries = self._drafts_and_entries(lambda problem: None)
         name = key.rpartition("/")[2] if key.startswith("draft:") else key
         entry, candidates = (entries or {}).get(name), drafts.get(name, [])
-        found = {draft_key(details): details for details in candidates} | self._of_one_name(candidates, entry)
+        found = {draft_key(details): details for details in candidates} | self._rows_for_name(candidates, entry)
         if details := found.get(key):
             status = "unknown" if entries is None else status_of(details, entry)
             return Item(key, status, details, self.root, entry, self._is_live(details))
@@ -139,24 +139,27 @@ class GalleryIndex:
     def _is_live(self, details: ToolDetails) -> bool:
         return self.live.get(details.name) is details
 
-    def _of_one_name(self, candidates: list[ToolDetails], entry: Entry | None) -> dict[str, ToolDetails | None]:
-        """The rows by key. None stands for the entry."""
-        candidates = [each for each in candidates if self._is_live(each) or not _is_overtaken(each, entry)]
-        own = [each for each in candidates if self._is_live(each)] or [
-            s for s in candidates if s.notebook == self.notebook
-        ]
+    def _rows_for_name(self, candidates: list[ToolDetails], entry: Entry | None) -> dict[str, ToolDetails | None]:
+        """The gallery's rows for one tool name, by key. A value of None stands for the published entry."""
+        candidates = [each for each in candidates if self._is_live(each) or not _is_obsolete(each, entry)]
+        live = [each for each in candidates if self._is_live(each)]
+        own = live or [each for each in candidates if each.notebook == self.notebook]
         if entry is None:
-            first = own or candidates * (len(candidates) == 1)
+            first = candidates if len(candidates) == 1 else own
         else:
             first = [each for each in own if entry.notebook is None or status_of(each, entry) == "published"]
             first += [each for each in candidates if each.notebook == entry.notebook]
-        rows: dict[str, ToolDetails | None] = (
-            {first[0].name: first[0]} if first else {entry.name: None} if entry else {}
-        )
+        rows: dict[str, ToolDetails | None] = {}
+        if first:
+            rows[first[0].name] = first[0]
+        elif entry:
+            rows[entry.name] = None
         return rows | {draft_key(each): each for each in candidates if not first or each is not first[0]}
 
-    def _own(self, report: Callable[[str], object]) -> tuple[dict[str, list[ToolDetails]], Mapping[str, Entry] | None]:
-        """The drafts by name, and the entries; None if the registry cannot be read."""
+    def _drafts_and_entries(
+        self, report: Callable[[str], object]
+    ) -> tuple[dict[str, list[ToolDetails]], Mapping[str, Entry] | None]:
+        """The project's drafts by name, and its published entries, which are None if the registry cannot be read."""
         drafts = {name: [details] for name, details in self.live.items() if details}
         try:
             for details in stored_drafts(self.root):
@@ -172,10 +175,12 @@ class GalleryIndex:
             return drafts, None
 
 
-def _is_overtaken(details: ToolDetails, entry: Entry | None) -> bool:
-    """Whether a stored draft is what is published, or its notebook has published since without its kernel."""
-    if entry is None or status_of(details, entry) == "published":
-        return entry is not None
+def _is_obsolete(details: ToolDetails, entry: Entry | None) -> bool:
+    """Whether a stored draft equals what is published, or its notebook has since published from another kernel."""
+    if entry is None:
+        return False
+    if status_of(details, entry) == "published":
+        return True
     is_older = details.published_version is not None and details.published_version < entry.version
     return is_older and details.notebook is not None and details.notebook == entry.notebook
 

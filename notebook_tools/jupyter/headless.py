@@ -60,7 +60,7 @@ class EntryChange:
 
     @property
     def version(self) -> int:
-        """The tool's version after the change. However often a run published it, that is one step."""
+        """The tool's version after the change. It rises by one, however often the run published the tool."""
         return self.before.version + (self.status == "changed") if self.before else 1
 
 
@@ -68,7 +68,7 @@ def publish_notebook(path: Path, how: PublishOptions, progress: Callable[[str], 
     """Run a notebook, and only if all of it succeeds, change the registry as it did. Its file is not touched."""
     notebook = read_notebook(path)
     registry = registry_path(how.registry) if how.registry else _registry_of(path.resolve())
-    RegistryFile.read(registry)  # a broken one is reported before the run, not after it
+    RegistryFile.read(registry)  # a broken registry is reported before the run, not after it
     if how.every_tool:
         notebook.cells.append(require("nbformat", "notebook").v4.new_code_cell(_PUBLISH_ALL))
     with tempfile.TemporaryDirectory() as folder:
@@ -107,7 +107,10 @@ def read_notebook(path: Path) -> Any:
 
 
 def _to_run(cell: Any, number: int) -> Any:
-    """Only the code is run, so outputs and metadata need not be valid. Other cells stay, empty, to keep the count."""
+    """A copy of a cell with only its code and tags, so that invalid outputs or metadata do not matter.
+
+    Markdown and raw cells become empty code cells, which keeps the cells' numbers.
+    """
     if cell.get("cell_type") not in ("code", "markdown", "raw"):
         raise ValueError(f"cell {number} is not of the type code, markdown or raw")
     source = cell.source if cell.cell_type == "code" else ""
@@ -116,7 +119,7 @@ def _to_run(cell: Any, number: int) -> Any:
 
 
 def _registry_of(notebook: Path) -> Path:
-    """The registry of the notebook's project; if nothing marks one, the working directory's."""
+    """The registry of the notebook's project, or of the working directory if the notebook is in no project."""
     root = project_root(notebook)  # from a file, this is the file itself if no folder above it is marked
     return registry_path() if root == notebook else root / REGISTRY_NAME
 

@@ -1,4 +1,4 @@
-"""What a run's timeline and an evaluation's table share: their style, how they show text, and where."""
+"""HTML helpers and the style sheet that a run's timeline and an evaluation's table share."""
 
 import csv
 import io
@@ -14,22 +14,23 @@ _LONGEST = 50_000
 _is_a_remark = re.compile(r"\[(\d+ of \d+ .*|no rows)\]").fullmatch
 
 REPORT_STYLE = f"<style>{(Path(__file__).parent / 'static' / 'report.css').read_text('utf-8').strip()}</style>"
-"""An untrusted notebook drops this, so the JupyterLab extension has it too, and the markup reads well without it."""
+"""The style sheet. An untrusted notebook drops it, so the JupyterLab extension has a copy; neither is essential."""
 
 
 def running_cell() -> int | None:
-    """A number for the cell that a kernel is running; None outside a kernel, or on any thread but its own."""
+    """The execution count, which identifies the running cell; None outside a kernel or off its main thread."""
     shell = running_shell()
     is_here = hasattr(shell, "kernel") and threading.current_thread() is threading.main_thread()
     return int(shell.execution_count) if shell and is_here else None
 
 
 def whole(text: str, *, code: bool = False) -> str:
-    """Text, escaped, up to a generous length."""
+    """Text as escaped HTML, cut only if it is very long. With `code`, it is monospaced."""
     text = text.encode(errors="replace").decode()
     text = text if len(text) <= _LONGEST else f"{text[:_LONGEST]}… [{len(text):,} characters in all]"
     # JupyterLab would typeset what stands between two dollar signs.
-    return f'<span class="nbt-text{" nbt-mono" * code} mathjax_ignore tex2jax_ignore">{escape(text)}</span>'
+    classes = "nbt-text nbt-mono" if code else "nbt-text"
+    return f'<span class="{classes} mathjax_ignore tex2jax_ignore">{escape(text)}</span>'
 
 
 def folded(value: object, *, code: bool = False) -> str:
@@ -42,7 +43,7 @@ def folded(value: object, *, code: bool = False) -> str:
 
 
 def table_html(text: str) -> str:
-    """A table as a model is given it: CSV, and then remarks in brackets."""
+    """An HTML table from the text that a model is given for one: CSV, and then remarks in brackets."""
     lines = text.split("\n")
     end = next((place for place, line in enumerate(lines) if _is_a_remark(line)), len(lines))
     head, *rows = list(csv.reader(io.StringIO("\n".join(lines[:end])))) or [[]]

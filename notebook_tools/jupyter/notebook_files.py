@@ -35,7 +35,7 @@ def begin_editing(file: RegistryFile, entry: Entry, notebook: str | None) -> Non
 
 
 def what_else_it_sets(entry: Entry, among: Collection[str] | None = None) -> str:
-    """A warning, if a tool's cell also assigns variables that the notebook may have, or that are `among` these."""
+    """A warning that names the other variables which a tool's cell assigns, limited to `among`; empty if none."""
     body = [each for each in tool_code.statements_of(entry.source) if not tool_code.single_imports(each)]
     names = sorted(syntax.bound_names(body) - {entry.name, entry.attribute})
     listed = ", ".join(f"`{name}`" for name in names if among is None or name in among)
@@ -43,7 +43,7 @@ def what_else_it_sets(entry: Entry, among: Collection[str] | None = None) -> str
 
 
 def stored_entry(name: str, file: RegistryFile) -> Entry:
-    """An entry, or an error that lists the names."""
+    """The entry of this name. Raises an error that lists the names if there is none."""
     if name not in file.entries:
         raise UnknownToolError(f"{no_such_tool(name, file.entries)} (Looked in {file.path.name}.)")
     return file.entries[name]
@@ -100,7 +100,7 @@ def notebook_for(entries: Sequence[Entry]) -> str:
 
 
 def _cell_among_others(entry: Entry, namespace: Namespace) -> str:
-    """A tool's cell, which must not change what the names of the other cells mean."""
+    """A tool's cell in an exported notebook, written so that it does not redefine names that other cells use."""
     variable = namespace.variables[entry.name]
     if entry.source is None:
         return cell_of(entry, variable)

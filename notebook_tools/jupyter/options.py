@@ -54,7 +54,7 @@ class UsageError(DefinitionError):
 
 @dataclass
 class CellOptions:
-    """What the line says. Expressions are still text: they are evaluated after the cell's body has run.
+    """The parsed `%%tool` line. Expressions are still text: they are evaluated after the cell's body has run.
 
     Attributes:
         hidden: For each hidden argument, the option that hides it and what follows its `=`.
@@ -99,7 +99,10 @@ def parse_options(line: str) -> CellOptions:
 
 
 def rewritten(line: str, argument: str, dropped: Collection[str], added: str) -> str:
-    """A valid line without these options of one argument, and with `added` at its end. The rest stays as typed."""
+    """Edit a valid `%%tool` line: remove the `dropped` options of one argument, and append `added`.
+
+    The rest of the line stays as it was typed.
+    """
     words, kept = _words(line), []
     remark = line[words[-1][2] if words else 0 :].strip()
     for word, start, end in (rest := iter(words)):
@@ -113,7 +116,7 @@ def rewritten(line: str, argument: str, dropped: Collection[str], added: str) ->
 
 
 def as_one_word(expression: str) -> str:
-    """An expression as it can follow `ARG=`."""
+    """An expression in the form that can follow `ARG=`: in parentheses, if spaces would split it."""
     return expression if _end_of_expression(expression, 0) == len(expression) else f"({expression})"
 
 
@@ -168,7 +171,7 @@ def _misused(option: str) -> UsageError:
 
 
 def _words(line: str) -> list[tuple[str, int, int]]:
-    """Each word, start and end. One that starts with a quote is read as a shell would; any other as Python.
+    """Split a line into `(word, start, end)`. A word that starts with a quote follows shell rules, any other Python's.
 
     So `unit="kg"` keeps its quotes, `ids={1, 2}` is one word, and `'a b'` is the text `a b`.
     """

@@ -44,47 +44,47 @@ class GalleryHandler(APIHandler):
         match self.get_json_body():
             case {"folder": str(folder), "args": dict(args), **rest}:
                 notebook = str(rest.get("notebook") or "")
-                top = Path(self.settings["server_root_dir"]).expanduser().resolve()
+                server_root = Path(self.settings["server_root_dir"]).expanduser().resolve()
                 # On a thread, since parsing a large registry must not hold up the kernels' messages.
-                self.finish(await asyncio.to_thread(_answer, top, folder, notebook, op, args))
+                self.finish(await asyncio.to_thread(_answer, server_root, folder, notebook, op, args))
             case _:
                 raise web.HTTPError(400, 'Send JSON of the form {"folder": "...", "args": {...}}.')
 
 
-def _answer(top: Path, folder: str, notebook: str, op: str, args: dict[str, Any]) -> dict[str, Any]:
+def _answer(server_root: Path, folder: str, notebook: str, op: str, args: dict[str, Any]) -> dict[str, Any]:
     from notebook_tools.jupyter.view.requests import Requests
 
-    root = _project_within(top, folder)
-    requests = Requests(root, _in_project(top / notebook, root) if notebook else None)
+    root = _project_within(server_root, folder)
+    requests = Requests(root, _in_project(server_root / notebook, root) if notebook else None)
     if op == "locate":
-        return _locate(requests, top, **args)
+        return _locate(requests, server_root, **args)
     if op != "gallery":
         return requests.answer(op, args)
     gallery = None if args.get("known") == requests.revision() else requests.gallery()
-    return {"result": {"root": "/".join(root.relative_to(top).parts), "gallery": gallery}}
+    return {"result": {"root": "/".join(root.relative_to(server_root).parts), "gallery": gallery}}
 
 
 def _in_project(path: Path, root: Path) -> str | None:
     return path.resolve().relative_to(root).as_posix() if path.resolve().is_relative_to(root) else None
 
 
-def _locate(requests: "Requests", top: Path, key: str, unsaved: dict[str, list[str]]) -> dict[str, Any]:
-    """Where a tool's cell is. The paths that come and go are the server's."""
+def _locate(requests: "Requests", server_root: Path, key: str, unsaved: dict[str, list[str]]) -> dict[str, Any]:
+    """Answer a request for the location of a tool's cell. Paths in and out are relative to the server's root."""
     from notebook_tools.jupyter.view.locating import locate
 
-    named = {name: cells for path, cells in unsaved.items() if (name := _in_project(top / path, requests.root))}
+    named = {name: cells for path, cells in unsaved.items() if (name := _in_project(server_root / path, requests.root))}
     try:
         notebook, cell = locate(requests.item(key), named)
     except ToolError as error:
         return {"error": str(error)}
-    return {"result": {"path": (requests.root / notebook).relative_to(top).as_posix(), "cell": cell}}
+    return {"result": {"path": (requests.root / notebook).relative_to(server_root).as_posix(), "cell": cell}}
 
 
-def _follow_rename(top: Path, source: str, target: str) -> None:
-    """Drafts go with a notebook that is renamed, or whose folder is, and not to the next one of its old name."""
-    old, new = top / source.strip("/"), top / target.strip("/")
+def _follow_rename(server_root: Path, source: str, target: str) -> None:
+    """Update the drafts and edits of a renamed notebook or folder, so a new notebook of the old name gets none."""
+    old, new = server_root / source.strip("/"), server_root / target.strip("/")
     with suppress(ToolError, web.HTTPError):
-        root = _project_within(top, str(old.parent))
+        root = _project_within(server_root, str(old.parent))
 
         def renamed(notebook: str) -> str:
             path = root / notebook
@@ -94,20 +94,20 @@ def _follow_rename(top: Path, source: str, target: str) -> None:
         rename_in_edits(root, renamed)
 
 
-def _project_within(top: Path, folder: str) -> Path:
+def _project_within(server_root: Path, folder: str) -> Path:
     """The project of a folder on the server. Neither may lie outside the server's root, by `..` or by a link."""
     try:
-        start = (top / folder).resolve()
+        start = (server_root / folder).resolve()
     except (OSError, ValueError, RuntimeError):
         raise web.HTTPError(400, "That is not the path of a folder.") from None
-    if not start.is_relative_to(top):
+    if not start.is_relative_to(server_root):
         raise web.HTTPError(403, "That folder is outside this server's root.")
     root = project_root(start)
     read = chain(
         [root, root / REGISTRY_NAME, root / STATE_NAME, drafts_path(root), edits_path(root)],
         root.glob(f"{STATE_NAME}/traces/*"),
     )
-    if not all(path.resolve().is_relative_to(top) for path in read):
+    if not all(path.resolve().is_relative_to(server_root) for path in read):
         raise web.HTTPError(
             403,
             "This folder's project reaches outside the server's root, so the sidebar cannot show it. "

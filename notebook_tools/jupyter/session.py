@@ -29,7 +29,7 @@ from notebook_tools.store.stamps import stamp
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool, folder_of
 
-_QUIET = 0.5  # seconds
+_IDLE_SECONDS = 0.5
 
 
 class Session:
@@ -37,8 +37,8 @@ class Session:
 
     Attributes:
         described: The live drafts, as of the last `sync`.
-        superseded: Those that were published, have not changed here since, and have been published anew elsewhere.
-        revision: Rises whenever any of them changes.
+        superseded: The drafts that were published, are unchanged here, and have a newer version from elsewhere.
+        revision: Rises whenever any draft changes.
         revisions: For each name, rises whenever its tool may give other answers.
         notebook: This notebook's name, as of the last `sync` that stored something.
         problem: Why drafts could not be stored, if they could not.
@@ -57,10 +57,10 @@ class Session:
         self._as_published: dict[str, Entry] = {}
         self._stamps: tuple[object, object] = (None, None)
         self._variables = UsedVariables(notebook_namespace)
-        self._doubtful: set[str] = set()
+        self._maybe_changed: set[str] = set()
         self._definitions: dict[str, object] = {name: tool.definition for name, tool in catalogue.drafts().items()}
         self._timer: object = None
-        catalogue.subscribe(self._note)
+        catalogue.subscribe(self._on_tool_change)
 
     def listed_drafts(self) -> dict[str, ToolDetails | None]:
         """As `described`, with None for those that the gallery does not list."""
@@ -82,21 +82,24 @@ class Session:
             watcher(names)
 
     def look_again(self, *names: str) -> None:
-        """Notice what nobody announces: that an object which a draft uses was changed in place."""
-        doubtful, self._doubtful, root = {*names, *self._doubtful} - self._changed, set(), project_root()
-        for tool in filter(None, map(catalogue.find, doubtful)):
+        """Check drafts for changes that raise no event, such as an object changed in place, and then `sync`.
+
+        It checks the drafts with these names, and those whose variables recent cells have mentioned.
+        """
+        suspects, self._maybe_changed, root = {*names, *self._maybe_changed} - self._changed, set(), project_root()
+        for tool in filter(None, map(catalogue.find, suspects)):
             if self._described(tool, root) != self.described.get(tool.name):
                 self._changed.add(tool.name)
                 self.revisions[tool.name] += 1
         self.sync()
 
     def _look_soon(self, names: set[str]) -> None:
-        """Once cells have stopped coming, so that none of them waits for it."""
-        self._doubtful |= names
-        if self._doubtful and (loop := _cell_loop()):
+        """Schedule `look_again` for these drafts once the kernel is idle, so that no cell waits for it."""
+        self._maybe_changed |= names
+        if self._maybe_changed and (loop := _cell_loop()):
             if self._timer is not None:
                 loop.remove_timeout(self._timer)
-            self._timer = loop.call_later(_QUIET, self.look_again)
+            self._timer = loop.call_later(_IDLE_SECONDS, self.look_again)
 
     def _changed_by_others(self, root: Path) -> set[str]:
         """The drafts whose entries have changed, or that were discarded elsewhere; all, if the notebook was renamed."""
@@ -105,14 +108,16 @@ class Session:
         if registry != self._stamps[0]:
             before, self._published = self._published, published_in(root)
             names = {name for name in {*before, *self._published} if before.get(name) != self._published.get(name)}
-            names |= set() if before and self._published else self.described.keys()  # it may be broken, or mended
+            if not (before and self._published):  # the registry may have been broken, or mended
+                names.update(self.described)
         if drafts != self._stamps[1]:
             current_notebook(afresh=True)
             with suppress(ToolError):
                 for details in stored_drafts(root):
                     if details.is_discarded and details.kernel == self.kernel and details.name not in self._changed:
                         catalogue.discard(details.name)
-            names |= set() if notebook_name(root) == self.notebook else self.described.keys()
+            if notebook_name(root) != self.notebook:
+                names.update(self.described)
         return names
 
     def _described(self, tool: Tool, root: Path, histories: Notebooks | None = None) -> ToolDetails:
@@ -131,7 +136,7 @@ class Session:
             if name in drafts:
                 self.described[name] = details = self._described(drafts[name], root, histories)
                 self._variables.watch(drafts[name], details)
-                changes[name] = details if self._is_news(details) and is_here(folder_of(drafts[name])) else None
+                changes[name] = details if self._needs_storing(details) and is_here(folder_of(drafts[name])) else None
             elif self.described.pop(name, None):
                 changes[name] = None
         self.revision += 1
@@ -143,8 +148,11 @@ class Session:
             except ToolError as error:
                 self.problem = f"Drafts are not being kept. {error}"
 
-    def _is_news(self, details: ToolDetails) -> bool:
-        """Whether a draft is neither what is published, nor what was."""
+    def _needs_storing(self, details: ToolDetails) -> bool:
+        """Whether a draft differs both from the published tool and from its own last publication.
+
+        This also keeps `superseded` up to date.
+        """
         entry, earlier = self._published.get(details.name), self._as_published.get(details.name)
         self.superseded.discard(details.name)
         if entry and status_of(details, entry) == "published":
@@ -160,8 +168,8 @@ class Session:
             self.superseded.add(details.name)
         return details.name not in self.superseded
 
-    def _note(self, tool: Tool) -> None:
-        if self._definitions.get(tool.name) is not tool.definition:  # publishing it changes no answer
+    def _on_tool_change(self, tool: Tool) -> None:
+        if self._definitions.get(tool.name) is not tool.definition:  # publishing alone keeps the definition
             self._definitions[tool.name] = tool.definition
             self.revisions[tool.name] += 1
         first = not self._changed

@@ -31,7 +31,7 @@ _DECIDERS = {
 
 
 @dataclass
-class _Row:
+class _TimelineRow:
     kind: str
     label: str
     body: str
@@ -43,17 +43,18 @@ class _Row:
 
 
 def timeline_html(events: Sequence[Event], *, with_prompt: bool = True, with_style: bool = True) -> str:
-    """The timeline of a run's events, so far. All that they hold is escaped."""
+    """The HTML timeline of a run's events so far. All their text is escaped."""
     if not events:
         return "<p>This run is no longer kept.</p>"
     rows, seconds = _rows(events), events[-1]["at"] or 1.0
     rows = [row for row in rows if with_prompt or row.label != "Prompt"]
     if len(rows) > _MOST_ROWS:
-        gap = _Row("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
+        gap = _TimelineRow("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
         rows = [*rows[: _MOST_ROWS // 2], gap, *rows[-_MOST_ROWS // 2 :]]
     lines = "".join(_row_html(row, seconds) for row in rows)
     steps = f'<table class="nbt-steps"><tbody>{lines}</tbody></table>'
-    return f'<div class="nbt-report">{REPORT_STYLE * (with_style and with_prompt)}{_heading(events)}{steps}</div>'
+    style = REPORT_STYLE if with_style and with_prompt else ""
+    return f'<div class="nbt-report">{style}{_heading(events)}{steps}</div>'
 
 
 def _heading(events: Sequence[Event]) -> str:
@@ -63,7 +64,8 @@ def _heading(events: Sequence[Event]) -> str:
     turns = [event for event in events if event["event"] == "model_turn"]
     tokens = sum(sum((turn.get("usage") or {}).values()) for turn in turns)
     facts = [first.get("model", ""), f"{len(turns)} step{'s' * (len(turns) != 1)}", duration(last["at"])]
-    facts += [f"{tokens:,} tokens"] if tokens else []
+    if tokens:
+        facts.append(f"{tokens:,} tokens")
     return (
         f'<div class="nbt-head"><b>{escape(first.get("agent", ""))}</b> '
         f'<span class="nbt-mark nbt-is-{tone}">{escape(_OUTCOMES.get(outcome, outcome))}</span> '
@@ -71,21 +73,21 @@ def _heading(events: Sequence[Event]) -> str:
     )
 
 
-def _rows(events: Sequence[Event]) -> list[_Row]:
-    rows: list[_Row] = []
-    running: dict[str, _Row] = {}
+def _rows(events: Sequence[Event]) -> list[_TimelineRow]:
+    rows: list[_TimelineRow] = []
+    running: dict[str, _TimelineRow] = {}
     for event in events:
         match event["event"]:
             case "run_start" if event["prompt"]:
-                rows.append(_Row("", "Prompt", folded(event["prompt"])))
+                rows.append(_TimelineRow("", "Prompt", folded(event["prompt"])))
             case "model_turn":
                 text = whole(event["text"]) if event["text"] else '<span class="nbt-aside">no text</span>'
-                rows.append(_Row("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
+                rows.append(_TimelineRow("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
                 rows[-1].tokens = sum((event.get("usage") or {}).values())
             case "writing" if event["text"]:
-                rows.append(_Row("wait", "Model", whole(event["text"])))
+                rows.append(_TimelineRow("wait", "Model", whole(event["text"])))
             case "tool_call":
-                running[event["call"]] = _Row(
+                running[event["call"]] = _TimelineRow(
                     "wait", "Call", folded(call_text(event["tool"], event["arguments"]), code=True)
                 )
                 running[event["call"]].has_begun = event.get("begun")
@@ -94,31 +96,32 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
             case "approval":
                 running.get(event["call"], rows[-1]).body += _approval(event)
             case "tool_result" if event["call"] in running:
-                _complete(running.pop(event["call"]), event)
+                _add_result(running.pop(event["call"]), event)
             case "notice":
-                rows.append(_Row("wait", "Note", folded(event["text"])))
+                rows.append(_TimelineRow("wait", "Note", folded(event["text"])))
             case "run_end" if event["problem"]:
-                rows.append(_Row("bad", "Stopped", folded(event["problem"])))
+                rows.append(_TimelineRow("bad", "Stopped", folded(event["problem"])))
     has_ended = events[-1]["event"] == "run_end"
     for row in running.values():
         row.kind = row.kind if row.has_begun else ""
         state = f"{_UNANSWERED.get((row.has_begun, has_ended), 'no result')} {row.progress}".strip()
         row.body += f'<div class="nbt-aside">{escape(state)}</div>'
     if not (has_ended or running or (events[-1]["event"] == "writing" and events[-1]["text"])):
-        rows.append(_Row("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
+        rows.append(_TimelineRow("wait", "Model", '<span class="nbt-aside">thinking…</span>'))
     return rows
 
 
 def _approval(event: Event) -> str:
     tone, verdict = ("good", "approved") if event["approved"] else ("bad", "denied")
-    detail = f"{_DECIDERS.get(event['by'], '')}{', always' * (event['note'] == 'always')}. {event['reason']}"
+    always = ", always" if event["note"] == "always" else ""
+    detail = f"{_DECIDERS.get(event['by'], '')}{always}. {event['reason']}"
     return (
         f'<div class="nbt-approval"><span class="nbt-mark nbt-is-{tone}">{verdict}</span> '
         f'<span class="nbt-aside">{escape(detail)}</span></div>'
     )
 
 
-def _complete(row: _Row, event: Event) -> None:
+def _add_result(row: _TimelineRow, event: Event) -> None:
     row.kind = "bad" if event["error"] else "good"
     row.start, row.seconds = event["at"] - event["seconds"], event["seconds"] or None
     text = event["result"]
@@ -134,12 +137,13 @@ def _complete(row: _Row, event: Event) -> None:
     row.body += f'<div class="nbt-returned"><div>{result}{shown}</div></div>'
 
 
-def _row_html(row: _Row, total: float) -> str:
+def _row_html(row: _TimelineRow, total: float) -> str:
     timing = ""
     if row.seconds is not None:
         place = f"margin-left:{min(max(row.start / total, 0), 0.97):.1%};width:{row.seconds / total:.1%}"
         timing = f'{duration(row.seconds)}<div class="nbt-track"><div style="{place}"></div></div>'
-        timing += f"{row.tokens:,} tokens" * bool(row.tokens)
+        if row.tokens:
+            timing += f"{row.tokens:,} tokens"
     return (
         f'<tr class="nbt-step nbt-is-{row.kind or "plain"}"><td class="nbt-step-label">{row.label}</td>'
         f'<td style="text-align: left">{row.body}</td><td class="nbt-timing">{timing}</td></tr>'
@@ -147,7 +151,7 @@ def _row_html(row: _Row, total: float) -> str:
 
 
 @dataclass
-class _Cell:
+class _CellTimelines:
     """The timelines that the running cell shows, by run."""
 
     number: int = -1
@@ -155,11 +159,11 @@ class _Cell:
     left_out: set[str] = field(default_factory=set)
 
 
-_cell = _Cell()
+_cell = _CellTimelines()
 
 
 def _displays() -> dict[str, Any] | None:
-    """Those of the cell that is running; None outside a notebook's own thread."""
+    """The display handles of the running cell's timelines, by run; None outside a kernel's main thread."""
     if (number := running_cell()) is None:
         return None
     if _cell.number != number:
@@ -168,7 +172,7 @@ def _displays() -> dict[str, Any] | None:
 
 
 def watcher() -> Watcher | None:
-    """What keeps a run's timeline up to date in the cell's output, if a person is looking at one."""
+    """A watcher that keeps a run's timeline up to date in the cell's output; None if nobody is there to see it."""
     displays = _displays()
     if displays is None or not current_caller().attended:
         return None
@@ -182,12 +186,13 @@ def watcher() -> Watcher | None:
         run, html = events[0]["run"], timeline_html(events)
         if html == drawn or run in left_out:
             return
-        if run not in displays and len(displays) >= _MOST_IN_A_CELL:  # a loop of runs takes turns in the last place
+        if run not in displays and len(displays) >= _MOST_IN_A_CELL:  # further runs reuse the last display
             earlier, displays[run] = displays.popitem()
             left_out.add(earlier)
-        drawn, count = html, len(left_out) * (run == next(reversed(displays), None))
-        note = f"<p><i>{count} more of this cell's runs are not shown. They are in .notebook-tools/traces.</i></p>"
-        bundle = {"text/html": note * bool(count) + html, "text/plain": f"<timeline of {events[0]['agent']}>"}
+        drawn, note = html, ""
+        if (count := len(left_out)) and run == next(reversed(displays), None):
+            note = f"<p><i>{count} more of this cell's runs are not shown. They are in .notebook-tools/traces.</i></p>"
+        bundle = {"text/html": note + html, "text/plain": f"<timeline of {events[0]['agent']}>"}
         if run in displays:
             displays[run].update(bundle, raw=True)
         else:
@@ -197,7 +202,7 @@ def watcher() -> Watcher | None:
 
 
 def show_finished(events: Sequence[Event]) -> str:
-    """The timeline of a run that is being displayed. It takes the place of a live one in the same cell."""
+    """The timeline of a finished run, for display. A live timeline of that run in the same cell is cleared."""
     if live := (_displays() or {}).pop(events[0]["run"], None):
         live.update({"text/html": "", "text/plain": ""}, raw=True)
     return timeline_html(events)

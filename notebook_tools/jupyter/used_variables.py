@@ -10,12 +10,14 @@ from notebook_tools.publishing import syntax
 from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.tools.tool import Tool
 
-_PLAIN = (str, bytes, int, float, bool, type(None))
 _CONTAINERS = (dict, list, tuple, set)
 
 
 class UsedVariables:
-    """Cheap enough for after every cell: it compares identities, and the contents only of small plain data."""
+    """Tracks the notebook variables that drafts use.
+
+    It is cheap enough to run after every cell: it compares identities, and the contents only of small plain data.
+    """
 
     def __init__(self, namespace: Callable[[], dict[str, Any]]) -> None:
         self._namespace = namespace
@@ -23,7 +25,7 @@ class UsedVariables:
         self._users: dict[str, set[str]] = {}
 
     def watch(self, tool: Tool, details: ToolDetails) -> None:
-        """Follow all that a tool's code, hidden arguments and published form name."""
+        """Start tracking the variables that a tool's code, hidden arguments and published source name."""
         namespace, gathered = self._namespace(), syntax.parse((details.entry or {}).get("source", ""))
         names = {argument.name for argument in tool.nonLlmKwargs if argument.namespace is not None}
         names |= {each.name for each in variables_in_reach(tool.origin.target) if each.holder is namespace}
@@ -45,8 +47,13 @@ class UsedVariables:
 
 
 def _state(value: Any) -> object:
-    if type(value) in _PLAIN:
-        return hash(value) if type(value) in (str, bytes) else repr(value) if type(value) is float else [value]
+    """A cheap snapshot of a value, which compares unequal once the value has changed."""
+    if type(value) in (str, bytes):
+        return hash(value)
+    if type(value) is float:
+        return repr(value)  # NaN would not equal itself
+    if type(value) in (int, bool, type(None)):
+        return [value]
     return _contents(value) if type(value) in _CONTAINERS and not is_large(value) else id(value)
 
 

@@ -43,7 +43,7 @@ def agents_of(root: Path, live: list[Agent]) -> Data:
 
 
 def live_version() -> Hashable:
-    """Changes whenever what is shown of this kernel's agents may have. A filter can be edited in place."""
+    """A value that changes with this kernel's agents. Filters count by their text, as they can be edited in place."""
     rules = ((agent, [agent.tool_filter, getattr(agent.hooks, "tool_filter", None)]) for agent in live_agents())
     return tuple((id(agent), agent.mission, repr(filters), *map(id, agent.tools)) for agent, filters in rules)
 
@@ -64,7 +64,7 @@ def _live(agent: Agent, problems: list[str]) -> Data:
 def _declared(root: Path, problems: list[str]) -> Iterator[Data]:
     try:
         (manifest, faults), published = check(registry_of(root).tables), registry_of(root).entries
-    except ToolError:  # the gallery shows this one already
+    except ToolError:  # the gallery already shows why the registry cannot be read
         manifest, faults, published = Manifest(), [], {}
     problems += [f"tools.toml: {fault}" for fault in faults]
     places = {"tools.toml": (manifest, published)}
@@ -77,7 +77,7 @@ def _declared(root: Path, problems: list[str]) -> Iterator[Data]:
 
 
 def _exists(grant: Grant, manifest: Manifest, own: Collection[str], root: Path) -> bool:
-    """As far as can be told without running anything: a plugin or a server may have any tool."""
+    """Whether a granted tool may exist. Nothing is run, so a plugin or an MCP server is assumed to have any tool."""
     if grant.kind == "mcp":
         return grant.owner in manifest.mcp_servers
     installed = [(package.name, name) for package in installed_packages() for name in package.entries]
@@ -90,7 +90,7 @@ def _exists(grant: Grant, manifest: Manifest, own: Collection[str], root: Path) 
 
 
 def _agent(name: str, model: str | None, mission: str | None, where: str, tools: list[str] | None) -> Data:
-    """`tools` is None where they are not known."""
+    """One agent as the Agents tab takes it. `tools` is None if they are not known."""
     return {
         "name": name,
         "model": model or "",

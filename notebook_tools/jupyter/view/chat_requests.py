@@ -26,12 +26,12 @@ class ChatRequests(Requests, ABC):
     """The requests of a view that can chat with a model.
 
     Attributes:
-        hears_beside_cells: Whether the front end's messages arrive on a thread of their own.
+        hears_beside_cells: Whether the front end's messages arrive on their own thread, even while a cell runs.
     """
 
     OPS = (*Requests.OPS, "models", "chat", "chat_ask", "chat_clear", "chat_text", "case_of_chat", "keep_case")
     AT_ONCE = ("chat_stop", "chat_decide")
-    """These do not wait for the kernel's own thread."""
+    """The requests that are answered at once, without waiting for the kernel's main thread."""
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
@@ -68,6 +68,7 @@ class ChatRequests(Requests, ABC):
         )
 
     def models(self) -> Data:
+        """The models that the chat can offer, the one to preselect, and advice if there is none."""
         from notebook_tools.agents.available import HOW_TO_GET_ONE, available_models, free_choice
 
         groups = available_models(self.root)
@@ -84,6 +85,7 @@ class ChatRequests(Requests, ABC):
             view.stop()
 
     def chat_decide(self, subject: Data, answer: str) -> None:
+        """Give the person's answer to a pending request for approval."""
         if view := self.chats.find(subject):
             view.decide(answer)
 
@@ -95,6 +97,7 @@ class ChatRequests(Requests, ABC):
         return self._view(subject).chat.transcript()
 
     def case_of_chat(self, subject: Data, index: int) -> Data:
+        """Propose a test case from the chat's question at `index`."""
         chat = self._view(subject).chat
         return self._proposed(case_of_question(chat, chat.questions[index]), list(chat.agent.reachable().values()))
 
@@ -115,6 +118,7 @@ class ChatRequests(Requests, ABC):
         return {"text": json.dumps(row, indent=2, ensure_ascii=False), "file": file, "notes": notes}
 
     def keep_case(self, text: str) -> str:
+        """Store a proposed case, which the person may have edited. Returns its file, relative to the project."""
         try:
             row = dict(json.loads(text))
         except (ValueError, TypeError) as error:

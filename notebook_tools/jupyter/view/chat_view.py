@@ -19,14 +19,14 @@ from notebook_tools.store.traces import Event
 
 Data = dict[str, Any]
 
-_REDRAW = 0.05  # seconds between pieces of text
+_REDRAW = 0.05  # seconds between redraws of streamed text
 
 
 class ChatView:
-    """One chat, and what its views are told.
+    """Runs one chat, and sends its state to the widget.
 
     Args:
-        send: Takes each new state of the answer that is under way.
+        send: Called with each new state of the answer that is under way.
     """
 
     def __init__(self, chat: Chat, send: Callable[[Data], object]) -> None:
@@ -94,13 +94,13 @@ class ChatView:
         return decision
 
     def decide(self, answer: str) -> None:
-        """From any thread."""
+        """Answer the pending request for approval. It may be called from any thread."""
         with suppress(InvalidStateError):  # a second click
             if self._decision is not None:
                 self._decision.set_result(answer)
 
     def stop(self) -> bool:
-        """From any thread. As Interrupt does, it lets a declared write finish unless it is asked twice.
+        """Stop the run, from any thread. Like an interrupt, the first request lets a declared write finish.
 
         Returns:
             Whether the run is to stop now.
@@ -114,7 +114,11 @@ class ChatView:
 
     @contextmanager
     def _sync_call(self) -> Iterator[None]:
-        """Clicks may not be heard during this, so Stop interrupts the kernel, which between cells would ignore that."""
+        """Wrap a tool call that blocks the kernel's thread.
+
+        Clicks may not arrive meanwhile, so Stop sends an interrupt. A kernel ignores those between cells, so this
+        installs a handler of its own.
+        """
 
         def interrupt(*_: object) -> None:
             if self.stop():
@@ -123,7 +127,7 @@ class ChatView:
         before = signal.signal(signal.SIGINT, interrupt)
         self._update(holdsKernel=True)
         try:
-            with caught_output():  # or it would land under some other cell
+            with caught_output():  # or the output would land under some other cell
                 yield
         finally:
             self._update(holdsKernel=False)
@@ -131,7 +135,7 @@ class ChatView:
 
 
 class Chats:
-    """The chats of one widget, by what they are with: `{"tools": [keys]}` or `{"agent": key}`.
+    """The chats of one widget, keyed by their subject: `{"tools": [keys]}` or `{"agent": key}`.
 
     Args:
         send: Passes a message on to the widget's views.

@@ -25,33 +25,35 @@ _BEGIN = (
 def card_text(card: Data) -> str:
     """A card as plain text."""
     lines = [f"{card['name']}  [{_badges(card)}]", *filter(None, [card["description"]])]
-    lines += ["Model sees:", *_columns(_offered(card))] if _offered(card) else ["Model sees: no parameters"]
+    lines += (
+        ["Model sees:", *_columns(_parameter_rows(card))] if _parameter_rows(card) else ["Model sees: no parameters"]
+    )
     if card["injected"]:
-        lines += ["Hidden:", *_columns(_hidden(card))]
+        lines += ["Hidden:", *_columns(_hidden_rows(card))]
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in _warnings(card))])
 
 
 def card_html(card: Data) -> str:
     """A card as HTML."""
     parts = [f'<p style="white-space: pre-line">{escape(card["description"])}</p>']
-    if offered := _offered(card):
+    if offered := _parameter_rows(card):
         parts.append(_table(["Model sees", "Type", "Default", "Description"], offered))
     else:
         parts.append("<p>The model sees no parameters.</p>")
     if card["injected"]:
-        parts.append(_table(["Hidden", "Value"], _hidden(card)))
+        parts.append(_table(["Hidden", "Value"], _hidden_rows(card)))
     parts += [f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in _warnings(card)]
     return _framed(card["name"], _badges(card), parts)
 
 
 def gallery_text(gallery: Data) -> str:
     """The start of a gallery as plain text."""
-    return "\n".join([f"Tools of {gallery['project']}", *_columns(_tools(gallery)), *_notes(gallery)])
+    return "\n".join([f"Tools of {gallery['project']}", *_columns(_tool_rows(gallery)), *_notes(gallery)])
 
 
 def gallery_html(gallery: Data) -> str:
     """The start of a gallery as HTML."""
-    table = _table(["Tool", "Status", "Action", "Description"], _tools(gallery))
+    table = _table(["Tool", "Status", "Action", "Description"], _tool_rows(gallery))
     return _framed("Tools", gallery["project"], [table, *(f"<p>{escape(note)}</p>" for note in _notes(gallery))])
 
 
@@ -59,7 +61,7 @@ def _badges(card: Data) -> str:
     return ", ".join(filter(None, [_STATUS.get(card["status"], card["status"]), card["action"], *card["facts"]]))
 
 
-def _offered(card: Data) -> list[Sequence[str]]:
+def _parameter_rows(card: Data) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = []
     for name, given in card["schema"].get("properties", {}).items():
         member = given if isinstance(given, dict) else {}
@@ -70,7 +72,7 @@ def _offered(card: Data) -> list[Sequence[str]]:
 
 
 def type_text(schema: Any) -> str:
-    """A type in a few words."""
+    """The type that a JSON Schema describes, in a few words."""
     match schema:
         case {"enum": choices}:
             return " | ".join(map(_json, choices))
@@ -87,7 +89,7 @@ def type_text(schema: Any) -> str:
     return "any"
 
 
-def _hidden(card: Data) -> list[Sequence[str]]:
+def _hidden_rows(card: Data) -> list[Sequence[str]]:
     return [(argument["name"], argument["shown"]) for argument in card["injected"]]
 
 
@@ -101,7 +103,7 @@ def _warnings(card: Data) -> list[str]:
     return [*blocking, *card["warnings"]]
 
 
-def _tools(gallery: Data) -> list[Sequence[str]]:
+def _tool_rows(gallery: Data) -> list[Sequence[str]]:
     return [(row["name"], row["status"], row["action"] or "", row["summary"]) for row in gallery["rows"][:MOST_ROWS]]
 
 

@@ -1,4 +1,4 @@
-"""Where a model will struggle with a tool."""
+"""Hints on what would make a tool hard for a model to use."""
 
 from collections.abc import Iterable
 from typing import Any

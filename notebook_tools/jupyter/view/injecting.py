@@ -1,4 +1,4 @@
-"""Edits on a card to what is hidden, and the code that makes them last."""
+"""Hiding and revealing arguments from a card, and writing the code that makes those edits permanent."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -19,14 +19,14 @@ from notebook_tools.tools.tool import Tool, declared_by
 
 @dataclass
 class Edit:
-    """One argument as the card has left it.
+    """The edit that a card has made to one argument.
 
     Attributes:
-        argument: None if it is revealed.
-        option: What says the same on a `%%tool` line.
-        keywords: What says the same in an `InjectedArg`, after its name.
-        variable: For a secret, the environment variable that the code reads in its place.
-        in_another_cell: How code outside the tool's own cell had hidden it, if any had.
+        argument: The hidden argument; None if the edit revealed it.
+        option: The same edit as an option of a `%%tool` line.
+        keywords: The same edit as keyword arguments of `InjectedArg`, to follow its name.
+        variable: For a secret, the environment variable that the generated code reads instead.
+        in_another_cell: How code outside the tool's own cell had hidden the argument, if any had.
     """
 
     argument: InjectedArg | None
@@ -43,7 +43,7 @@ _edits: dict[int, tuple[Tool, dict[str, Edit]]] = {}
 
 def inject(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, Any]) -> None:
     """Hide an argument, with its value from the source `kind`."""
-    argument, edit = _hiding(tool, name, kind, text, namespace)
+    argument, edit = _argument_and_edit(tool, name, kind, text, namespace)
     elsewhere = _in_another_cell(tool, name)
     if kind == "default" and name in _hidden(tool):
         # An update with no source keeps the earlier one, so the list is set whole: the argument is never exposed.
@@ -80,21 +80,27 @@ def unsaved_edits(tool: Tool) -> dict[str, Edit]:
 
 
 def lasting_code(tool: Tool, namespace: dict[str, Any]) -> dict[str, Any]:
-    """The `code` for all unsaved edits. It is a new first line for `cell`, or if that is None, a cell of its own."""
+    """The code that makes the unsaved edits permanent, as `code`, `cell` and `note`.
+
+    `code` is a new first line for the cell whose source is `cell`. If `cell` is None, `code` is a cell of its own.
+    """
     edits, line = unsaved_edits(tool), tool.origin.line
     variables = " and ".join(edit.variable for edit in edits.values() if edit.variable)
     note = variables and f"A secret does not belong in a notebook: set {variables} in the environment or in .env."
     if line is not None and not any(edit.in_another_cell for edit in edits.values()):
         for name, edit in edits.items():
-            line = rewritten(line, name, HIDING + MARKING * bool(edit.variable or not edit.option), edit.option)
+            dropped = HIDING + MARKING if edit.variable or not edit.option else HIDING
+            line = rewritten(line, name, dropped, edit.option)
         return {"code": f"%%tool {line}".strip(), "cell": tool.origin.source, "note": note}
-    code, names = variable_of(tool, namespace), ["Gallery"] * variable_of(tool, namespace).startswith("Gallery()")
+    code = variable_of(tool, namespace)
+    names = ["Gallery"] if code.startswith("Gallery()") else []
     if shown := [quoted(name) for name, edit in edits.items() if not edit.keywords]:
         code += f".removeNonLlmKwargs([{', '.join(shown)}])"
     if hidden := [f"InjectedArg(name={quoted(name)}{edit.keywords})" for name, edit in edits.items() if edit.argument]:
         code, names = f"{code}.updateNonLlmKwargs([{', '.join(hidden)}])", [*names, "InjectedArg"]
     imports = sorted({line for edit in edits.values() for line in edit.imports})
-    imports += [f"from notebook_tools import {', '.join(names)}"] * bool(names)
+    if names:
+        imports.append(f"from notebook_tools import {', '.join(names)}")
     return {"code": "\n".join([*imports, "", code]).strip(), "cell": None, "note": note}
 
 
@@ -124,19 +130,21 @@ def _is_the_same(one: InjectedArg | None, other: InjectedArg | None) -> bool:
 
 
 def _is_revealed_since(cell: int, name: str) -> bool:
-    """Revealing again changes nothing in the tool, so only the history shows that a cell now does it."""
+    """Whether a cell after `cell` reveals the argument. That would not change the tool, so the history is searched."""
     later = shell.history_manager.input_hist_raw[cell + 1 :] if (shell := running_shell()) else ()
     return any("removeNonLlmKwargs" in source and name in source for source in later)
 
 
-def _hiding(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, Any]) -> tuple[InjectedArg, Edit]:
+def _argument_and_edit(
+    tool: Tool, name: str, kind: str, text: str, namespace: dict[str, Any]
+) -> tuple[InjectedArg, Edit]:
     code = text.strip()
     if not code and kind in ("secret", "env", "factory", "expression"):
         raise DefinitionError(f"Type where `{name}` gets its value, or choose another source.")
     match kind:
         case "text":
             value = typed_value(tool.implementation.inputs.parameters[name], text)
-            code = _written(value)
+            code = _code_for(value)
             edit = Edit(None, f"--inject {name}={as_one_word(code)}", f", defaultValue={code}", imports_for(code))
             return InjectedArg(name, value, expression=code), edit
         case "secret":
@@ -154,15 +162,15 @@ def _hiding(tool: Tool, name: str, kind: str, text: str, namespace: dict[str, An
             return argument, Edit(None, f"--inject {name}={as_one_word(code)}", f", defaultValue={code}")
         case "identity":
             claim = code or "sub"
-            option = f"--caller {name}" + f"={claim}" * (claim != "sub")
+            option = f"--caller {name}" if claim == "sub" else f"--caller {name}={claim}"
             return InjectedArg(name, caller=claim), Edit(None, option, f", caller={quoted(claim)}")
         case "caller":
             return InjectedArg(name, noDefaults=True), Edit(None, f"--supplied {name}", ", noDefaults=True")
     return InjectedArg(name), Edit(None, f"--hide {name}")
 
 
-def _written(value: Any) -> str:
-    """The code for a value that was typed as text. That of a secret is never used."""
+def _code_for(value: Any) -> str:
+    """The code for a value that was typed as text. A secret gets a placeholder, which is never used."""
     if isinstance(value, Enum):
         return f"{type(value).__name__}.{value.name}"
     try:

@@ -27,7 +27,7 @@ from notebook_tools.workers.installed import InstalledTool, find_installed
 
 
 class LiveRequests(ChatRequests):
-    """Answers a gallery in a kernel."""
+    """Answers the requests of a gallery that runs in a kernel."""
 
     OPS = (
         *ChatRequests.OPS,
@@ -58,7 +58,7 @@ class LiveRequests(ChatRequests):
         return catalogue.find(item.details.name) if item.is_live else None
 
     def tool(self, key: str) -> Tool:
-        """The tool to call. A stored one is kept, so that its set-up runs once.
+        """The tool to call for a key. A stored tool is cached, so that its set-up runs once.
 
         Another notebook's draft runs in a module of its own, so it neither sees nor changes anything in this one.
         """
@@ -142,7 +142,7 @@ class LiveRequests(ChatRequests):
 
 
 class CardRequests(LiveRequests):
-    """Answers the card of one tool, which need not be in the project at all."""
+    """Answers the requests of one tool's card. The tool need not belong to the project."""
 
     def __init__(self, tool: Tool) -> None:
         super().__init__(project_root())

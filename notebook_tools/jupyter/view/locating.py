@@ -16,7 +16,7 @@ _SAME_CODE, _SAME_NAME, _MADE_BY_NAME = 3, 2, 1
 
 
 def locate(item: Item, unsaved: Mapping[str, Sequence[str]]) -> tuple[str, int]:
-    """The notebook, and the index of the cell. `unsaved` has the cells of the notebooks that are open."""
+    """The notebook that defines a tool, and the index of the cell. `unsaved` has the cells of the open notebooks."""
     details, recorded = item.details, item.details.notebook or ""
     function, code = _definition(item)
     name = re.escape(details.name)
@@ -26,7 +26,9 @@ def locate(item: Item, unsaved: Mapping[str, Sequence[str]]) -> tuple[str, int]:
     def fit(cell: str) -> int:
         if code and function in cell and code in " ".join(cell.split()):
             return _SAME_CODE
-        return _SAME_NAME if defines(cell) else _MADE_BY_NAME if makes(cell) else 0
+        if defines(cell):
+            return _SAME_NAME
+        return _MADE_BY_NAME if makes(cell) else 0
 
     found = []
     for notebook in dict.fromkeys([recorded, *unsaved, *_notebooks(item.root)]):
@@ -60,5 +62,5 @@ def _cells(root: Path, notebook: str) -> list[str]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         if (root / notebook).resolve().is_relative_to(root):
             cells = json.loads((root / notebook).read_bytes())["cells"]
-            return ["".join(cell["source"]) * (cell["cell_type"] == "code") for cell in cells]
+            return ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]
     return []

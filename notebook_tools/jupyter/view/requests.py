@@ -32,11 +32,11 @@ Data = dict[str, Any]
 
 _BYTES_A_TOKEN = 4
 _TYPED_SECRET = "A secret is typed into its source. It is masked here; move it out, and inject it with `--env ARG=VAR`."
-_AS_IT_IS = ("name", "description", "action", "schema", "examples", "order", "injected", "unoffered", "facts")
+_COPIED_FIELDS = ("name", "description", "action", "schema", "examples", "order", "injected", "unoffered", "facts")
 
 
 class Requests:
-    """Answers the view. Each name in `OPS` is a method."""
+    """Answers the front end's requests. Each name in `OPS` is a method."""
 
     OPS: ClassVar[tuple[str, ...]] = (
         *("card", "model_view", "source", "cell", "agents", "timeline"),
@@ -63,7 +63,7 @@ class Requests:
         return self.index.item(key)
 
     def live_tool(self, key: str) -> Tool | None:
-        """The tool of this process that a key stands for, which can be edited."""
+        """The editable tool in this process that a key stands for; None if there is none."""
         return None
 
     def version(self) -> Hashable:
@@ -84,13 +84,13 @@ class Requests:
         tool = self.live_tool(key)
         cautions, suggestion = ([], "") if item.status == "stock" else action_review(details, tool)
         return {
-            **{name: getattr(details, name) for name in _AS_IT_IS},
+            **{name: getattr(details, name) for name in _COPIED_FIELDS},
             "key": key,
             "status": item.status,
             "live": tool is not None,
             "runnable": False,
             "usable": self._is_own(item) or not self._obstacle(item),
-            "editable": self._to_edit(item) is not None,
+            "editable": self._entry_to_edit(item) is not None,
             "discardable": item.is_draft,
             "removable": item.published is not None and item.key == details.name,
             "note": self._note(item),
@@ -104,7 +104,7 @@ class Requests:
         }
 
     def _is_own(self, item: Item) -> bool:
-        """Whether it is a draft of the notebook that the person is working in."""
+        """Whether the item is a draft of the notebook that the person is working in."""
         return item.is_live or (
             item.is_draft and self._notebook is not None and item.details.notebook == self._notebook
         )
@@ -114,8 +114,8 @@ class Requests:
         is_stored = item.status in ("stock", "installed") or (item.published and item.key == item.details.name)
         return "" if is_stored else why_it_stays(item.details, item.root)
 
-    def _to_edit(self, item: Item) -> Entry | None:
-        """A notebook's own draft has a cell already."""
+    def _entry_to_edit(self, item: Item) -> Entry | None:
+        """The entry from which to write a cell for editing; None if it cannot be edited, or has a cell here already."""
         if item.status in ("stock", "installed") or (item.is_draft and self._is_own(item)) or self._obstacle(item):
             return None
         return (
@@ -125,20 +125,21 @@ class Requests:
         )
 
     def _note(self, item: Item) -> str:
-        """Whose tool this is, where that is not plain."""
+        """A note for the card on which notebook or version the tool is from; empty if that is obvious."""
         place, entry = item.details.notebook or "another notebook", item.published
         if entry and (
             item.status == "superseded" or (item.is_draft and entry.notebook not in (None, item.details.notebook))
         ):
-            origin = f" from {entry.notebook}" * bool(entry.notebook)
+            origin = f" from {entry.notebook}" if entry.notebook else ""
             whose = "this notebook's own" if self._is_own(item) else f"the draft in {place}"
             return f"Version {entry.version}{origin} is what is published and runs elsewhere. This is {whose}."
         if not item.is_draft or self._is_own(item):
             return ""
         if entry and item.key == entry.name:
             return f"This change in {place} is not published. Other notebooks use version {entry.version}."
-        obstacle = self._obstacle(item)
-        return f"A draft in {place}." + f" Publish it there to use it elsewhere, since {obstacle}." * bool(obstacle)
+        if obstacle := self._obstacle(item):
+            return f"A draft in {place}. Publish it there to use it elsewhere, since {obstacle}."
+        return f"A draft in {place}."
 
     def model_view(self, key: str, target: str, strict: bool) -> Data:
         """The tool as a provider gets it, and hints. With no `target`, only its size in the commonest format."""
@@ -167,8 +168,9 @@ class Requests:
         return {"source": item.details.source, "diff": _diff(item)}
 
     def cell(self, key: str, purpose: str) -> Data:
+        """The code of a cell to insert, which edits the tool if `purpose` is "edit", and otherwise calls it."""
         item = self.item(key)
-        if purpose == "edit" and (entry := self._to_edit(item)):
+        if purpose == "edit" and (entry := self._entry_to_edit(item)):
             return snippets.for_editing(entry)
         if purpose == "edit" or (self._obstacle(item) and not self._is_own(item)):
             raise ToolError(f"`{item.details.name}` works only in {item.details.notebook or 'its notebook'}. Go there.")
@@ -179,7 +181,7 @@ class Requests:
             begin_editing(registry_of(self.root), entry, self.index.notebook)
 
     def discard(self, key: str, notebook: str | None) -> None:
-        """`notebook` is whose draft the person saw, since a key may have come to mean another's."""
+        """Discard a draft. `notebook` says whose draft the person saw, since the key may now mean another's."""
         discard_draft(self.root, self.item(key).details.name, notebook)
 
     def unpublish(self, key: str) -> None:

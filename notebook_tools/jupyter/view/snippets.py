@@ -38,7 +38,7 @@ def for_editing(entry: Entry) -> dict[str, str]:
 
 
 def _arguments(details: ToolDetails) -> str:
-    """Its first example, or else a blank for each argument that is required."""
+    """The arguments of a sample call: the tool's first example, and a blank for each other required argument."""
     members, given = details.schema.get("properties", {}), details.examples[0] if details.examples else {}
     blanks = {name: type_text(members.get(name)) for name in details.schema.get("required", ()) if name not in given}
     blanks |= {each["name"]: "hidden from the model" for each in details.injected if each["kind"] == "caller"}

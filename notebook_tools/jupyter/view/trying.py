@@ -24,12 +24,11 @@ _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 def try_tool(
     tool: Tool, arguments: str, approved: Collection[str], claims: Mapping[str, str]
 ) -> tuple[dict[str, Any], ToolResult, Claims]:
-    """Invoke the tool as a model would. What it prints is caught, or it would be saved under some other cell.
+    """Invoke the tool as a model would. Returns what the card shows, the result, and the claims that it ran with.
 
-    No cell is running that could prompt, so a guard's question goes back to the card. If the person approves, the
-    card calls again with it in `approved`. `claims` are those of the person to act as, over what `act_as` has said.
-
-    Gives what the card shows, the result, and that person.
+    What the tool prints is caught, or it would be saved under some other cell. No cell is running that could prompt,
+    so a request for approval goes back to the card, which calls again with that request in `approved` if the person
+    agrees. `claims` describe the person to act as, and override those from `act_as`.
     """
     questions = []
 
@@ -62,8 +61,8 @@ def try_tool(
     return shown, result, person
 
 
-class _Catcher(io.TextIOBase):
-    """A handler that is made during a call keeps this stream, so afterwards it writes where it would have."""
+class _CapturingStream(io.TextIOBase):
+    """Collects what is written. After `release` it forwards instead, since a log handler may have kept this stream."""
 
     def __init__(self, stream: TextIO, caught: list[str]) -> None:
         self.stream, self.take = stream, caught.append
@@ -83,7 +82,7 @@ class _Catcher(io.TextIOBase):
 def caught_output() -> Iterator[list[str]]:
     """Collects what the block prints, and drops what it displays."""
     caught: list[str] = []
-    out, errors = _Catcher(sys.stdout, caught), _Catcher(sys.stderr, caught)
+    out, errors = _CapturingStream(sys.stdout, caught), _CapturingStream(sys.stderr, caught)
     try:
         with capture_output(stdout=False, stderr=False), redirect_stdout(out), redirect_stderr(errors):
             yield caught
@@ -94,7 +93,7 @@ def caught_output() -> Iterator[list[str]]:
 
 @contextmanager
 def _logs_masked(tool: Tool) -> Iterator[None]:
-    """Handlers keep the stream that they were made with, so their output is not caught. It is saved with a cell."""
+    """Mask secrets in log records. Existing handlers bypass `caught_output`, and their output is saved with a cell."""
     make, secrets = logging.getLogRecordFactory(), collector_of(tool).all()
     logging.setLogRecordFactory(
         lambda *args, **named: mask_record(make(*args, **named), [*secrets, *call_secrets.get()])

@@ -21,7 +21,7 @@ _LAB_RENDERER = "application/vnd.notebook-tools.view+json"
 
 
 class View(anywidget.AnyWidget):
-    """Its only state is `data`, which holds no secret. All else travels as messages, which notebooks never save."""
+    """The widget. Its only state is `data`, which holds no secret; all else goes in messages, which are not saved."""
 
     _esm = (_STATIC / "widget.js").read_text(encoding="utf-8")
     _css = (_STATIC / "style.css").read_text(encoding="utf-8")
@@ -34,7 +34,10 @@ class View(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        """JupyterLab delivers messages on another thread, where an injected sqlite3 connection would not work."""
+        """Handle a request from the front end, normally by scheduling it on the thread that runs cells.
+
+        JupyterLab delivers messages on another thread, where an injected sqlite3 connection would not work.
+        """
         self._requests.hears_beside_cells = threading.current_thread() is not threading.main_thread()
         if message["op"] in self._requests.AT_ONCE:
             self.send({"id": message["id"], **self._requests.answer(message["op"], message["args"])})
@@ -74,7 +77,7 @@ class View(anywidget.AnyWidget):
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Between cells a kernel ignores interrupts, so a tool that hangs under "Try it" could not be stopped."""
+    """Let an interrupt stop the block. Between cells a kernel ignores them, so "Try it" could otherwise hang."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
