@@ -1,7 +1,8 @@
 """Splitting a Google, NumPy or Sphinx docstring into the author's prose and its lists of parameters.
 
 The lists are cut out of the text rather than the text rebuilt, so a hidden argument's entry cannot survive a
-malformed line, and prose reaches the model as it was written. griffe and docstring-parser rebuild it.
+malformed line, and prose reaches the model as it was written. griffe and docstring-parser leave a list that
+they do not recognise in the prose, hidden arguments and all: one with bullets, say, or without an indent.
 """
 
 import re
@@ -83,7 +84,9 @@ def _section(lines: list[str], at: int, heading: re.Match[str]) -> tuple[list[st
         end += end < len(lines) and not lines[end]
         while end < len(lines) and lines[end] and not _HEADING.fullmatch(lines[end].lstrip()):
             end += 1
-    return [*([rest] if rest else []), *lines[at + 1 : end]], end, False
+    below = lines[at + 1 : end]
+    indent = min((len(line) - len(line.lstrip()) for line in below if line), default=0)
+    return [*([" " * indent + rest] if rest else []), *below], end, False  # `rest` is the first entry
 
 
 def _entries(

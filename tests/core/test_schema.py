@@ -226,6 +226,8 @@ def test_output_schema_comes_from_the_return_type():
         "Arguments:\n  town: Where to look, like: Eastby.\n  key: Private.\n  and so is this"
         "\n\nRaises:\n  OSError: Private.",
         "Parameters:\n- town (str): Where to look, like: Eastby.\n- key (str): Private.",
+        "Args: town: Where to look, like: Eastby.\n      key: Private.",
+        "Args: town: Where to look,\n        like: Eastby.\n    key: Private.",
         "Args:\ntown: Where to look, like: Eastby.\nkey: Private.",
         "Parameters\n----------\ntown : str\n    Where to look,\n    like: Eastby."
         "\n\nkey : str\n    Private.\n\nReturns\n-------\nstr",
