@@ -12,10 +12,10 @@ from notebook_tools.agents.conversation import read_arguments
 from notebook_tools.agents.interrupts import Interrupts
 from notebook_tools.agents.trace import Recorder, since
 from notebook_tools.core.context import Progress, progress_listener
-from notebook_tools.core.errors import ToolError
 from notebook_tools.core.loops import run_sync
-from notebook_tools.core.policy import Admitted, keeps_its_place
+from notebook_tools.core.policy import Admitted
 from notebook_tools.core.results import ToolResult
+from notebook_tools.core.scheduling import can_overlap, run_in_order
 from notebook_tools.interop.images import previews
 from notebook_tools.store.traces import Event
 from notebook_tools.tools.tool import Tool
@@ -42,7 +42,7 @@ class _Step:
 
 
 class Turn:
-    """Approvals are asked one at a time. Calls that can leave this thread then run together."""
+    """The calls that a model made in one reply, and their results as they come."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Turn:
             self._steps.append(_Step(call, label, event))
 
     def results(self) -> list[ToolResult]:
-        """One for each call, also after an interrupt."""
+        """A result for each call, also after an interrupt."""
         return [step.result or (_BROKEN_OFF if step.begun else _NOT_BEGUN) for step in self._steps]
 
     def still_running(self) -> list[str]:
@@ -78,26 +78,24 @@ class Turn:
     async def run(
         self, tools: Mapping[str, Tool], admit: Callable[[Call], Awaitable[Admitted | ToolResult]], learn: Learn
     ) -> None:
-        """`learn` is told of each result before it is recorded."""
-        together: list[tuple[_Step, Admitted]] = []
-        for step in self._steps:
-            tool = tools.get(step.call["name"])
-            alone = len(self._steps) == 1 or (tool is not None and keeps_its_place(tool.definition))
-            if alone and together:
-                await self._run_together(together, learn)
-                together = []
+        """Run the calls that `admit` lets through. `learn` is told of each result before it is recorded."""
+
+        async def admit_step(step: _Step) -> Admitted | None:
             self._interrupts.check()
             self._recorder.show()
             current_call.set(step.label)
             admitted = await admit(step.call)
             if isinstance(admitted, ToolResult):
                 self._record(step, admitted, 0.0)
-            elif not alone and _can_overlap(admitted):
-                together.append((step, admitted))
-            else:
-                await self._run_one(step, admitted, learn, self._blocking)
-        if together:
-            await self._run_together(together, learn)
+                return None
+            return admitted
+
+        await run_in_order(
+            [(step, getattr(tools.get(step.call["name"]), "definition", None)) for step in self._steps],
+            admit_step,
+            partial(self._run_one, learn=learn, blocking=self._blocking),
+            partial(self._run_together, learn=learn),
+        )
 
     async def _run_together(self, steps: list[tuple[_Step, Admitted]], learn: Learn) -> None:
         import asyncio
@@ -121,7 +119,10 @@ class Turn:
                 self._interrupts.tasks.difference_update(tasks)
 
         tasks: list[asyncio.Task[None]] = []
-        run_sync(run_all()) if self._blocking else await run_all()
+        if self._blocking:
+            run_sync(run_all())
+        else:
+            await run_all()
 
     async def _run_one(self, step: _Step, admitted: Admitted, learn: Learn, blocking: bool) -> None:
         with self._interrupts.writing(step.call["name"]) if _is_write(admitted) else nullcontext():
@@ -131,7 +132,7 @@ class Turn:
             started = time.perf_counter_ns()
             listening = progress_listener.set(partial(self._show_progress, step) if self._recorder.watcher else None)
             try:
-                with nullcontext() if blocking or _can_overlap(admitted) else self._around_sync_calls():
+                with nullcontext() if blocking or can_overlap(admitted) else self._around_sync_calls():
                     result = admitted.invoke() if blocking else await admitted.ainvoke()
             finally:
                 progress_listener.reset(listening)
@@ -168,14 +169,6 @@ class Turn:
 
 
 def _is_write(call: Admitted) -> bool:
-    """One that is declared to write or send, and is not written to be stopped."""
+    """Whether the tool is declared to write or send, and is not written to be stopped safely."""
     is_declared = call.tool.definition.spec.action in ("write_or_delete", "send_external")
     return is_declared and not call.tool.call_path.stops_safely
-
-
-def _can_overlap(call: Admitted) -> bool:
-    """A sync tool stays on the caller's thread, where its `sqlite3` connection works, unless it has a timeout."""
-    try:
-        return call.tool.call_path.is_async or call.tool.definition.spec.timeout is not None
-    except ToolError:  # it cannot be loaded, which its call will report
-        return False

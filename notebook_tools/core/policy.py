@@ -63,11 +63,6 @@ def is_named(tool: "Governed | str", patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in wild for name in names)
 
 
-def keeps_its_place(definition: Definition) -> bool:
-    """Whether a call runs alone, in its order in a turn: what comes after it may depend on what it changed."""
-    return definition.spec.action not in (None, *READING)
-
-
 def _listed(value: Any) -> list[Any]:
     """One item stands for a list of one. Were text taken letter by letter, a deny list would deny nothing."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] if value else []

@@ -1,11 +1,12 @@
 """`Toolset.respond`: run the calls in a provider's reply, and give the messages to send back."""
 
 from collections.abc import Mapping
-from itertools import groupby
+from itertools import starmap
 from typing import Any
 
-from notebook_tools.core.policy import Admitted, Governor, PolicyHooks, keeps_its_place
+from notebook_tools.core.policy import Admitted, Governor, PolicyHooks
 from notebook_tools.core.results import ToolResult
+from notebook_tools.core.scheduling import run_in_order
 from notebook_tools.interop.replies import Json, RequestedCall, RequestedCalls, read_reply
 from notebook_tools.tools.toolset import Toolset, hidden_by, no_such_tool
 
@@ -13,7 +14,7 @@ Injected = Mapping[str, Any] | None
 
 
 def respond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Injected) -> list[Json]:
-    """The calls run one after another."""
+    """Run the reply's calls one after another."""
     turn, governor = read_reply(reply), Governor(hooks, beside=tools)
     tools.check_injected(injected)
 
@@ -27,32 +28,36 @@ def respond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Inj
 
 
 async def arespond(tools: Toolset, reply: Any, hooks: PolicyHooks | None, injected: Injected) -> list[Json]:
-    """Approvals are sought one at a time. Async tools run side by side, but for those that keep their place."""
+    """Run the reply's calls as an agent does: async ones side by side, and declared writes alone."""
     import asyncio
 
     turn, governor = read_reply(reply), Governor(hooks, beside=tools)
     tools.check_injected(injected)
 
-    async def admit(call: RequestedCall) -> Admitted | ToolResult:
-        if refusal := _refusal(tools, turn, call, governor):
-            return refusal
-        tool = tools[call.name]
-        return await governor.admit(tool, call.arguments, hidden_by(tool, injected))
+    results: dict[int, ToolResult] = {}
 
-    async def run(admitted: Admitted | ToolResult) -> ToolResult:
-        return admitted if isinstance(admitted, ToolResult) else await admitted.ainvoke()
+    async def admit(number: int) -> Admitted | None:
+        call = turn.calls[number]
+        refusal = _refusal(tools, turn, call, governor)
+        outcome = refusal or await governor.admit(tool := tools[call.name], call.arguments, hidden_by(tool, injected))
+        if isinstance(outcome, ToolResult):
+            results[number] = outcome
+            return None
+        return outcome
 
-    results: list[ToolResult] = []
-    for alone, calls in groupby(turn.calls, lambda c: c.name in tools and keeps_its_place(tools[c.name].definition)):
-        if alone:
-            results += [await run(await admit(call)) for call in calls]
-        else:
-            results += await asyncio.gather(*map(run, [await admit(call) for call in calls]))
-    return turn.write(list(zip(turn.calls, results, strict=True))) if turn.calls else []
+    async def run(number: int, admitted: Admitted) -> None:
+        results[number] = await admitted.ainvoke()
+
+    async def run_together(calls: list[tuple[int, Admitted]]) -> None:
+        await asyncio.gather(*starmap(run, calls))
+
+    definitions = [tools[call.name].definition if call.name in tools else None for call in turn.calls]
+    await run_in_order(list(enumerate(definitions)), admit, run, run_together)
+    return turn.write([(call, results[number]) for number, call in enumerate(turn.calls)]) if turn.calls else []
 
 
 def _refusal(tools: Toolset, turn: RequestedCalls, call: RequestedCall, governor: Governor) -> ToolResult | None:
-    """Providers want an answer to every call, even to those of a reply that runs nothing."""
+    """The result of a call that cannot run. Providers want an answer to every call, even in a reply that was cut."""
     if turn.cut_by:
         message = f"The reply was cut off ({turn.cut_by}), so none of its calls ran. Make fewer or shorter calls."
         return ToolResult.failed("INVALID_ARGUMENTS", message)
