@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -31,6 +31,14 @@ def since(start: int) -> float:
     return (time.perf_counter_ns() - start) // 1000 / 1e6
 
 
+class _Stored(NamedTuple):
+    """Events that were written together: where they are in the run, a copy of them as they were, and their lines."""
+
+    part: slice
+    events: list[Event]
+    lines: StoredLines
+
+
 class Recorder:
     """Collects events as they happen, and masks them when they are shown or stored.
 
@@ -40,7 +48,7 @@ class Recorder:
 
     def __init__(self, redactor: Redactor, tools: Collection[str], file: TraceFile) -> None:
         self.redactor, self._tools, self._file = redactor, tools, file
-        self._stored: list[tuple[slice, StoredLines]] = []
+        self._stored: list[_Stored] = []
         self._problem, self._secrets = "", redactor.secrets
         self._writing: list[Event] = []
         self.watcher: Watcher | None = None
@@ -76,18 +84,23 @@ class Recorder:
         self._learned = len(self._events)
         return [self._masked(event) for event in self._events[part]]
 
-    def _store(self, *, is_last: bool = False) -> None:
-        """A trace that cannot be stored does not cost the run its answer."""
-        new = slice(self._stored[-1][0].stop if self._stored else 0, len(self._events))
+    def _store(self) -> None:
+        """Write the new events, and again any that changed. A failure is noted, and the run goes on."""
+        new = slice(self._stored[-1].part.stop if self._stored else 0, len(self._events))
         try:
             lines = self._lines(self.masked(new)) if new.start < new.stop else b""
-            if is_last or self.redactor.secrets != self._secrets:
-                self._stored = [(part, old.replaced(self._lines(self.masked(part)))) for part, old in self._stored]
+            has_new_secrets = self.redactor.secrets != self._secrets
+            for index, (part, as_stored, old) in enumerate(self._stored):
+                if has_new_secrets or as_stored != self._events[part]:
+                    self._stored[index] = self._note(part, old.replaced(self._lines(self.masked(part))))
             self._secrets = self.redactor.secrets
             if lines:
-                self._stored.append((new, self._file.append(lines)))
+                self._stored.append(self._note(new, self._file.append(lines)))
         except (OSError, ToolError) as error:
             self._problem = str(error)
+
+    def _note(self, part: slice, lines: StoredLines) -> _Stored:
+        return _Stored(part, [event.copy() for event in self._events[part]], lines)
 
     def _masked(self, event: Event) -> Event:
         masked = {key: self.redactor(value) if value and key in _WRITTEN else value for key, value in event.items()}
@@ -97,7 +110,7 @@ class Recorder:
 
     def finish(self) -> list[Event]:
         """Store the rest of the run, and give its events."""
-        self._store(is_last=True)
+        self._store()
         if self._problem:
             warnings.warn(f"The trace could not be stored in {self._file.path.parent}: {self._problem}", stacklevel=1)
         events = self.masked()
