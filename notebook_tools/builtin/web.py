@@ -1,7 +1,7 @@
 """Fetching a URL without reaching anything private.
 
-It uses `http.client`, since it must connect to the very address that it checked and close the socket at a deadline.
-httpx looks the name up again, and times each read but not the whole.
+It uses `http.client`, since it must connect to the very address that it checked, and close the socket at a deadline.
+The timeouts of httpx and urllib3 start again with each byte, so a server that drips its headers outlasts them.
 """
 
 import http.client

@@ -1,6 +1,7 @@
 """Which global names a piece of code reads, and whether it reads them as it loads or only when called.
 
-`symtable` says which names are global, but not where they are read, when, or with which attributes.
+`symtable` says which names are global, but not when they are read or with which attributes. LibCST's scopes do not say
+when either, and take over ten times as long, which every `publish()` would spend on every cell.
 """
 
 from __future__ import annotations
@@ -44,6 +45,11 @@ def parse(text: str) -> ast.Module | None:
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):
         return None
+
+
+def source_lines(source: str) -> list[str]:
+    """The lines as Python counts them, each with its end. `str.splitlines` would also break at a form feed."""
+    return [line.decode() for line in source.encode().splitlines(keepends=True)]
 
 
 def dotted(node: ast.AST) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-import threading
+import time
 from datetime import date
 from decimal import Decimal
 
@@ -218,10 +218,16 @@ def test_only_a_long_run_draws_a_bar_and_takes_it_away(divide, monkeypatch, caps
     Evaluator("e", divide, [1, 2]).run()
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "PATIENCE", 0)
-    drawn, draw = threading.Event(), progress._draw_in_terminal
-    monkeypatch.setattr(progress, "_draw_in_terminal", lambda *state: (draw(*state), drawn.set()))
-    Evaluator("e", tool("slow")(lambda: drawn.wait(30)), [{}]).run()
-    assert re.fullmatch(r"\r\x1b\[K\[ {24}\] e: 0 of 1, starting.*\r\x1b\[K", capsys.readouterr().err)
+    shown = []
+
+    @tool(action="read")
+    def waits_for_the_bar():
+        while "0/1" not in "".join(shown):
+            shown.append(capsys.readouterr().err)
+            time.sleep(0.01)
+
+    Evaluator("e", waits_for_the_bar, [{}]).run()
+    assert re.fullmatch(r"\re: +0%.* 0/1 .*\r +\r", "".join(shown) + capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,11 @@ def test_tools_that_mean_different_things_by_one_name_stay_apart():
     [
         "§ = 1  # rate\nprint('é', §, f'{§}', x.rate, dict(rate=§))",
         "def f(rate=§):\n    return rate\ndef g():\n    global §\n    § += 1",
+        "try:\n    pass\nexcept OSError as §:\n    print(§)",
+        "match x:\n    case [§, *_]:\n        print(§, [rate for rate in x])",
+        "import numpy as §\r\nprint(f'''{1}\r\n{§.pi}''')\r\ndel §\r\n",
+        "from typing import *\ndef f(a: Annotated[§, Field(description='rate', le=§)], b: Literal['rate']): ...",
+        "§(2024, 1, 31)",
         "def f():\n    rate = 1\n    return lambda: rate",
         "class A:\n    rate: § = §\n    def rate(self):\n        return §",
         "@wrap\nclass §:\n    a: 'list[§]'\n    b: Literal['rate']\n    c: Annotated['§', 'rate']",
@@ -120,6 +125,12 @@ def test_tools_that_mean_different_things_by_one_name_stay_apart():
 )
 def test_renaming_touches_only_the_global(marked):
     assert renamed(marked.replace("§", "rate"), "rate", "rate_2") == marked.replace("§", "rate_2")
+
+
+def test_an_import_is_renamed_by_an_alias():
+    source = "import os, rate\nfrom a import b, rate\ndef f():\n    import rate\n    return rate\nrate.x"
+    expected = "import os, rate as r\nfrom a import b, rate as r\ndef f():\n    import rate\n    return rate\nr.x"
+    assert renamed(source, "rate", "r") == expected
 
 
 def test_what_cannot_be_renamed_is_refused():

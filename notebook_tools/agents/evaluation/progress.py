@@ -1,63 +1,67 @@
-"""A progress bar that appears after a second, even if no case has ended, and goes when the evaluation does.
+"""A progress bar that appears after a moment, even if no case has ended, and goes when the evaluation does.
 
-It is not tqdm's, whose notebook form is a widget that a saved notebook shows as an error.
+In a notebook it is drawn as plain HTML, since tqdm's own form there is a widget, which a saved notebook shows as an
+error.
 """
 
+import io
 import sys
 import threading
-import time
 from collections.abc import Callable
 
 from notebook_tools import delegates
-from notebook_tools.agents.wording import duration
 
 PATIENCE = 0.8
 _INTERVAL = 0.25
-_WIDTH = 24
+_CAPTION = "{desc}: {n:,} of {total:,}, {remaining} left"
 
 Draw = Callable[[float | None, str], None]
 """Shows the share that is done and a caption, or with None, nothing."""
 
 
 class ProgressBar:
-    """Counts finished cases. Use it as a context."""
+    """Counts finished cases. Use it as a context: a thread draws it meanwhile."""
 
     def __init__(self, name: str, total: int) -> None:
         self._name, self._total, self._done = name, total, 0
-        self._draw, self._has_ended = _canvas(), threading.Event()
+        self._draw_in_cell = delegates.progress_bar() if "ipykernel" in sys.modules else None
+        self._has_ended = threading.Event()
         self._drawing = threading.Thread(target=self._keep_drawing, name="notebook-tools-progress", daemon=True)
 
     def advance(self, cases: int = 1) -> None:
         self._done += cases
 
     def __enter__(self) -> "ProgressBar":
-        if self._draw is not None:
+        if self._draw_in_cell or sys.stderr.isatty():
             self._drawing.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._has_ended.set()
-        if self._draw is not None:
+        if self._drawing.is_alive():
             self._drawing.join()
 
     def _keep_drawing(self) -> None:
-        started = time.monotonic()
-        if self._draw is None or self._has_ended.wait(PATIENCE):
+        if self._has_ended.wait(PATIENCE):
             return
-        while not self._has_ended.is_set():
-            done, seconds = self._done, time.monotonic() - started
-            left = f"about {duration(max(round(seconds * (self._total / done - 1)), 1))} left" if done else "starting"
-            self._draw(done / self._total, f"{self._name}: {done:,} of {self._total:,}, {left}")
-            self._has_ended.wait(_INTERVAL)
-        self._draw(None, "")
+        from tqdm import tqdm
 
-
-def _canvas() -> Draw | None:
-    if "ipykernel" in sys.modules:
-        return delegates.progress_bar()
-    return _draw_in_terminal if sys.stderr.isatty() else None
-
-
-def _draw_in_terminal(share: float | None, caption: str) -> None:
-    bar = "" if share is None else f"[{'#' * round(share * _WIDTH):{_WIDTH}}] {caption}"
-    print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
+        draw = self._draw_in_cell
+        file, form = (io.StringIO(), _CAPTION) if draw else (sys.stderr, None)
+        with tqdm(
+            desc=self._name,
+            total=self._total,
+            initial=self._done,
+            unit="case",
+            leave=False,
+            file=file,
+            bar_format=form,
+        ) as bar:
+            while not self._has_ended.is_set():
+                bar.n = self._done
+                bar.refresh()
+                if draw:
+                    draw(bar.n / self._total, str(bar))
+                self._has_ended.wait(_INTERVAL)
+        if draw:
+            draw(None, "")

@@ -11,9 +11,9 @@ from notebook_tools.publishing.export.tool_code import (
     Imports,
     change_of_folder,
     construction,
-    single_imports,
     statements_of,
 )
+from notebook_tools.publishing.outside_names import single_imports
 from notebook_tools.publishing.slicing.render import import_lines, section_of
 from notebook_tools.store.entry import Entry
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from notebook_tools.publishing import syntax
-from notebook_tools.publishing.export.renaming import renamed, source_lines
-from notebook_tools.publishing.export.tool_code import single_imports, statements_of, variable_for
+from notebook_tools.publishing.export.tool_code import statements_of, variable_for
+from notebook_tools.publishing.outside_names import single_imports
 from notebook_tools.publishing.slicing.code import body_of
 from notebook_tools.store.entry import Entry
 
@@ -103,7 +103,7 @@ def joined(parts: Iterable[str]) -> str:
 
 
 def _blocks(source: str) -> Iterator[Block]:
-    lines, body, done = source_lines(source), statements_of(source), 0
+    lines, body, done = syntax.source_lines(source), statements_of(source), 0
     for node, following in zip(body, [*body[1:], None], strict=False):
         end = node.end_lineno or node.lineno
         shares_a_line = node.lineno <= done or (following is not None and following.lineno == end)
@@ -139,6 +139,8 @@ def _builtins_in_use(entries: Iterable[Entry]) -> set[str]:
 
 
 def _with_name(entry: Entry, old: str, new: str) -> Entry:
+    from notebook_tools.publishing.export.renaming import renamed
+
     def dotted(name: str | None) -> str | None:
         return name and (new + name.removeprefix(old) if name.partition(".")[0] == old else name)
 

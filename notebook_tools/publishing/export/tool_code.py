@@ -11,8 +11,8 @@ from typing import Any
 
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.publishing import syntax
-from notebook_tools.publishing.export.renaming import renamed
 from notebook_tools.publishing.literals import Group, Text, Writer, laid_out, quoted
+from notebook_tools.publishing.outside_names import single_imports as single_imports
 from notebook_tools.publishing.plain import imports_for
 from notebook_tools.store.entry import Entry, Injection
 
@@ -52,6 +52,8 @@ class Imports:
         for line in imports_for(expression):
             _, module, _, name = line.split()
             if (alias := self.name(module, name)) != name:
+                from notebook_tools.publishing.export.renaming import renamed
+
                 expression = renamed(expression, name, alias)
         return expression
 
@@ -60,16 +62,6 @@ def statements_of(source: str | None) -> list[ast.stmt]:
     """The top-level statements; none if the source does not parse, so that it can still be loaded for repair."""
     tree = syntax.parse(source or "")
     return tree.body if tree else []
-
-
-def single_imports(statement: ast.stmt) -> list[str]:
-    """An import statement as one line for each name; nothing for any other statement."""
-    if isinstance(statement, ast.Import):
-        return [f"import {ast.unparse(alias)}" for alias in statement.names]
-    if isinstance(statement, ast.ImportFrom):
-        module = "." * statement.level + (statement.module or "")
-        return [f"from {module} import {ast.unparse(alias)}" for alias in statement.names]
-    return []
 
 
 def variable_for(entry: Entry) -> str:
