@@ -1,6 +1,5 @@
 """An agent's standing approvals, and the fingerprint that makes one lapse when the tool's code changes."""
 
-import dis
 import hashlib
 import inspect
 import sys
@@ -11,8 +10,9 @@ from enum import Enum
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path, PurePath
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 
+from notebook_tools.core.bytecode import closure_of, globals_read, operands
 from notebook_tools.core.ordinary_text import is_ordinary
 from notebook_tools.publishing.entries import code_of
 from notebook_tools.publishing.modules import is_library
@@ -77,7 +77,11 @@ def fingerprint(tool: Tool) -> str:
 
 
 def _code_in(roots: list[object], seen: dict[int, object] | None = None) -> Iterator[object]:
-    """The parts of these values, and of all that they name, that decide what a call does."""
+    """The parts of these values, and of all that they name, that decide what a call does.
+
+    This reaches further than `functions_used_by`, to whole classes, defaults and tables of functions. The order of the
+    parts is fixed, since stored consents hold their digest.
+    """
     pending, seen = list(roots), {} if seen is None else seen
     while pending:
         value = pending.pop()
@@ -98,12 +102,12 @@ def _code_in(roots: list[object], seen: dict[int, object] | None = None) -> Iter
 def _settings_among(values: list[object], variables: Callable[[str], str | None]) -> Iterator[object]:
     """The items, attributes and environment variables that the code among these values reads by name."""
     codes = [each.__code__ for each in values if isinstance(each, FunctionType) and not is_library(_home(each))]
-    keys = {text for code in codes for text in _names(code, "LOAD_CONST") if isinstance(text, str)}
-    read, written = ({name for code in codes for name in _names(code, step)} for step in ("LOAD_ATTR", "STORE_ATTR"))
+    keys = {text for code in codes for text in operands(code, "LOAD_CONST") if isinstance(text, str)}
+    read, written = ({name for code in codes for name in operands(code, step)} for step in ("LOAD_ATTR", "STORE_ATTR"))
     if any(
         name in ("environ", "getenv")
         for code in codes
-        for name in _names(code, "LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
+        for name in operands(code, "LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
     ):
         yield from (
             (key, text)
@@ -128,12 +132,12 @@ def _used_by(value: object) -> list[object]:
     match value:
         case FunctionType():
             code = value.__code__
-            counters = set(_names(code, "STORE_GLOBAL"))
-            read = [(name, value.__globals__.get(name)) for name in _names(code, "LOAD_GLOBAL", "LOAD_NAME")]
+            counters = set(operands(code, "STORE_GLOBAL"))
+            read = [(name, value.__globals__.get(name)) for name in globals_read(code)]
             named = [held for name, held in read if not (name in counters and type(held) in (int, float))]
-            imported = [text for name in _names(code, "IMPORT_NAME") for text in _source_of(name)]
-            cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
-            cells = [held for held in cells if type(held) not in (int, float) or not any(_names(code, "STORE_DEREF"))]
+            imported = [text for name in operands(code, "IMPORT_NAME") for text in _source_of(name)]
+            cells = [held for held in closure_of(value).values() if held is not None]
+            cells = [held for held in cells if type(held) not in (int, float) or not any(operands(code, "STORE_DEREF"))]
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             return [*named, *imported, *cells, *defaults, getattr(value, "__wrapped__", None)]
         case MethodType():
@@ -153,15 +157,8 @@ def _used_by(value: object) -> list[object]:
     return [wrapped] if is_library(type(value).__module__) else [wrapped, type(value)]
 
 
-def _is_filled(cell: CellType) -> bool:
-    try:
-        return cell.cell_contents is not None
-    except ValueError:
-        return False
-
-
 def _instructions(code: CodeType) -> Iterator[object]:
-    """Without file names and line numbers, which differ each time a cell is run."""
+    """Compiled code without its file names and line numbers, which differ each time a cell is run."""
     yield code.co_code, code.co_names, code.co_exceptiontable
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -183,11 +180,3 @@ def _source_of(module: str) -> list[str]:
     own = [place for place in places if {"site-packages", "dist-packages"}.isdisjoint(place.parts)]
     files = [file for place in own for file in ([place] if place.suffix == ".py" else sorted(place.rglob("*.py")))]
     return [file.read_text(encoding="utf-8", errors="replace") for file in files]
-
-
-def _names(code: CodeType, *operations: str) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            yield from _names(step.argval, *operations)
-        elif step.opname in operations:
-            yield step.argval

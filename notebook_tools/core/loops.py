@@ -103,7 +103,8 @@ def on_a_loop(function: Callable[..., T], *args: Any) -> T:
 def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
     """The value of a coroutine that never suspends. It needs no loop, so sync and async callers can share its code.
 
-    A helper thread with a loop would not do: a sync tool must stay on the thread that made its sqlite3 connection.
+    This is not for speed. A helper thread would take a sync tool away from its sqlite3 connection, and `asyncio.Runner`
+    turns Ctrl-C into a cancellation, which sync code, such as a question at the terminal, never sees.
     """
     __tracebackhide__ = True
     try:

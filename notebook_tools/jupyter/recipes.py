@@ -11,6 +11,7 @@ from typing import Any
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.masking import MASK
 from notebook_tools.publishing import syntax
+from notebook_tools.publishing.outside_names import imported_paths
 from notebook_tools.publishing.plain import NotPlain, decode, encode
 from notebook_tools.store.drafts import ToolDetails
 from notebook_tools.store.entry import Entry, Injection, to_json
@@ -106,8 +107,7 @@ def _actions(tree: ast.Module) -> list[ast.stmt]:
 def _files_named(tree: ast.Module) -> Iterator[str]:
     """The relative paths and the modules that the code may mean."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
+        if modules := imported_paths(node):
             yield from (module.partition(".")[0] + end for module in modules for end in (".py", "/__init__.py"))
         elif (text := syntax.text_of(node)) and text.strip("./") and text.isprintable() and not os.path.isabs(text):
             yield text

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from notebook_tools.packages.archive import leads_outside
+from notebook_tools.publishing.outside_names import imported_paths, variable_uses
 from notebook_tools.publishing.syntax import Function, dotted, imported_name, text_of
 from notebook_tools.store.entry import Entry
 
@@ -56,37 +57,26 @@ class PackedCode:
 
     @cached_property
     def certain_imports(self) -> list[str]:
-        """Those that it cannot load without."""
+        """The imports at its top level, without which it cannot load."""
         return self._imported_by(self.tree.body)
 
     def _imported_by(self, nodes: Iterable[ast.AST]) -> list[str]:
-        names = []
+        names: list[str] = []
         for node in nodes:
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                above = self.folder.parts[: len(self.folder.parts) - node.level + 1] if node.level else ()
-                base = [*above, *filter(None, [node.module])]
-                names += [".".join([*base, alias.name]) for alias in node.names]
-            elif isinstance(node, ast.Call) and _called(node) == "import_module":
+            names += map(self._absolute, imported_paths(node))
+            if isinstance(node, ast.Call) and _called(node) == "import_module":
                 names += [text for argument in node.args[:1] if (text := text_of(argument))]
         return names
+
+    def _absolute(self, name: str) -> str:
+        level = len(name) - len(name.lstrip("."))
+        above = self.folder.parts[: len(self.folder.parts) - level + 1] if level else ()
+        return ".".join([*above, name[level:]])
 
     @cached_property
     def variables(self) -> list[str]:
         """The environment variables that it reads by name."""
-        names = []
-        for node in self.nodes if "env" in self.text else ():
-            if (
-                isinstance(node, ast.Subscript)
-                and isinstance(node.ctx, ast.Load)
-                and dotted(node.value)[-1:] == ["environ"]
-            ):
-                names.append(text_of(node.slice))
-            elif isinstance(node, ast.Call) and node.args:
-                reads = _called(node) == "getenv" or dotted(node.func)[-2:] == ["environ", "get"]
-                names.append(text_of(node.args[0]) if reads else None)
-        return sorted(set(filter(None, names)))
+        return sorted({use.name for use in variable_uses(self.nodes) if use.name and not use.is_set})
 
     @cached_property
     def mentions(self) -> list[Mention]:

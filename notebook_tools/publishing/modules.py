@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from notebook_tools.publishing.literals import inside
+from notebook_tools.publishing.outside_names import imported_paths
 from notebook_tools.publishing.syntax import dotted, parse
 
 MISSING: Any = object()
@@ -147,11 +148,8 @@ def _imports_reached(source: str, root: Path, folder: Path | None) -> Iterator[t
 def _imports(node: ast.AST, is_optional: bool = False) -> Iterator[tuple[str, bool]]:
     """Each imported module, and whether the code is prepared for it to be missing."""
     match node:
-        case ast.Import(names=names):
-            yield from ((alias.name, is_optional) for alias in names)
-        case ast.ImportFrom(module=module, names=names, level=level):
-            prefix = "." * level + (f"{module}." if module else "")
-            yield from ((prefix + alias.name, is_optional) for alias in names)
+        case ast.Import() | ast.ImportFrom():
+            yield from ((name, is_optional) for name in imported_paths(node))
         case ast.If(test=test) if dotted(test)[-1:] == ["TYPE_CHECKING"]:
             pass
         case _ if not isinstance(node, ast.expr):

@@ -2,15 +2,14 @@
 
 import ast
 import inspect
-import sys
 import textwrap
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from notebook_tools.core.typed_secrets import mask_source
+from notebook_tools.core.used_values import function_behind, functions_used_by, is_by_author
 from notebook_tools.tools.origin import Origin
 
 _ASKED_ABOUT = ("execute_code", "write_or_delete")
@@ -21,8 +20,8 @@ def family_of(origin: Origin) -> str | None:
     if origin.target is None:
         return family_in(origin.source or "", origin.attribute)
     target = origin.target.run if origin.style == "subclass" else origin.target
-    imports, helpers = surroundings(target, "", with_own=True)
-    return _family("\n".join([*imports, *helpers.values()]))
+    imports, sources = surroundings(target)
+    return _family("\n".join([*imports, *sources.values()]))
 
 
 def family_in(module: str, target: str) -> str | None:
@@ -50,65 +49,30 @@ def _family(source: str) -> str | None:
     return next((family for family in review(source).families if family in _ASKED_ABOUT), None) if source else None
 
 
-def surroundings(target: Any, source: str, *, with_own: bool = False) -> tuple[list[str], dict[str, str]]:
-    """The import lines behind the names that a function uses, and the source of its author's other functions.
+def surroundings(target: Any) -> tuple[list[str], dict[str, str]]:
+    """What the scanner needs to read a live function: import lines for the names that it uses, and source by name.
 
-    Those that `source` defines are left empty.
+    The source is that of the function itself, under an empty name, and of its author's helpers. Secrets are masked.
     """
     imports: dict[str, str] = {}
-    helpers: dict[str, str] = {}
-    owner, pending = getattr(target, "__self__", None), list[FunctionType]()
-
-    def follow(name: str, value: Any) -> bool:
-        function = inspect.unwrap(getattr(value, "__func__", value)) if _is_function(value) else None
-        if not isinstance(function, FunctionType) or not _is_authors(function.__globals__):
-            return False
-        if name not in helpers:
-            helpers[name] = ""
-            pending.append(function)
-            with suppress(OSError):
-                text = textwrap.dedent(inspect.getsource(function))
-                helpers[name] = "" if f"def {name}(" in source else mask_source(text)
-        return True
-
-    follow("", target.func if hasattr(target, "keywords") else target)
-    while pending:
-        user = pending.pop()
-        names, holders = list(_names(user.__code__)), [owner]
-        cells = dict(zip(user.__code__.co_freevars, user.__closure__ or (), strict=True))
-        for name in [*names, *cells]:
-            value: Any = user.__globals__.get(name)
-            with suppress(ValueError):  # a variable of the outer function has no value yet
-                value = cells[name].cell_contents if name in cells else value
-            if issubclass(type(value), ModuleType):
-                imports[name] = f"import {value.__name__} as {name}"
-            elif not follow(name, value) and _is_importable(value):
-                home = {"posix": "os", "nt": "os"}.get(value.__module__, value.__module__)
-                imports[name] = f"from {home} import {value.__name__} as {name}"
-            holders.append(value)
-        for holder in (each for each in holders if each is not None):  # its methods, or a module's functions
-            for member in names:
-                follow(member, inspect.getattr_static(holder, member, None))
-    return list(imports.values()), {name: text for name, text in helpers.items() if name or with_own}
+    sources: dict[str, str] = {}
+    for name, function, variables in functions_used_by(target):
+        if not is_by_author(function):
+            continue
+        with suppress(OSError):
+            sources[name] = sources.get(name, "") + mask_source(textwrap.dedent(inspect.getsource(function)))
+        imports |= {each.name: line for each in variables if (line := _import_line(each.name, each.value))}
+    return list(imports.values()), sources
 
 
-def _is_function(value: object) -> bool:
-    return type(value) in (FunctionType, MethodType, BuiltinFunctionType, staticmethod, classmethod)
-
-
-def _is_importable(value: Any) -> bool:
-    is_code = _is_function(value) or issubclass(type(value), type)
-    return is_code and getattr(value, "__name__", "").isidentifier() and bool(value.__module__)
-
-
-def _is_authors(namespace: dict[str, Any]) -> bool:
-    name, file = str(namespace.get("__name__")), str(namespace.get("__file__"))
-    is_ours = name.startswith("notebook_tools.") and not name.startswith("notebook_tools.published.")
-    return not (is_ours or "-packages" in file or name.partition(".")[0] in sys.stdlib_module_names)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _import_line(name: str, value: Any) -> str | None:
+    """The statement that would bind `name` to this module, class or library function."""
+    if issubclass(type(value), ModuleType):
+        return f"import {value.__name__} as {name}"
+    if not issubclass(type(value), FunctionType | MethodType | BuiltinFunctionType | type):
+        return None
+    is_helper = (function := function_behind(value)) is not None and is_by_author(function)
+    if is_helper or not value.__module__ or not getattr(value, "__name__", "").isidentifier():
+        return None
+    module = {"posix": "os", "nt": "os"}.get(value.__module__, value.__module__)
+    return f"from {module} import {value.__name__} as {name}"

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 from notebook_tools import delegates
 from notebook_tools.core import definition
+from notebook_tools.core.bytecode import codes_in
 from notebook_tools.core.definition import OPTIONS, is_elsewhere, name_problems
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation
@@ -113,9 +113,8 @@ class NativePy(Tool):
         if self.definition.spec.nonLlmKwargs or self.implementation.context:
             return True
         ways_in = {"call", "acall", "invoke", "ainvoke", "name", "parameters"}
-        codes = [v.__code__ for v in namespace.values() if getattr(v, "__globals__", None) is namespace]
-        for code in codes:  # grows
-            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        functions = [value for value in namespace.values() if getattr(value, "__globals__", None) is namespace]
+        codes = [code for function in functions for code in codes_in(function.__code__)]
         return any(name in code.co_names and ways_in & set(code.co_names) for code in codes)
 
 

@@ -12,7 +12,6 @@ import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
 from itertools import islice
@@ -21,9 +20,11 @@ from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
+from notebook_tools.core.bytecode import closure_of
 from notebook_tools.core.injection import UNSET
 from notebook_tools.publishing import databases
 from notebook_tools.publishing.modules import is_library
+from notebook_tools.publishing.outside_names import imported_paths
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.code import CHANGE_ALONE, Body
 from notebook_tools.publishing.slicing.effects import Effects, is_reading_sql
@@ -152,8 +153,8 @@ def _changes_locals(code: LoadedModule, kept: _Kept) -> bool:
 
 
 def _is_authors(node: ast.Import | ast.ImportFrom) -> bool:
-    name = node.names[0].name if isinstance(node, ast.Import) else node.module
-    return name is None or not (name.partition(".")[0] in sys.stdlib_module_names or is_library(name))
+    top = imported_paths(node)[0].partition(".")[0]
+    return not top or not (top in sys.stdlib_module_names or is_library(top))
 
 
 class _Kept:
@@ -218,8 +219,6 @@ def _held_by_code(code: Any) -> Iterator[Any]:
         yield code.__self__
     elif type(code) is FunctionType and not is_library(code.__globals__.get("__name__")):
         yield from (*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values())
-        for cell in code.__closure__ or ():
-            with suppress(ValueError):  # it has no value yet
-                yield cell.cell_contents
+        yield from closure_of(code).values()
     elif isinstance(code, type) and not is_library(code.__module__):
         yield from (value for name, value in vars(code).items() if not name.startswith(("__", "_abc", "model_")))

@@ -79,6 +79,19 @@ def test_always_holds_for_that_project_agent_and_code(terminal, tmp_path):
     assert not any("consent" in path.name for path in tmp_path.rglob("*"))
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a fingerprint holds the bytecode of one Python")
+def test_a_consent_of_the_first_release_still_holds():
+    """The digests are those that 0.1.0 gives."""
+    tangled = (
+        "import os\nP='x'\nclass A:\n    def m(self): return P\ndef mk():\n    z='q'\n    return lambda: z\n"
+        "g=mk()\nT={'a':g}\ndef save(): return [A().m() for _ in T], g(), os.sep"
+    )
+    assert [fingerprint(NativePy.createFromPySrc(source, "save")) for source in (SOURCE, tangled)] == [
+        "1041840fe36a30463e28719f4e7e4f1a2a24e1dd4a8b63fc93beb013f982b2ee",
+        "97a17b91caf62550f6439e5dd37fd0f3538b30b9c24790e1ca5f08573f9b5881",
+    ]
+
+
 def test_a_gate_is_not_bypassed_by_always(terminal):
     terminal.run(saver(), "always\n")
     assert unattended(saver(hooks=PolicyHooks(approval_gate=ApprovalGate(lambda *_: False)))) == [(False, "gate")]

@@ -36,6 +36,8 @@ def agent_of(tool, **options):
         "@tool\ndef t() -> None:\n    open('thesis', 'w').close()",
         "import os\nclass Desk:\n    def _drop(self):\n        os.remove('thesis')\n"
         "    def t(self) -> None:\n        self._drop()\nt = C3Method.createFromObjAndMethodName(Desk(), 't')",
+        "import functools, os\n@functools.cache\ndef tidy():\n    os.remove('thesis')\n"
+        "@tool\ndef t() -> None:\n    tidy()",
         "t = NativePy.createFromPySrc('import os\\ndef t():\\n    os.remove(\"thesis\")', 't')",
     ],
 )

@@ -67,12 +67,16 @@ def test_the_key_of_a_client_is_masked():
     assert [each.invoke().text for each in tools] == ["north refused ***"] * 2
 
 
-@pytest.mark.parametrize("body", ["API_KEY", "helper()", "[API_KEY for _ in 'a'][0]", "closed()"])
+@pytest.mark.parametrize(
+    "body", ["API_KEY", "helper()", "[API_KEY for _ in 'a'][0]", "closed()", "wrapped()", "bound()", "Vault().open()"]
+)
 def test_a_key_that_the_function_can_reach_is_masked_as_it_changes(body):
     source = (
         "API_KEY = None\n"
         "def load():\n    global API_KEY\n    API_KEY = 'plum-'.title() * 2\n"
         "def helper(): return API_KEY\n"
+        "import functools\nwrapped, bound = functools.lru_cache(0)(helper), functools.partial(helper)\n"
+        "class Vault:\n    def open(self): return API_KEY\n"
         "closed = (lambda password: lambda: password)('jam-'.title() * 2)\n"
         f"def show(): return 'with ' + {body}"
     )

@@ -12,7 +12,8 @@ def action_review(details: ToolDetails, tool: Tool | None) -> tuple[list[str], s
     """The warnings, and the suggestion. A live tool is read with the imports and helpers of its other cells."""
     if not details.source:
         return [], ""
-    imports, helpers = surroundings(tool.origin.target, details.source) if tool else ([], {})
+    imports, sources = surroundings(tool.origin.target) if tool else ([], {})
+    helpers = {name: text for name, text in sources.items() if name and f"def {name}(" not in details.source}
     places = [f"line {details.first_line + index}" for index in range(len(details.source.splitlines()))]
     places = [*imports, *places, *(f"`{name}`" for name, text in helpers.items() for _ in text.splitlines())]
     code = [*imports, *(line for text in (details.source, *helpers.values()) for line in text.splitlines())]

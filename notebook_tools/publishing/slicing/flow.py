@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from notebook_tools.publishing.outside_names import variable_uses
 from notebook_tools.publishing.slicing.code import DRAWS, Body, body_of
 from notebook_tools.publishing.slicing.history import Statement
 from notebook_tools.publishing.syntax import access_path, argument, called_name, dotted, imported_name, text_of, words
@@ -304,25 +305,8 @@ def may_draw(step: Step) -> bool:
 
 def variables_in(body: Body) -> Iterator[tuple[str, bool, bool]]:
     """Each environment variable in the code, as `$NAME`: whether it is set, and whether nothing of the old is left."""
-
-    def named(node: ast.AST | None) -> str:
-        return f"${text}" if (text := text_of(node)) else ANY_VARIABLE
-
-    for node in body.nodes:
-        if isinstance(node, ast.Subscript) and dotted(node.value)[-1:] == ["environ"]:
-            yield named(node.slice), not isinstance(node.ctx, ast.Load), text_of(node.slice) is not None
-    for call in body.calls:
-        name, is_environ = called_name(call), dotted(call.func)[-2:-1] == ["environ"]
-        if name == "getenv" or (is_environ and name in ("get", "setdefault")):
-            yield named(argument(call, 0, "key")), False, False
-        if is_environ and name in ("setdefault", "pop"):
-            yield named(argument(call, 0, "key")), True, False
-        elif name == "load_dotenv" or (is_environ and name == "update"):
-            yield ANY_VARIABLE, True, False
-        elif name == "expandvars" or (is_environ and name != "get"):
-            yield ANY_VARIABLE, False, False
-        elif name == "tzset":
-            yield "$TZ", False, False
+    for use in variable_uses(body.nodes):
+        yield f"${use.name}" if use.name else ANY_VARIABLE, use.is_set, use.is_replaced
 
 
 def _imported_by(node: ast.AST) -> str | None:

@@ -18,6 +18,7 @@ from typing import Any
 
 from notebook_tools.core.run_position import Moment, running_shell
 from notebook_tools.publishing.modules import file_text
+from notebook_tools.publishing.outside_names import single_imports
 from notebook_tools.publishing.syntax import Definition, dotted, is_block, text_of
 from notebook_tools.store.source_text import Listing, first_line, last_line
 
@@ -222,9 +223,9 @@ def _texts(listing: Listing, node: ast.stmt, all_comments: bool) -> list[str]:
     text = listing.statement(node, ours, all_comments=all_comments)
     if not isinstance(node, ast.Import | ast.ImportFrom):
         return [text]
-    start = "import" if isinstance(node, ast.Import) else f"from {'.' * node.level}{node.module or ''} import"
     comments = "".join(re.findall(r"(?m)^#.*\n+", text)) if all_comments else ""
-    return [f"{'' if index else comments}{start} {ast.unparse(alias)}" for index, alias in enumerate(node.names)]
+    first, *others = single_imports(node)
+    return [comments + first, *others]
 
 
 def _is_tool_decorator(node: ast.expr) -> bool:

@@ -10,13 +10,13 @@ import sys
 import traceback
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from notebook_tools.core.bytecode import closure_of, codes_in
 from notebook_tools.core.run_position import Moment
 from notebook_tools.publishing.modules import MISSING, file_text, is_library, location, lookup
 from notebook_tools.publishing.slicing import objects
@@ -240,7 +240,7 @@ def compiled(statement: str) -> list[CodeType]:
         code = compile(statement, "<statement>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except SyntaxError:
         return []
-    return objects.codes_in(code)[1:]
+    return codes_in(code)[1:]
 
 
 def _without_star(statement: Statement, home: Mapping[str, Any]) -> Iterator[Statement]:
@@ -266,12 +266,7 @@ def _encloses(node: ast.AST, line: int) -> bool:
 
 def _closure_of(function: FunctionType, home: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for each in objects.code_in(function, home):
-        pairs = (
-            zip(each.__code__.co_freevars, each.__closure__ or (), strict=True) if type(each) is FunctionType else ()
-        )
-        for name, cell in pairs:
-            with suppress(ValueError):  # it has no value yet
-                yield name, cell.cell_contents
+        yield from closure_of(each).items() if type(each) is FunctionType else ()
 
 
 def _with_globals(statement: str, lifted: set[str]) -> str:

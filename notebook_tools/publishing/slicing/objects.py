@@ -15,6 +15,7 @@ from itertools import chain, combinations, islice
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
+from notebook_tools.core.bytecode import closure_of, codes_in, operands
 from notebook_tools.publishing.modules import is_library, location
 from notebook_tools.publishing.slicing.effects import CLIENTS
 from notebook_tools.publishing.syntax import EVALUATORS, NAME, names_in_text, words
@@ -118,8 +119,7 @@ def _parts(item: Any, home: Mapping[str, Any]) -> Any:
         own = [part for name, part in vars(item).items() if name not in ("_tool_state", "call_path", "nonLlmKwargs")]
         return [item.origin.owner, kind, *([] if item.origin.style == "source" else [item.origin.target]), *own]
     if kind is FunctionType:
-        cells = [part for cell in item.__closure__ or () for part in gc.get_referents(cell)]
-        return [*cells, item.__defaults__, item.__kwdefaults__, vars(item)]
+        return [*closure_of(item).values(), item.__defaults__, item.__kwdefaults__, vars(item)]
     if issubclass(kind, type):
         members = (part for name, part in vars(item).items() if not name.startswith("__pydantic"))
         fields = [field.default_factory for field in vars(item).get("__pydantic_fields__", {}).values()]
@@ -140,23 +140,13 @@ def _parts(item: Any, home: Mapping[str, Any]) -> Any:
 
 def globals_of(function: FunctionType) -> tuple[set[str], set[str], set[str]]:
     """The globals that a function's code reads, those that it assigns, and the words that its text may name."""
-    read, assigned, mentioned = set[str](), set[str](), set[str]()
+    read, assigned = (set(operands(function.__code__, operation)) for operation in ("LOAD_GLOBAL", "STORE_GLOBAL"))
+    mentioned = set[str]()
     for code in codes_in(function.__code__):
-        for step in dis.get_instructions(code):
-            if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-                (read if step.opname == "LOAD_GLOBAL" else assigned).add(step.argval)
         for text in (each for each in code.co_consts if isinstance(each, str) and each is not function.__doc__):
             mentioned.update(re.findall(NAME, text) if set(EVALUATORS) & set(code.co_names) else names_in_text(text))
         mentioned.update(code.co_names if not code.co_flags & inspect.CO_NEWLOCALS else ())  # a class's body
     return read, assigned, mentioned - set(function.__code__.co_varnames)
-
-
-def codes_in(code: CodeType) -> list[CodeType]:
-    """A code object and those inside it, at any depth."""
-    codes = [code]
-    for each in codes:  # grows
-        codes += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
-    return codes
 
 
 def code_key(code: CodeType) -> str:
@@ -178,7 +168,7 @@ def holdings(value: object, most: int = 200) -> set[int]:
     found: set[int] = set()
     pending = deque([value])
     if type(value) is FunctionType:
-        pending += [*(value.__defaults__ or ()), *gc.get_referents(*value.__closure__ or ())]
+        pending += [*(value.__defaults__ or ()), *closure_of(value).values()]
     while pending and len(found) < most:
         item: Any = pending.popleft()
         kind = type(item)
