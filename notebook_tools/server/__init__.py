@@ -1,5 +1,5 @@
 """Serving tools over MCP.
 
-`protocol` answers requests over `stdio` or `http`, with the tools that `served_tools` keeps current: those that are
-`published`, or a notebook's `live` ones. `calls` gives each call its place among the `turns`, and sees it through.
+`protocol` answers requests that arrive over `stdio` or `http`. `served_tools` keeps the list of tools current, from a
+registry (`published`) or a notebook (`live`). `calls` runs each call once `turns` says that it may start.
 """

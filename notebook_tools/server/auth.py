@@ -1,4 +1,4 @@
-"""Who may call an HTTP server, and who each request comes from."""
+"""Authentication of HTTP requests by bearer token."""
 
 import hmac
 from pathlib import Path
@@ -24,7 +24,10 @@ METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
 class PersonalTokens:
-    """Follows their file. Once there has been one, a token is needed even if it goes."""
+    """The personal tokens in a file, which is read again when it changes.
+
+    Once the file has existed, requests need a token even if it is deleted.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._stamp = path, stamp(path)
@@ -32,7 +35,7 @@ class PersonalTokens:
         self._was_seen = self._stamp is not None
 
     def are_in_use(self) -> bool:
-        """Call this for each request, before `find`."""
+        """Reload the file if it changed, and return whether it has ever existed. Call this before each `find`."""
         if (now := stamp(self._path)) != self._stamp:
             self._stamp, self._tokens, self._was_seen = now, {}, True
             try:
@@ -46,7 +49,11 @@ class PersonalTokens:
 
 
 class Authenticator:
-    """Takes the shared token, which names nobody; and a provider's tokens, or with no provider, personal ones."""
+    """Checks the bearer token of each request.
+
+    It accepts the shared token, which identifies nobody. It also accepts the OpenID provider's tokens or, if there is
+    no provider, personal tokens.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -59,7 +66,7 @@ class Authenticator:
         self._backend = BearerAuthBackend(self)
 
     async def identify(self, request: Request) -> Claims | Response:
-        """The claims of whoever is let in, or the response for anyone else."""
+        """The caller's claims, or the error response to send if the caller cannot be authenticated."""
         has_personal = self._personal is not None and self._personal.are_in_use()
         if not (has_personal or self.provider or self._endpoint.token):
             return {}
@@ -69,14 +76,17 @@ class Authenticator:
             return error_response("BUSY", "The identity provider cannot be reached, so no token can be checked.")
         if found is not None:
             return found[1].access_token.claims or {}
-        details = ['error="invalid_token"'] * ("authorization" in request.headers)
-        details += [f'resource_metadata="{self._site(request)}{METADATA_PATH}{PATH}"'] * bool(self.provider)
+        details = []
+        if "authorization" in request.headers:
+            details.append('error="invalid_token"')
+        if self.provider:
+            details.append(f'resource_metadata="{self._base_url(request)}{METADATA_PATH}{PATH}"')
         response = error_response("UNAUTHENTICATED", "Send a valid token, as `Authorization: Bearer TOKEN`.")
         response.headers["WWW-Authenticate"] = f"Bearer {', '.join(details)}".strip()
         return response
 
     async def verify_token(self, token: str) -> AccessToken | None:
-        """What the SDK's backend asks."""
+        """The access token that a bearer token stands for, or None. The MCP SDK's backend calls this."""
         if self._endpoint.token and hmac.compare_digest(token.strip().encode(), self._endpoint.token.encode()):
             return AccessToken(token=token, client_id="", scopes=[])
         if self.provider is not None:
@@ -90,11 +100,11 @@ class Authenticator:
         """Tells an MCP client where to sign in (RFC 9728)."""
         if self.provider is None:
             return error_response("NOT_FOUND", "This server has no identity provider.")
-        body = {"resource": f"{self._site(request)}{PATH}", "authorization_servers": [self.provider.issuer]}
+        body = {"resource": f"{self._base_url(request)}{PATH}", "authorization_servers": [self.provider.issuer]}
         return JSONResponse(body | {"bearer_methods_supported": ["header"]})
 
     @staticmethod
-    def _site(request: Request) -> str:
-        """The address that the client used, also through a proxy. It is only ever told back to that client."""
+    def _base_url(request: Request) -> str:
+        """The base URL that the client used, even through a proxy. It is only ever sent back to that client."""
         is_secure = request.headers.get("x-forwarded-proto", "").startswith("https")
         return f"{'https' if is_secure else 'http'}://{request.url.netloc}"

@@ -1,4 +1,4 @@
-"""Answering a call: wait for a turn, have an executor run the tool, and see the call through."""
+"""Running a server's calls: each waits for its turn, runs in an executor, and is tracked until it ends."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ from notebook_tools.tools.tool import Tool
 
 CALLER = Caller("mcp", attended=False)
 LAST_LIMIT = 3600
-"""The seconds past its timeout after which even a call that is left to run on is stopped."""
+"""Seconds past its timeout after which a call is stopped by force, even if it is not safe to cancel."""
 MOST_VALUE = 16 * 2**20
 """The most bytes of structured content in one answer."""
 
@@ -34,11 +34,11 @@ class Executor(Protocol):
     @property
     def holds_state(self) -> bool: ...
 
-    async def invoke(self, arguments: Any, course: "_Call") -> ToolResult:
-        """Cancelling this stops the call."""
+    async def invoke(self, arguments: Any, course: "_ActiveCall") -> ToolResult:
+        """Run one call. Cancelling this stops the call."""
 
     async def warm_up(self) -> bool:
-        """Load the tool and run its set-up, or raise `ToolError`. Says whether it keeps state."""
+        """Load the tool and run its set-up, or raise `ToolError`. Returns whether the tool keeps state."""
 
     def has_new_data(self) -> bool: ...
 
@@ -47,34 +47,39 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class _Served:
-    """What is kept for one tool between its calls."""
+class _ToolState:
+    """What the server keeps for one tool between its calls."""
 
     def __init__(self, tool: Tool, executor_for: Callable[[Any], Executor], *, is_live: bool) -> None:
         self.tool, self.presenter = tool, Presenter(tool.definition)
         self.executor = executor_for(tool)
-        spec, home = tool.definition.spec, (tool.root, tool.entry.notebook) if isinstance(tool, PublishedTool) else None
-        self.claim = Claim(tool.name, home, spec.action in READING and not is_live, spec.concurrency)
+        spec = tool.definition.spec
+        notebook = (tool.root, tool.entry.notebook) if isinstance(tool, PublishedTool) else None
+        self.claim = Claim(tool.name, notebook, spec.action in READING and not is_live, spec.concurrency)
         self.is_reading, self.timeout = spec.action in READING, spec.timeout
         self.calls, self.waited, self.is_retired = 0, 0.0, False
 
 
-class _Call:
-    """One call, which may outlast its caller's wait for the `answer`."""
+class _ActiveCall:
+    """One call, which may keep running after its caller has stopped waiting for `answer`."""
 
     task: asyncio.Task[None]
 
-    def __init__(self, served: _Served, most_value: int) -> None:
+    def __init__(self, served: _ToolState, most_value: int) -> None:
         self.served, self.most_value, self._loop = served, most_value, asyncio.get_running_loop()
         self.answer: asyncio.Future[ToolResult] = self._loop.create_future()
         self.can_stop, self.has_begun, self.limit = True, False, float("inf")
         self._timer: asyncio.TimerHandle | None = None
 
     def loads(self) -> None:
-        """Loading goes on without its caller, or one that is slower than its clients' patience would never end."""
+        """Note that the tool is loading, which continues even if the caller leaves.
+
+        Otherwise a tool that takes longer to load than its clients will wait could never finish loading.
+        """
         self.can_stop, self.limit = False, time.monotonic() + LAST_LIMIT
 
     def begins(self, *, can_stop: bool, is_timed: bool) -> None:
+        """Note that the function is about to run, and start the timeout unless the executor enforces it."""
         if self.answer.done():
             raise asyncio.CancelledError
         timeout, self.can_stop, self.has_begun = self.served.timeout, can_stop, True
@@ -88,16 +93,16 @@ class _Call:
         self.finish(
             ToolResult.failed("TIMEOUT", f"The tool did not finish within {self.served.timeout:g} s. {outcome}{advice}")
         )
-        self.leave()
+        self.abandon()
 
-    def leave(self) -> None:
-        """Nobody waits for it any more."""
+    def abandon(self) -> None:
+        """Cancel the call if that is safe, since nobody is waiting for it any more."""
         if self.can_stop and not self.task.cancelling():
             self.limit = time.monotonic() + LAST_LIMIT
             self.task.cancel()
 
-    def force(self) -> None:
-        """Stop it, whatever that costs."""
+    def force_stop(self) -> None:
+        """Cancel the call even if that is unsafe. The second cancellation kills its worker."""
         self.limit = float("inf")
         self.task.cancel()
         self._loop.call_later(_FORCE_AFTER, self.task.cancel)
@@ -113,7 +118,7 @@ class Calls:
     """Runs the calls of one server.
 
     Args:
-        executor_for: Is given a tool.
+        executor_for: Makes the executor for a tool.
         is_live: The tools are in one process, so even reading calls take turns.
     """
 
@@ -122,23 +127,23 @@ class Calls:
     ) -> None:
         self.monitor = monitor or Monitor()
         self._executor_for, self._is_live = executor_for, is_live
-        self._served: dict[str, _Served] = {}
+        self._served: dict[str, _ToolState] = {}
         self._turns = Turns()
-        self._under_way: set[_Call] = set()
-        self._reloading: dict[_Served, asyncio.Task[None]] = {}
+        self._active: set[_ActiveCall] = set()
+        self._reloading: dict[_ToolState, asyncio.Task[None]] = {}
         self.running = 0
-        """The calls whose callers are waiting."""
+        """The number of calls whose callers are waiting."""
         self._is_closing = False
 
     async def answer(self, tool: Tool, arguments: Any, trace_headers: Mapping[str, Any]) -> dict[str, Any]:
-        """The body of an MCP response."""
+        """Run a call, and return the body of its MCP response."""
         presenter = self._served_for(tool).presenter
         return presenter.present(
             await self.result_of(tool, arguments, trace_headers, wants_value=presenter.is_structured)
         )
 
     async def warm_up(self, tool: Tool) -> bool:
-        """As an executor's. Set-up may write, so it takes the tool's turn."""
+        """Call `Executor.warm_up` for a tool. Set-up may write, so this waits for a turn as a call does."""
         served = self._served_for(tool)
         served.calls += 1
         try:
@@ -147,13 +152,13 @@ class Calls:
         except Refusal as refusal:
             raise ToolError(refusal.message) from None
         finally:
-            self._let_go(served)
+            self._release(served)
 
-    def _served_for(self, tool: Tool) -> _Served:
+    def _served_for(self, tool: Tool) -> _ToolState:
         served = self._served.get(tool.name)
         if served is None or served.tool is not tool or served.presenter.definition is not tool.definition:
             self._retire(tool.name)
-            served = self._served[tool.name] = _Served(tool, self._executor_for, is_live=self._is_live)
+            served = self._served[tool.name] = _ToolState(tool, self._executor_for, is_live=self._is_live)
         return served
 
     @asynccontextmanager
@@ -167,12 +172,12 @@ class Calls:
     async def result_of(
         self, tool: Tool, arguments: Any, trace_headers: Mapping[str, Any], *, wants_value: bool
     ) -> ToolResult:
-        """Whatever the tool does, this raises only if the call is cancelled."""
+        """Run a call, and return its result. Whatever the tool does, this raises only if the call is cancelled."""
         served, started = self._served_for(tool), time.perf_counter()
-        call, result = _Call(served, MOST_VALUE * wants_value), None
+        call, result = _ActiveCall(served, MOST_VALUE if wants_value else 0), None
         span = self.monitor.begin(tool, trace_headers)
         served.calls += 1
-        self._under_way.add(call)
+        self._active.add(call)
         with calling_as(CALLER):
             call.task = asyncio.create_task(self._run(call, arguments))
         call.task.add_done_callback(lambda _: self._ended(call))
@@ -180,13 +185,13 @@ class Calls:
         try:
             return (result := served.presenter.checked(await call.answer))
         except asyncio.CancelledError:
-            call.leave()
+            call.abandon()
             raise
         finally:
             self.running -= 1
             self.monitor.end(tool, arguments, result, time.perf_counter() - started, span)
 
-    async def _run(self, call: _Call, arguments: Any) -> None:
+    async def _run(self, call: _ActiveCall, arguments: Any) -> None:
         served, asked = call.served, time.monotonic()
         try:
             if self._is_closing:
@@ -197,26 +202,29 @@ class Calls:
         except Exception as error:
             call.finish(failure(error, ()))
 
-    def _ended(self, call: _Call) -> None:
+    def _ended(self, call: _ActiveCall) -> None:
         if not call.answer.done():
             call.finish(ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted."))
-        self._under_way.discard(call)
-        self._let_go(call.served)
+        self._active.discard(call)
+        self._release(call.served)
 
-    def _let_go(self, served: _Served) -> None:
+    def _release(self, served: _ToolState) -> None:
         served.calls -= 1
         if served.is_retired and not served.calls:
             served.executor.close()
 
-    def _note_wait(self, served: _Served, seconds: float) -> None:
-        earlier, served.waited = served.waited, served.waited + seconds * (seconds > 0.01)
+    def _note_wait(self, served: _ToolState, seconds: float) -> None:
+        """Add up the time that a tool's calls wait, and log advice once when the total gets long."""
+        earlier = served.waited
+        if seconds > 0.01:
+            served.waited += seconds
         if earlier < _SLOW_LINE <= served.waited and served.claim.most == 1 and served.claim.concurrency is None:
             declare = "" if served.is_reading else 'action="read" if it changes nothing, or '
             advice = f"give it {declare}concurrency=N if N of its calls may overlap"
             logger.warning("Calls of %s are waiting for their turns. To speed it up, %s.", served.tool.name, advice)
 
     def _retire(self, name: str) -> None:
-        """The calls that it has been given still run."""
+        """Drop a tool. Calls that were already accepted still run, and the last of them closes its executor."""
         if (served := self._served.pop(name, None)) is not None:
             served.is_retired = True
             if served.executor.holds_state:
@@ -225,29 +233,29 @@ class Calls:
                 served.executor.close()
 
     def keep_only(self, tools: Mapping[str, Tool]) -> None:
-        """Let go of the tools that have been replaced or removed."""
+        """Retire the tools that have been replaced or removed."""
         for name in [name for name, served in self._served.items() if tools.get(name) is not served.tool]:
             self._retire(name)
 
-    def look_around(self) -> None:
-        """Stop what has passed the last limit, and read changed data files again. Call this now and then."""
+    def run_periodic_checks(self) -> None:
+        """Stop overdue calls, and reload the tools whose data files have changed."""
         self._stop_overdue()
         for served in self._served.values():
             if served not in self._reloading and served.executor.has_new_data():
                 self._reloading[served] = asyncio.create_task(self._reload(served))
 
     def _stop_overdue(self) -> None:
-        for call in [call for call in self._under_way if call.limit < time.monotonic()]:
+        for call in [call for call in self._active if call.limit < time.monotonic()]:
             logger.error("%s has not finished after %d s, and is stopped.", call.served.tool.name, LAST_LIMIT)
-            call.force()
+            call.force_stop()
 
-    async def _reload(self, served: _Served) -> None:
-        """It takes a turn as a reading call does, so that no write of its notebook is half done."""
+    async def _reload(self, served: _ToolState) -> None:
+        """Reload a tool's data. This takes a turn as a reading call, so that it sees no half-finished write."""
         try:
             async with self._turn(replace(served.claim, is_reading=True)):
                 await served.executor.reload()
         except Refusal:
-            pass  # the server is busy, and the next look finds the same change
+            pass  # the server is busy, and the next check finds the same change
         finally:
             del self._reloading[served]
             if served.is_retired and not served.calls:
@@ -258,10 +266,13 @@ class Calls:
         self._is_closing = True
         for task in self._reloading.values():
             task.cancel()
-        for call in self._under_way:
+        for call in self._active:
             if not call.has_begun:
                 call.finish(ToolResult.failed("BUSY", "The server is stopping. This call did not run."))
-            call.force() if call.served.is_reading else call.leave()
-        while self._under_way:
-            await asyncio.wait([call.task for call in self._under_way], timeout=1)
+            if call.served.is_reading:
+                call.force_stop()
+            else:
+                call.abandon()
+        while self._active:
+            await asyncio.wait([call.task for call in self._active], timeout=1)
             self._stop_overdue()

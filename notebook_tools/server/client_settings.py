@@ -1,4 +1,4 @@
-"""The settings that each MCP client reads. Nothing here needs the SDK."""
+"""The JSON settings that connect each MCP client to a server. This module does not need the MCP SDK."""
 
 import json
 import sys
@@ -18,32 +18,37 @@ FILES = {
     "cursor": ".cursor/mcp.json in the project",
     "vscode": ".vscode/mcp.json in the project",
 }
-"""Where each client keeps them."""
+"""Where each client keeps its settings."""
 DEFAULT_CLIENT = "claude-code"
 
 
 def speaks_http(client: str) -> bool:
-    """Claude Desktop's file takes only commands."""
+    """Whether a client's settings can name a URL. Claude Desktop's can only name a command."""
     if client not in FILES:
         raise ToolError(f"There is no client {client!r}.{did_you_mean(str(client), FILES)} Use: {', '.join(FILES)}.")
     return client != "claude-desktop"
 
 
 def for_command(client: str, name: str, words: Sequence[str], variables: Mapping[str, str] | None = None) -> Json:
-    """For `notebook-tools serve` with these arguments. A client has another PATH, so Python is named in full."""
+    """Settings that run `notebook-tools serve` with `words` as its arguments.
+
+    Python is named by its full path, since the client has a different PATH.
+    """
     entry: Json = {"command": sys.executable, "args": ["-m", "notebook_tools", "serve", *words]}
     entry |= {"env": dict(variables)} if variables else {}
-    return _file(client, name, {"type": "stdio"} | entry if client == "vscode" else entry)
+    return _settings_file(client, name, {"type": "stdio"} | entry if client == "vscode" else entry)
 
 
 def for_url(client: str, name: str, url: str, authorization: str | None) -> Json:
-    """For a server that is running."""
+    """Settings that connect to a running server."""
     entry: Json = {"url": url} if client == "cursor" else {"type": "http", "url": url}
-    return _file(client, name, entry | ({"headers": {"Authorization": authorization}} if authorization else {}))
+    return _settings_file(
+        client, name, entry | ({"headers": {"Authorization": authorization}} if authorization else {})
+    )
 
 
 def for_live_server(client: str, root: Path, url: str, authorization: str) -> Json:
-    """For a notebook's server."""
+    """Settings that connect to a notebook's server, through a relay command if the client needs one."""
     if speaks_http(client):
         return for_url(client, "notebook", url, authorization)
     return for_command(client, "notebook", ["--live", "--cwd", str(root)])
@@ -55,7 +60,7 @@ def variable(client: str, name: str) -> str:
 
 
 def live_server_of(root: Path) -> tuple[str, str] | None:
-    """The URL and the `Authorization` of the server that a notebook of the project has started last, if any."""
+    """The URL and `Authorization` header of the project's most recently started notebook server, if any."""
     with suppress(OSError, ValueError, LookupError):  # there is none, or it is just stopping
         newest = max((root / STATE_NAME).glob("mcp-*.json"), key=lambda file: file.stat().st_mtime_ns)
         entry = json.loads(newest.read_text("utf-8"))["mcpServers"]["notebook"]
@@ -63,5 +68,5 @@ def live_server_of(root: Path) -> tuple[str, str] | None:
     return None
 
 
-def _file(client: str, name: str, entry: Json) -> Json:
+def _settings_file(client: str, name: str, entry: Json) -> Json:
     return {"servers" if client == "vscode" else "mcpServers": {name: entry}}

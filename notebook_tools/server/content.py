@@ -1,4 +1,4 @@
-"""A result as MCP sends it."""
+"""Converting a tool's result to the body of an MCP response."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ _PLAIN = {"string": (str,), "integer": (int,), "number": (int, float), "boolean"
 
 
 class Presenter:
-    """Presents the results of one definition.
+    """Checks one tool's results against its output schema, and formats them for MCP.
 
     Nothing makes a function keep to its return annotation, and a client throws away a result that does not match the
     listed schema. Such a result is sent as an error that has the whole text, which is not checked.
@@ -27,12 +27,12 @@ class Presenter:
         self._find_problems: Callable[[Any], Problems] | None = None
 
     def checked(self, result: ToolResult) -> ToolResult:
-        """The result, or the error that takes its place."""
+        """The result, or an `INVALID_RESULT` error if it does not match the output schema."""
         if result.error is not None or self._schema is None or type(result.value) in self._plain:
             return result
-        if not (misfit := self._misfit(self._structured(result))):
+        if not (mismatch := self._schema_mismatch(self._structured(result))):
             return result
-        message = f"The tool ran to its end, but its result does not fit its declared type: {misfit}. It gave:"
+        message = f"The tool ran to its end, but its result does not fit its declared type: {mismatch}. It gave:"
         failed = ToolResult.failed("INVALID_RESULT", f"{message}\n{result.text}")
         return ToolResult(failed.text, None, result.images, failed.error)
 
@@ -46,7 +46,7 @@ class Presenter:
         content += [{"type": "image", "data": image.base64, "mimeType": image.mime_type} for image in result.images]
         return {"content": content, "isError": result.error is not None, "resultType": "complete", **structured}
 
-    def _misfit(self, content: Any) -> str:
+    def _schema_mismatch(self, content: Any) -> str:
         from notebook_tools.core.checking import checker
 
         self._find_problems = self._find_problems or checker(self._schema or {})
@@ -55,7 +55,7 @@ class Presenter:
 
 
 def _plain_types(schema: JsonSchema) -> tuple[type, ...]:
-    """The types whose every value fits, so that the common results need no validator."""
+    """The Python types whose values always match the schema, so that common results need no validator."""
     says_more = schema.keys() - {"type", "description", "additionalProperties"}
     if says_more or schema.get("additionalProperties", True) is not True:
         return ()

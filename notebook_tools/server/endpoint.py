@@ -1,4 +1,4 @@
-"""Where an HTTP server listens. Nothing here needs the SDK."""
+"""The address and authentication settings of an HTTP server. This module does not need the MCP SDK."""
 
 import re
 from dataclasses import dataclass, field
@@ -15,11 +15,11 @@ _is_token = re.compile(r"[!-~]+").fullmatch
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An address that is safe to listen on: a loopback one, or any that needs a token.
+    """An address that is safe to listen on: a loopback address, or any address that requires a token.
 
     Attributes:
-        port: 0 stands for any free one.
-        token: One that all callers share.
+        port: 0 means any free port.
+        token: A bearer token that all callers share.
         issuer: The OpenID provider whose tokens, made for `audience`, say who is calling.
         tokens: With no provider, the file of personal tokens, which need not exist yet.
     """
@@ -38,7 +38,8 @@ class Endpoint:
             raise ToolError("A token is sent in a header, so it must be ASCII text without spaces. Choose another.")
         if bool(self.issuer) != bool(self.audience):
             raise ToolError("--issuer and --audience go together: without the audience, any service's token would do.")
-        if not self.is_loopback and (not self.needs_token or len(self.token or "x" * 16) < 16):
+        has_short_token = self.token is not None and len(self.token) < 16
+        if not self.is_loopback and (not self.needs_token or has_short_token):
             raise ToolError(
                 f"Other machines can reach {self.host!r}, so serving there needs a bearer token. Give --issuer, or run "
                 f"`notebook-tools token create NAME`, or set {TOKEN_VARIABLE} to one of 16 characters or more."
@@ -46,6 +47,7 @@ class Endpoint:
 
     @property
     def knows_callers(self) -> bool:
+        """Whether tokens identify individual callers."""
         return bool(self.issuer or (self.tokens and self.tokens.exists()))
 
     @property
@@ -62,6 +64,6 @@ class Endpoint:
 
     @property
     def url(self) -> str:
-        """With every interface served, this is the URL for a client on the same machine."""
+        """The MCP URL. If the server listens on every interface, this is the URL for a client on the same machine."""
         host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "[::1]"}.get(self.host, self.url_host)
         return f"http://{host}:{self.port}{PATH}"

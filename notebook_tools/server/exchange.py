@@ -18,26 +18,29 @@ _QUICK = 0.02
 
 
 class Exchange:
-    """Its body is read once, and can be read again by the application that answers.
+    """One HTTP request and its response. The body is read once, then replayed to the application that answers.
 
     Args:
-        is_closing: Says whether the client is to be told not to use this connection again.
+        is_closing: Returns whether to send `Connection: close`.
 
     Attributes:
-        is_endless: It is a stream of notifications, for which a server that is stopping does not wait.
+        is_endless: The response is a stream of notifications, which a stopping server does not wait for.
     """
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, is_closing: Callable[[], bool]) -> None:
         self.request, self.body, self.is_endless = Request(scope), b"", False
         self.more_headers: list[tuple[bytes, bytes]] = []
         self._receive, self._send, self._is_closing = receive, send, is_closing
-        self._scope, self._is_body_due = anyio.CancelScope(), True
+        self._cancel_scope, self._is_body_due = anyio.CancelScope(), True
         self._last_sent: Message | None = None
         self._instead: Response | None = None
         self._watch: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     async def read_body(self) -> bool:
-        """Says whether it is within the limit. Raises `ConnectionError` if the client leaves before its end."""
+        """Read the body, and return whether it is within the size limit.
+
+        Raises `ConnectionError` if the client disconnects first.
+        """
         parts, size, more = [], 0, True
         while more and max(size, int(self.request.headers.get("content-length", 0))) <= MOST_BYTES:
             if (message := await self._receive())["type"] == "http.disconnect":
@@ -48,17 +51,18 @@ class Exchange:
         return not more and size <= MOST_BYTES
 
     def cancel(self, instead: Response | None = None) -> None:
-        """`instead` is sent if no response has begun."""
+        """Cancel the request. `instead` is sent if no response has begun."""
         self._instead = instead
-        self._scope.cancel()
+        self._cancel_scope.cancel()
 
-    def end_with_client(self) -> None:
-        """Have it cancelled if the client closes its connection."""
+    def cancel_if_client_leaves(self) -> None:
+        """Cancel the request if the client disconnects."""
         self._watch = asyncio.get_running_loop().call_later(_QUICK, self._start_watching)
 
     async def run(self, app: ASGIApp) -> None:
+        """Let `app` answer the request, and complete the response if `app` is cancelled."""
         try:
-            with self._scope:
+            with self._cancel_scope:
                 await app(self.request.scope, self._receiving, self._sending)
         finally:
             if self._watch is not None:
@@ -85,7 +89,9 @@ class Exchange:
             self.cancel()
 
     async def _sending(self, message: Message) -> None:
-        if self._last_sent is None and (more := self.more_headers + [(b"connection", b"close")] * self._is_closing()):
-            message = {**message, "headers": [*message["headers"], *more]}
+        if self._last_sent is None:
+            closing = [(b"connection", b"close")] if self._is_closing() else []
+            if more := self.more_headers + closing:
+                message = {**message, "headers": [*message["headers"], *more]}
         self._last_sent = message
         await self._send(message)

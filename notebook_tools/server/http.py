@@ -1,4 +1,4 @@
-"""The life of an HTTP server: it takes its port, warms up, serves, and drains."""
+"""The life cycle of an HTTP server: it binds its port, warms up, serves, and drains."""
 
 import asyncio
 import signal
@@ -20,22 +20,22 @@ from notebook_tools.server.readiness import about_replicas, warm_up
 from notebook_tools.server.routes import Routes
 
 NOTICE = 5.0
-"""The seconds for which a server goes on after SIGTERM, not ready, if a load balancer has lately been asking."""
+"""Seconds to keep serving after SIGTERM while reporting "not ready", if a load balancer has probed recently."""
 PATIENCE = 20.0
-"""The seconds after that in which reading calls, and those that wait, may still finish."""
+"""Seconds after `NOTICE` in which reading calls and queued calls may still finish."""
 
-_LATELY = 60
+_RECENT_PROBE = 60  # seconds
 
 
 class HttpServer(uvicorn.Server):
-    """Takes its port when it is made, and serves it in `run_bound`."""
+    """A uvicorn server that binds its port when it is created, and serves in `run_bound`."""
 
     def __init__(self, server: ToolServer, endpoint: Endpoint, origins: Sequence[str] = ()) -> None:
         self.routes, self._served, self._calls = Routes(server, endpoint, origins), server.served, server.calls
         self._socket = _listen(endpoint)
         self.endpoint = replace(endpoint, port=self._socket.getsockname()[1])
         self._stop_at: float | None = None
-        # Idle connections outlast a client's own patience, or it could send a call into one that is just closing.
+        # Keep idle connections longer than clients do, or a client could send a call into one that is closing.
         options = uvicorn.Config(
             self.routes,
             log_config=None,
@@ -55,7 +55,10 @@ class HttpServer(uvicorn.Server):
                 await self.serve([self._socket])
 
     async def run_as_service(self, tell: Callable[[str], None], *, is_replica: bool) -> None:
-        """As `run_bound`, but not ready until the tools have loaded. Raises if a replica would keep state."""
+        """Like `run_bound`, but report "not ready" until the tools have loaded.
+
+        Raises `ToolError` if `is_replica` is set and a tool keeps state.
+        """
         self.routes.status = "starting"
         warming = asyncio.create_task(self._warm_up(tell, is_replica))
         try:
@@ -67,28 +70,30 @@ class HttpServer(uvicorn.Server):
 
     async def _warm_up(self, tell: Callable[[str], None], is_replica: bool) -> None:
         if self.routes.auth.provider is not None:
-            with suppress(ConnectionError):  # it is logged, and asked again for the first token
+            with suppress(ConnectionError):  # already logged; the first token will trigger another attempt
                 await self.routes.auth.provider.fetch_keys()
-        stateful = await warm_up(self._served, self._calls, partial(self._become, "failed"))
+        stateful = await warm_up(self._served, self._calls, partial(self._set_status, "failed"))
         if is_replica and stateful:
             self.should_exit = True
             raise ToolError(
                 f"Each replica would keep its own state in memory for {', '.join(stateful)}. "
                 "Keep that state in a database, or leave those tools out with --exclude and serve them from one server."
             )
-        self._become("ready")
+        self._set_status("ready")
         tell("\n".join(["The tools have loaded.", *about_replicas(self._served.offer, stateful)]))
 
-    def _become(self, status: str) -> None:
+    def _set_status(self, status: str) -> None:
         self.routes.status = "stopping" if self.routes.status == "stopping" else status
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """The first SIGTERM drains. A second, or an interrupt, waits only for the calls that may be writing."""
         if sig == signal.SIGTERM and self._stop_at is None:
-            self._stop_at = (now := time.monotonic()) + NOTICE * (now - self.routes.last_probe < _LATELY)
+            now = time.monotonic()
+            is_probed = now - self.routes.last_probe < _RECENT_PROBE
+            self._stop_at = now + NOTICE if is_probed else now
             self.routes.status = "stopping"
             return
-        self._stop_at = -PATIENCE
+        self._stop_at = -PATIENCE  # so that both waiting periods are already over
         if sig != signal.SIGTERM:
             super().handle_exit(sig, frame)
 
@@ -96,7 +101,7 @@ class HttpServer(uvicorn.Server):
         return await super().on_tick(counter) or (self._stop_at is not None and time.monotonic() >= self._stop_at)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Uvicorn stops listening, and waits for every request, so these must be brought to their ends."""
+        """Shut down, and meanwhile end the open requests, since uvicorn waits for all of them."""
         self.routes.status = "stopping"
         ending = asyncio.create_task(self._end_requests())
         try:

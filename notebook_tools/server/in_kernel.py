@@ -1,4 +1,4 @@
-"""A live tool as a server runs it: in this process, on one thread that all the server's tools share."""
+"""Running a server's live tools in this process, on one thread that they all share."""
 
 import asyncio
 import sys
@@ -24,7 +24,7 @@ from notebook_tools.workers.served import Course
 T = TypeVar("T")
 
 BUSY_NOTEBOOK = 5.0
-"""The seconds that a call which needs the notebook's own thread waits for a cell to end."""
+"""Seconds to wait for a running cell to end, when a call needs the notebook's own thread."""
 
 _CELL_IS_RUNNING = (
     "This tool's sqlite3 connection works only on the notebook's thread, and a cell is running there. "
@@ -33,7 +33,7 @@ _CELL_IS_RUNNING = (
 
 
 class ToolThread:
-    """The thread, with its event loop. What the tools' set-up opens stays usable there."""
+    """The thread and event loop that live tools run on. Whatever their set-up opens stays usable there."""
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -46,7 +46,7 @@ class ToolThread:
         return self._loop
 
     def close(self) -> None:
-        """It ends once it is free. A later call gets another."""
+        """Stop the thread once it is idle. A later call starts a new thread."""
         if (loop := self._loop) is not None:
             self._loop = None
             loop.call_soon_threadsafe(loop.stop)
@@ -65,7 +65,7 @@ class InKernel:
     """The executor of one live tool.
 
     Args:
-        notebook: The loop of the thread that made the tools, if it has one.
+        notebook: The event loop of the thread that made the tools, if there is one.
     """
 
     holds_state = False
@@ -80,26 +80,26 @@ class InKernel:
     ) -> None:
         self._tool, self._thread, self._notebook = tool, thread, notebook
         self._injected = hidden_by(tool, injected)
-        self._is_at_home: bool | None = None
+        self._needs_notebook_thread: bool | None = None
 
     async def invoke(self, arguments: Any, course: Course) -> ToolResult:
-        """Cancelling this cancels an async tool. A sync one that is still running is left behind, with its thread."""
+        """Run one call. Cancelling this cancels an async tool; a running sync tool is abandoned with its thread."""
         try:
-            if self._is_at_home is None:
+            if self._needs_notebook_thread is None:
                 course.loads()
-                await self._on(self._thread.loop, self._look_at_tool)
+                await self._run_on(self._thread.loop, self._inspect_tool)
             path, spec = self._tool.call_path, self._tool.definition.spec
             run = partial(self._invoke, arguments, course.most_value)
             is_in_runtime = self._tool.implementation.runner is not None
             can_stop = path.is_async and (path.stops_safely or spec.action in READING)
             course.begins(can_stop=can_stop, is_timed=is_in_runtime or path.stops_safely)
             with calling_as(replace(current_caller(), untimed=None if path.stops_safely else path)):
-                if self._is_at_home and self._notebook is not None and not self._notebook.is_closed():
-                    return await self._on(self._notebook, run, patience=BUSY_NOTEBOOK)
+                if self._needs_notebook_thread and self._notebook is not None and not self._notebook.is_closed():
+                    return await self._run_on(self._notebook, run, patience=BUSY_NOTEBOOK)
                 if not path.is_async and (spec.concurrency or 1) > 1:
                     return await in_thread(asyncio.run, run())
                 try:
-                    return await self._on(self._thread.loop, run)
+                    return await self._run_on(self._thread.loop, run)
                 except asyncio.CancelledError:
                     if not can_stop:
                         self._thread.close()
@@ -112,27 +112,27 @@ class InKernel:
     async def _invoke(self, arguments: Any, most_value: int) -> ToolResult:
         try:
             return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), most_value)
-        except KeyboardInterrupt:  # out of a task, it would end the loop
+        except KeyboardInterrupt:  # if it escaped a task, it would stop the event loop
             return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
 
-    async def _look_at_tool(self) -> None:
-        """A connection that the notebook opened refuses any other thread."""
-        sqlite3, self._is_at_home = sys.modules.get("sqlite3"), False
+    async def _inspect_tool(self) -> None:
+        """Find out whether the tool holds a sqlite3 connection that works only on the notebook's thread."""
+        sqlite3, self._needs_notebook_thread = sys.modules.get("sqlite3"), False
         for value in _held_by(self._tool, self._injected) if sqlite3 else ():
             if sqlite3 and isinstance(value, sqlite3.Connection | sqlite3.Cursor):
                 try:
                     getattr(value, "connection", value).cursor().close()
                 except sqlite3.ProgrammingError:
-                    self._is_at_home = True
-        assert self._tool.call_path
+                    self._needs_notebook_thread = True
+        assert self._tool.call_path  # builds it on this thread
 
     @staticmethod
-    async def _on(
+    async def _run_on(
         loop: asyncio.AbstractEventLoop,
         function: Callable[[], Coroutine[Any, Any, T]],
         patience: float | None = None,
     ) -> T:
-        """Run on another thread's loop, unless that is too busy to begin within `patience` seconds."""
+        """Run `function` on another thread's loop. Raises `BUSY` if it cannot start within `patience` seconds."""
         begun: Future[None] = Future()
 
         async def run() -> T:
@@ -150,20 +150,21 @@ class InKernel:
             outcome.cancel()
 
     async def warm_up(self) -> bool:
-        """A live tool is loaded, and has the notebook's state."""
+        """Return True: a live tool is already loaded, and shares the notebook's state."""
         return True
 
     def has_new_data(self) -> bool:
         return False
 
     async def reload(self) -> None:
-        """A live tool has the notebook's own objects."""
+        """Do nothing: a live tool uses the notebook's own objects."""
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing: this executor holds no resources."""
 
 
 def _held_by(tool: Tool, injected: Mapping[str, Any]) -> Iterator[Any]:
+    """The values that a tool holds: hidden arguments, defaults, variables that it uses, and its object's attributes."""
     code = tool.implementation
     yield from injected.values()
     yield from (argument.made.value if argument.made else argument.current() for argument in tool.nonLlmKwargs)

@@ -44,14 +44,18 @@ class _Secret(str):
         return repr(MASK)
 
 
-class _Live:
-    """The source of a toolset's tools. A re-run cell changes a tool in place, and the catalogue says when."""
+class _ToolsetSource:
+    """A toolset as the source of a server's tools.
+
+    Re-running a cell changes a tool in place, which the catalogue reports to `note`.
+    """
 
     def __init__(self, tools: Toolset) -> None:
         self._tools, self._changes = tools, 0
 
     def note(self, tool: Tool) -> None:
-        self._changes += tool in self._tools
+        if tool in self._tools:
+            self._changes += 1
 
     def stamp(self) -> object:
         return self._changes
@@ -66,10 +70,10 @@ class LiveServer:
     Attributes:
         url: Where it listens.
         token: What clients must send as a bearer token. Its repr is masked.
-        config_file: Holds `config` while it runs, readable by this user alone.
+        config_file: A file that holds `config` while the server runs. Only this user can read it.
     """
 
-    def __init__(self, http: "HttpServer", source: _Live, tool_thread: ToolThread) -> None:
+    def __init__(self, http: "HttpServer", source: _ToolsetSource, tool_thread: ToolThread) -> None:
         self._http, self._source, self._cell, self._tool_thread = http, source, _current_cell(), tool_thread
         self.url, self.token = http.endpoint.url, _Secret(http.endpoint.token)
         self.config_file: Path | None = None
@@ -99,7 +103,7 @@ class LiveServer:
         return self._thread.is_alive()
 
     def stop(self) -> None:
-        """Free the port. A call that has begun runs to its end, unless it is async and reading."""
+        """Stop serving, and free the port. A call that has begun runs to its end, unless it is an async read."""
         if self not in _running:
             return
         _running.remove(self)
@@ -120,8 +124,8 @@ class LiveServer:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _account(self) -> list[tuple[str, str]]:
-        """What to tell the person: labels, and the text to copy for each."""
+    def _summary(self) -> list[tuple[str, str]]:
+        """The lines to display, each as a label and a text to copy."""
         if not self.running:
             return [("This MCP server has stopped", self.url)]
         count = len(self._source.tools())
@@ -137,10 +141,10 @@ class LiveServer:
         ]
 
     def __repr__(self) -> str:
-        return "\n".join(f"{label}: {text}" for label, text in self._account())
+        return "\n".join(f"{label}: {text}" for label, text in self._summary())
 
     def _repr_html_(self) -> str:
-        rows = (f"<div>{html.escape(label)}: <code>{html.escape(text)}</code></div>" for label, text in self._account())
+        rows = (f"<div>{html.escape(label)}: <code>{html.escape(text)}</code></div>" for label, text in self._summary())
         return f'<div style="line-height:1.8">{"".join(rows)}</div>'
 
 
@@ -158,8 +162,8 @@ def serve(
     It takes over the port and token of a server that an earlier run of this cell started, or that has this `port`.
 
     Args:
-        port: By default, any free one.
-        token: By default, a new random one.
+        port: By default, any free port.
+        token: By default, a new random token.
         origins: Web origins that may call, beside this machine's own.
         injected: Values for hidden arguments.
     """
@@ -174,7 +178,7 @@ def serve(
     if earlier := _to_replace(port):
         endpoint = Endpoint(host, port or earlier._http.endpoint.port, token or earlier.token)
         earlier.stop()
-    source = _Live(tools)
+    source = _ToolsetSource(tools)
     thread = ToolThread()
     calls = Calls(partial(InKernel, injected=injected, thread=thread, notebook=running_loop()), is_live=True)
     allowed = [origins] if isinstance(origins, str) else origins
@@ -182,6 +186,7 @@ def serve(
 
 
 def _to_replace(port: int) -> LiveServer | None:
+    """The running server that uses this port, or else one that an earlier run of this cell started."""
     cell, run = _current_cell()
     on_this_port = (server for server in _running if server._http.endpoint.port == port)
     from_this_cell = (server for server in _running if cell and server._cell[0] == cell and server._cell[1] != run)
@@ -196,7 +201,7 @@ def _current_cell() -> tuple[str | None, str | None]:
 
 
 def _write_private(name: str, text: str) -> Path | None:
-    """None if the project is read-only."""
+    """Write a file in the state folder that only this user can read. Returns None if the project is read-only."""
     try:
         path = state_dir(project_root()) / name
         path.unlink(missing_ok=True)

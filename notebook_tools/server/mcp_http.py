@@ -1,7 +1,7 @@
-"""MCP over HTTP with nothing kept between requests, so that any replica can answer any of them.
+"""Stateless MCP over HTTP, so that any replica can answer any request.
 
-The handshake revisions tie two things to a session: cancelling a call, and hearing that the list has changed. So their
-clients get a session id all the same, which no server needs to know.
+The protocol revisions that begin with a handshake need a session to cancel a call, and to hear that the list of tools
+has changed. Their clients therefore get a session id, but no server has to remember it.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ _LIST_CHANGED = b'event: message\ndata: {"jsonrpc":"2.0","method":"notifications
 _KEEP_ALIVE = 15  # seconds
 
 
-class _Call(BaseModel):
+class _CallRequest(BaseModel):
     jsonrpc: Literal["2.0"]
     id: StrictInt | str
     method: Literal["tools/call"]
@@ -36,7 +36,7 @@ class _Call(BaseModel):
 
 
 class McpOverHttp:
-    """Answers with plain JSON, which is quicker, unless the client wants to hear of progress."""
+    """Answers MCP requests: with plain JSON, which is quicker, or with a stream if the client wants progress."""
 
     def __init__(self, server: ToolServer) -> None:
         self._server = server
@@ -59,7 +59,7 @@ class McpOverHttp:
         manager = self._streaming if wants_progress else self._plain
         if headers.get("mcp-protocol-version") not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             exchange.is_endless = headers.get("mcp-method") == "subscriptions/listen"
-            exchange.end_with_client()  # in the handshake revisions, a lost connection cancels nothing
+            exchange.cancel_if_client_leaves()  # in the handshake revisions, a lost connection cancels nothing
             await exchange.run(manager.handle_request)
         elif _SESSION not in headers:
             exchange.more_headers.append((_SESSION.encode(), secrets.token_hex(16).encode()))
@@ -75,10 +75,11 @@ class McpOverHttp:
     async def _in_session(
         self, exchange: Exchange, session: tuple[str, Any], manager: StreamableHTTPSessionManager
     ) -> None:
-        if b"cancelled" in exchange.body and _read(exchange, "method") == "notifications/cancelled":
-            number = _read(exchange, "params", "requestId")
+        """Answer a request that has a session id. A cancellation notice cancels its request in that session."""
+        if b"cancelled" in exchange.body and _body_field(exchange, "method") == "notifications/cancelled":
+            number = _body_field(exchange, "params", "requestId")
             for other in [each for each, owner in self._in_sessions.items() if owner == session]:
-                if number is not None and _read(other, "id") == number:
+                if number is not None and _body_field(other, "id") == number:
                     error = {"code": -32800, "message": "The request was cancelled."}
                     other.cancel(json_response({"jsonrpc": "2.0", "id": number, "error": error}))
         self._in_sessions[exchange] = session
@@ -88,12 +89,15 @@ class McpOverHttp:
             del self._in_sessions[exchange]
 
     def _plain_call(self, exchange: Exchange) -> ASGIApp | None:
-        """What answers a regular call. The SDK would set up a whole connection for it, which takes twice as long."""
+        """An ASGI app that answers an ordinary `tools/call` directly, or None for any other request.
+
+        The SDK would set up a whole connection for the call, which takes twice as long.
+        """
         headers = exchange.request.headers
         if b'"progressToken"' in exchange.body or not headers.get("content-type", "").startswith("application/json"):
             return None
         try:
-            request = _Call.model_validate_json(exchange.body)
+            request = _CallRequest.model_validate_json(exchange.body)
         except ValidationError:
             return None
 
@@ -117,7 +121,8 @@ class McpOverHttp:
                 yield event
 
 
-def _read(exchange: Exchange, *keys: str) -> Any:
+def _body_field(exchange: Exchange, *keys: str) -> Any:
+    """The value under `keys` in the request's JSON body, or None."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         value = json.loads(exchange.body)
         for key in keys:

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 _SERVERS_FAULT = ("EXECUTION_FAILED", "INVALID_RESULT", "MISSING_INJECTED", "TIMEOUT", "BUSY")
-"""The message of any other failure may quote the arguments."""
+"""The failures whose messages are logged. The message of any other failure may quote the arguments."""
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 
 class Metrics:
-    """Counts in Prometheus's form."""
+    """The server's Prometheus metrics."""
 
     def __init__(self) -> None:
         from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -44,16 +44,16 @@ class Metrics:
         self.calls, self.seconds = cache(calls.labels), cache(seconds.labels)
 
     def text(self, hidden: Collection[str]) -> bytes:
-        """For a scrape by someone who may not know of these tools."""
+        """The metrics in Prometheus's text format, leaving out the tools named in `hidden`."""
         from prometheus_client import generate_latest
 
         families = list(self._registry.collect())
         for family in families:
             family.samples = [sample for sample in family.samples if sample.labels.get("tool") not in hidden]
-        return generate_latest(_Collected(families))
+        return generate_latest(_FixedCollector(families))
 
 
-class _Collected:
+class _FixedCollector:
     def __init__(self, families: list[Any]) -> None:
         self._families = families
 
@@ -62,10 +62,10 @@ class _Collected:
 
 
 class Monitor:
-    """Watches one server's calls.
+    """Records one server's calls in logs, metrics and spans.
 
     Args:
-        logs_calls: Write a line of JSON to standard error for each. Otherwise only advice for the author is logged.
+        logs_calls: Write a line of JSON to standard error for each call. Otherwise only advice to the author is logged.
         logs_values: That line also has the arguments and the result, masked.
     """
 
@@ -77,7 +77,7 @@ class Monitor:
             self._tracer = require("opentelemetry.trace", "mcp").get_tracer("notebook_tools")
 
     def begin(self, tool: Tool, trace_headers: Mapping[str, Any]) -> "Span | None":
-        """Start the call's span, if spans are recorded, under that of its client."""
+        """Start the call's span as a child of the client's span. Returns None if spans are not recorded."""
         if self._tracer is None:
             return None
         from opentelemetry import propagate
@@ -93,8 +93,10 @@ class Monitor:
         )
 
     def end(self, tool: Tool, arguments: Any, result: ToolResult | None, seconds: float, span: "Span | None") -> None:
-        """`result` is None if the caller has cancelled."""
-        outcome = "CANCELLED" if result is None else result.error.code if result.error else "OK"
+        """Record a finished call. `result` is None if the caller cancelled it."""
+        outcome = "CANCELLED"
+        if result is not None:
+            outcome = result.error.code if result.error else "OK"
         if self.metrics is not None:
             self.metrics.calls(tool.name, outcome).inc()
             self.metrics.seconds(tool.name).observe(seconds)
@@ -123,11 +125,11 @@ class Monitor:
             details = {"error": message, "advice": error.advice, "traceback": error.traceback}
             line |= {"notebook": entry and entry.notebook} | {key: text for key, text in details.items() if text}
         if self._logs_values:
-            line |= _values(tool, arguments, result)
+            line |= _masked_values(tool, arguments, result)
         sys.stderr.write(to_json(line, inf_nan_mode="null").decode() + "\n")
 
 
-def _values(tool: Tool, arguments: Any, result: ToolResult | None) -> dict[str, Any]:
+def _masked_values(tool: Tool, arguments: Any, result: ToolResult | None) -> dict[str, Any]:
     try:
         given = parse(arguments)
     except Refusal:
@@ -135,7 +137,7 @@ def _values(tool: Tool, arguments: Any, result: ToolResult | None) -> dict[str, 
     fields, text = tool.definition.spec.redact_fields, result.text if result else ""
     value = result.value if result and fields and result.value is not None else None
     secrets = [*collector_of(tool).known(), *secrets_in("", [given, value], fields=fields)]
-    shown = None if fields and value is None else mask(text, secrets)  # its fields cannot be found in bare text
+    shown = None if fields and value is None else mask(text, secrets)  # fields cannot be redacted in plain text
     return {"arguments": mask_answer(mask_fields(given, fields), secrets), "result": shown}
 
 

@@ -20,7 +20,7 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "object", "properti
 
 
 def document(definitions: Iterable[Definition], *, needs_token: bool) -> Json:
-    """OpenAPI 3.1, whose schemas are JSON Schema."""
+    """The OpenAPI document for these tools. It is version 3.1, whose schemas are JSON Schema."""
     schemas: dict[str, JsonSchema] = {"error": _ERROR}
     paths = {PREFIX + each.name: {"post": _operation(each, schemas)} for each in definitions}
     return {
@@ -28,12 +28,12 @@ def document(definitions: Iterable[Definition], *, needs_token: bool) -> Json:
         "info": {"title": "Notebook Tools", "version": version(DISTRIBUTION)},
         "paths": paths,
         "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
-        "security": [{"token": []}] * needs_token,
+        "security": [{"token": []}] if needs_token else [],
     }
 
 
 def _operation(tool: Definition, schemas: dict[str, JsonSchema]) -> Json:
-    result = _placed(tool.output_schema or {}, f"{tool.name}.result", schemas)
+    result = _embedded(tool.output_schema or {}, f"{tool.name}.result", schemas)
     members = {"result": result, "images": {"type": "array", "items": _IMAGE}}
     answer = {"type": "object", "properties": members, "required": ["result"]}
     failure = _content({"$ref": f"{_SCHEMAS}error"})
@@ -46,7 +46,7 @@ def _operation(tool: Definition, schemas: dict[str, JsonSchema]) -> Json:
         "description": tool.description,
         "requestBody": {
             "required": bool(tool.parameters.get("required")),
-            **_content(_placed(tool.parameters, f"{tool.name}.arguments", schemas)),
+            **_content(_embedded(tool.parameters, f"{tool.name}.arguments", schemas)),
         },
         "responses": {"200": {"description": "The tool's answer", **_content(answer)}, **failures},
     }
@@ -56,8 +56,11 @@ def _content(schema: JsonSchema) -> Json:
     return {"content": {"application/json": {"schema": schema}}}
 
 
-def _placed(schema: JsonSchema, name: str, schemas: dict[str, JsonSchema]) -> JsonSchema:
-    """The schema for use in the document. One with references goes under `name`, which they then start from."""
+def _embedded(schema: JsonSchema, name: str, schemas: dict[str, JsonSchema]) -> JsonSchema:
+    """A schema as the document can use it.
+
+    A schema with local references is added to `schemas` under `name`, with those references rewritten to point there.
+    """
 
     def moved(node: JsonSchema) -> JsonSchema:
         node = map_subschemas(node, moved)

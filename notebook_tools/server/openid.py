@@ -19,8 +19,8 @@ from notebook_tools.server.served_tools import logger
 KEYS_LAST = 300
 """The seconds for which the provider's keys are trusted without asking it again."""
 
-_PAUSE = 1.0  # seconds between two requests for the keys, however many unknown ones clients name
-_PATIENCE, _CLOCK_SKEW, _MOST_REMEMBERED = 5, 30, 1000
+_PAUSE = 1.0  # seconds between two requests for the keys, however many unknown key ids clients send
+_TIMEOUT, _CLOCK_SKEW, _MOST_REMEMBERED = 5, 30, 1000
 _ALGORITHMS = {  # Never "none", and never a shared secret, for which a public key could be passed off.
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
     "EC": ["ES256", "ES384", "ES512"],
@@ -29,14 +29,14 @@ _ALGORITHMS = {  # Never "none", and never a shared secret, for which a public k
 
 
 class ProviderUnavailable(ConnectionError):
-    """A token can be neither accepted nor refused."""
+    """The provider's keys could not be fetched, so a token can be neither accepted nor refused."""
 
 
 class OpenIdVerifier:
     """Checks a token's signature, issuer, audience and expiry."""
 
     def __init__(self, issuer: str, audience: str) -> None:
-        if not _is_safe(issuer):
+        if not _is_secure_url(issuer):
             raise ToolError("--issuer takes your provider's https:// URL, exactly as its tokens give it under `iss`.")
         self.issuer, self.audience = issuer, audience
         self._keys: list[jwt.PyJWK] = []
@@ -45,7 +45,7 @@ class OpenIdVerifier:
         self._verified: dict[str, AccessToken] = {}
 
     async def verify_token(self, token: str) -> AccessToken | None:
-        """None for one that is not valid. The SDK checks the expiry of one that was verified earlier."""
+        """The verified token, or None if it is invalid. The SDK checks the expiry of a cached token."""
         if time.monotonic() - self._fetched < KEYS_LAST and token in self._verified:
             return self._verified[token]
         try:
@@ -79,7 +79,7 @@ class OpenIdVerifier:
         return accepted
 
     async def fetch_keys(self) -> None:
-        """Requests that come together share one answer. Raises `ProviderUnavailable`."""
+        """Fetch the signing keys, or raise `ProviderUnavailable`. Concurrent callers share one request."""
         asked = time.monotonic()
         async with self._fetching:
             if self._tried < asked:
@@ -93,17 +93,17 @@ class OpenIdVerifier:
             raise ProviderUnavailable
 
     async def _discover(self) -> list[jwt.PyJWK]:
-        async with httpx2.AsyncClient(timeout=_PATIENCE) as client:
+        async with httpx2.AsyncClient(timeout=_TIMEOUT) as client:
             reply = await client.get(f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
             settings = reply.raise_for_status().json()
-            if settings["issuer"].rstrip("/") != self.issuer.rstrip("/") or not _is_safe(settings["jwks_uri"]):
+            if settings["issuer"].rstrip("/") != self.issuer.rstrip("/") or not _is_secure_url(settings["jwks_uri"]):
                 raise ValueError(f"it calls itself {settings['issuer']}, or does not serve its keys over https")
             self.issuer = settings["issuer"]
             keys = jwt.PyJWKSet.from_dict((await client.get(settings["jwks_uri"])).raise_for_status().json())
         return [key for key in keys.keys if key.key_type in _ALGORITHMS and key.public_key_use in (None, "sig")]
 
 
-def _is_safe(url: str) -> bool:
+def _is_secure_url(url: str) -> bool:
     parts = urlsplit(url)
     return bool(parts.hostname) and (
         parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))

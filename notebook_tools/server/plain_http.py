@@ -27,11 +27,11 @@ STATUSES = {
     "BUSY": 503,
     "TIMEOUT": 504,
 }
-"""Any other code is the tool's own, for a request that it understood and turned down: 400."""
+"""The HTTP status of each error code. Any other code is a tool's own refusal of a valid request, and gets 400."""
 
 
 async def call_tool(request: Request, body: bytes, served: ServedTools, calls: Calls) -> Response:
-    """The body is read as JSON whatever its stated type, so that `curl -d` is enough."""
+    """Answer `POST /tools/NAME`. The body is read as JSON whatever its content type, so `curl -d` is enough."""
     name, offer = request.scope["path"].removeprefix(PREFIX), await served.current()
     if (tool := offer.find(name)) is None:
         return error_response("UNKNOWN_TOOL", no_such_tool(name, offer.permitted()))
@@ -47,12 +47,12 @@ async def call_tool(request: Request, body: bytes, served: ServedTools, calls: C
 
 
 def json_response(content: Any, status: int = 200) -> Response:
-    """JSON has no NaN, so that is null."""
+    """A JSON response. NaN and infinity, which JSON lacks, become null."""
     return Response(to_json(content, inf_nan_mode="null"), status, media_type="application/json")
 
 
 def error_response(code: str, message: str, fields: Mapping[str, str] | None = None) -> Response:
-    """The one form of every error."""
+    """An error response, in the JSON form that every route uses."""
     error = {"code": code, "message": message} | ({"fields": dict(fields)} if fields else {})
     response = json_response({"error": error}, STATUSES.get(code, 400))
     if code in ("BUSY", "RATE_LIMITED"):

@@ -1,4 +1,4 @@
-"""A server of published tools as a process of its own: its event loop, and its end."""
+"""Running a server of published tools as its own process: the event loop, and shutdown."""
 
 import asyncio
 import signal
@@ -12,14 +12,14 @@ from notebook_tools.workers.loop import in_background, use_running_loop
 
 
 def executor_for(tool: Any) -> Executor:
-    """The pools are imported for the first call, so that the list of tools comes sooner."""
+    """An executor that runs a tool in workers. The import is deferred so that tools are listed sooner."""
     from notebook_tools.workers.served import InWorkers
 
     return InWorkers(tool)
 
 
 def run(serve: Callable[[], Coroutine[Any, Any, None]], calls: Calls, *, drains: bool = False) -> None:
-    """Serve until that ends, or a signal comes. Either way writes run to their end, and workers flush their files.
+    """Run `serve` until it returns or a signal arrives. Either way, writes finish and workers flush their files.
 
     A server that `drains` handles SIGTERM itself.
     """

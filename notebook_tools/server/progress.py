@@ -9,12 +9,12 @@ from notebook_tools.core.context import Progress, progress_listener
 HEARTBEAT = 2.0
 """The seconds after which the latest report is repeated."""
 
-_STEP = 1e-6  # the protocol wants each report to be ahead of the last
+_STEP = 1e-6  # MCP requires each report's progress to be greater than the last
 
 
 @asynccontextmanager
 async def reporting(send: Callable[[float, float | None, str | None], Awaitable[None]]) -> AsyncIterator[None]:
-    """Report on the calls in the block. All their reports are sent before it ends."""
+    """Pass the progress of the calls inside the block to `send`. All reports are sent before the block ends."""
     reports, loop = asyncio.Queue[Progress | None](), asyncio.get_running_loop()
 
     async def pass_on() -> None:

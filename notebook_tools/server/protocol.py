@@ -1,4 +1,4 @@
-"""The SDK's low-level server over the served tools, for any transport and both protocol generations."""
+"""The MCP server: the SDK's low-level `Server` over the served tools, for any transport and protocol revision."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -19,7 +19,7 @@ from notebook_tools.tools.toolset import no_such_tool
 
 NAME = "notebook-tools"
 POLL = 0.5
-"""Seconds between looks at the tools and their files, while no request prompts one."""
+"""Seconds between checks for changes to the tools and their files. Each request also triggers a check."""
 
 Context = ServerRequestContext[Any]
 
@@ -37,11 +37,11 @@ class ToolServer(Server[Any]):
             get_tool_input_schema=self._input_schema,
             on_subscriptions_listen=self.listening,
         )
-        # As dicts: the SDK checks each result against its revision's types, so a model would be built twice.
+        # These return dicts: the SDK validates each result itself, so a pydantic model would be built twice.
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._keep_informed)
-        self.middleware.clear()  # it only makes spans, and each call has ours
+        self.middleware.clear()  # it only makes spans, and `Monitor` already makes one for each call
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         """Tell handshake clients that the list can change. The HTTP transport gives no way to pass that in."""
@@ -49,7 +49,7 @@ class ToolServer(Server[Any]):
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Serve inside this block, at whose end the calls are seen to theirs."""
+        """Watch for changes to the tools while the block runs. On exit, finish or stop the remaining calls."""
         async with asyncio.TaskGroup() as tasks:
 
             def follow(earlier: Offer) -> None:
@@ -72,16 +72,16 @@ class ToolServer(Server[Any]):
         while True:
             await asyncio.sleep(POLL)
             await self.served.current()
-            self.calls.look_around()
+            self.calls.run_periodic_checks()
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
-        """For checking a request's headers against its arguments, which the SDK would walk each schema for."""
+        """A tool's input schema if it maps arguments to headers; else None, to spare the SDK walking it."""
         tool = self.served.offer.tools.get(name)
         schema = None if tool is None else tool.definition.parameters
         return schema if "x-mcp-header" in str(schema) else None
 
     async def _list(self, context: Context, params: types.PaginatedRequestParams) -> dict[str, Any]:
-        """One page, since many clients never ask for a second."""
+        """Answer `tools/list` with a single page, since many clients never ask for a second."""
         if params.cursor:
             raise MCPError(types.INVALID_PARAMS, "This server gives no cursors. List again without one.")
         offer = await self.served.current()
@@ -112,7 +112,7 @@ class ToolServer(Server[Any]):
             unsubscribe()
 
     async def _keep_informed(self, context: Context, params: types.NotificationParams) -> None:
-        """A handshake client does not subscribe. This runs until its connection ends and cancels it."""
+        """Notify a handshake client, which does not subscribe, of changes to the list until it disconnects."""
         with self.list_changes() as changed:
             while await changed.wait():
                 changed.clear()

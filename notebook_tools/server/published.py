@@ -30,21 +30,21 @@ class ToolSelection:
         return wanted and not is_named(tool, self.exclude) and (not self.read_only or tool.action == "read")
 
     def check(self, tools: Sequence[Tool]) -> None:
-        """Refuse a name that fits no tool: with a slip in `exclude`, the tool that was meant would be served."""
+        """Raise if a name matches no tool: a typo in `exclude` would otherwise leave the intended tool served."""
         for pattern in (*(self.only or ()), *self.exclude):
             if not any(is_named(tool, [pattern]) for tool in tools):
                 raise UnknownToolError(no_such_tool(pattern, {tool.name: tool for tool in tools}))
 
 
 class Published:
-    """The selected tools of the registry at `path`. One whose entry is unchanged keeps its loaded code and state."""
+    """The selected tools of the registry at `path`. A tool whose entry is unchanged keeps its code and state."""
 
     def __init__(self, path: Path, selection: ToolSelection, installed: bool = False) -> None:
         self.path, self.selection, self.installed = path, selection, installed
         self._known: dict[str, Tool] | None = None
         self._settings: object = None
         self._packages: object = None
-        self._next_look = 0.0
+        self._next_check = 0.0
         self.access: Mapping[str, Rule] = {}
 
     @property
@@ -54,9 +54,9 @@ class Published:
         return [tool for tool in known if isinstance(tool, PublishedTool) and self.selection.takes(tool)]
 
     def stamp(self) -> object:
-        """It is taken for every call, so the packages, which cost more to look at, are not looked at each time."""
-        if self.installed and time.monotonic() > self._next_look:
-            self._packages, self._next_look = installed_stamp(), time.monotonic() + 0.1
+        """A value that changes with the files. Every call takes it, so the costlier check of packages is throttled."""
+        if self.installed and time.monotonic() > self._next_check:
+            self._packages, self._next_check = installed_stamp(), time.monotonic() + 0.1
         return stamp(self.path), self._packages
 
     def _check_rules(self, patterns: Iterable[str], tools: list[Tool]) -> None:
@@ -71,8 +71,8 @@ class Published:
         if self.installed:
             found = list(with_installed(registry))
         rules = Manifest.of(registry.file, only=["access"]).access
-        for slip in get_close_matches("access", registry.file.tables.keys() - {"access"}, 1, 0.75):
-            raise ToolError(f"{self.path} has a table [{slip}]. To limit who may call tools, name it [access].")
+        for misspelt in get_close_matches("access", registry.file.tables.keys() - {"access"}, 1, 0.75):
+            raise ToolError(f"{self.path} has a table [{misspelt}]. To limit who may call tools, name it [access].")
         if self._known is None:
             self.selection.check(found)
         self._check_rules(rules.keys() - self.access.keys(), found)
@@ -87,7 +87,7 @@ class Published:
 
 
 def code_key(tool: Tool) -> object:
-    """What tools have in common if their code is loaded once for all of them."""
+    """A key that is equal for tools whose code is loaded once for all of them."""
     if not isinstance(tool, PublishedTool):
         return tool.name
     return tool.root, tool.entry.module or tuple(entry.source for entry in tool.group)

@@ -1,4 +1,4 @@
-"""What a server finds out about its tools at the start: which cannot be called, load, or be replicated."""
+"""A server's start-up checks: which tools cannot be called, do not load, or cannot be replicated."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ _LONGEST_PAUSE = 60  # seconds before another try at a tool that did not load
 
 
 def never_callable(offer: Offer, *, knows_callers: bool, remedy: str) -> Iterator[str]:
-    """A sentence for each tool of which every call would fail. `remedy` is how to have callers known."""
+    """A warning for each tool whose every call would fail. `remedy` says how to make the server identify callers."""
     for name, tool in offer.tools.items():
         reasons = [] if knows_callers or not offer.rules_for(tool) else [f"[access] limits who may call it: {remedy}"]
         for argument in tool.definition.spec.nonLlmKwargs:
@@ -32,32 +32,32 @@ def never_callable(offer: Offer, *, knows_callers: bool, remedy: str) -> Iterato
 
 async def warm_up(served: ServedTools, calls: Calls, on_failure: Callable[[], None]) -> list[str]:
     """Load every tool, trying again until all have loaded. Gives the names of those that keep state in memory."""
-    stateful, told, pause = dict[str, bool](), set[str](), 2
-    room = asyncio.Semaphore(CORES)
+    stateful, logged, pause = dict[str, bool](), set[str](), 2
+    slots = asyncio.Semaphore(CORES)
 
     async def load(tool: Tool) -> None:
         try:
-            async with room:
+            async with slots:
                 stateful[tool.name] = await calls.warm_up(tool)
         except ToolError as error:
-            if str(error) not in told:
+            if str(error) not in logged:
                 logger.error("%s did not load, so /healthz is not ready. %s", tool.name, error)
-            told.add(str(error))
+            logged.add(str(error))
 
-    async def left() -> list[Tool]:
+    async def not_loaded() -> list[Tool]:
         offer = await served.current()
         return [offer.tools[entry["name"]] for entry in offer.listed if entry["name"] not in stateful]
 
-    await asyncio.gather(*map(load, await left()))
-    while await left():
+    await asyncio.gather(*map(load, await not_loaded()))
+    while await not_loaded():
         on_failure()
         await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
-        await asyncio.gather(*map(load, await left()))
+        await asyncio.gather(*map(load, await not_loaded()))
     return sorted(name for name, keeps_state in stateful.items() if keeps_state)
 
 
 def about_replicas(offer: Offer, stateful: list[str]) -> list[str]:
-    """Sentences that say which tools more than one server may serve."""
+    """Sentences that say which tools are safe to serve from several replicas."""
     others = [tool for name, tool in offer.tools.items() if name not in stateful]
     writing = [tool.name for tool in others if tool.action not in READING]
     groups = {
@@ -65,8 +65,9 @@ def about_replicas(offer: Offer, stateful: list[str]) -> list[str]:
         "Safe to replicate only if their calls may overlap, since turns are taken within one server": writing,
         "Not safe to replicate, since each server would keep its own state in memory": stateful,
     }
-    return [f"{text}: {_some_of(names)}." for text, names in groups.items() if names]
+    return [f"{text}: {_shortened_list(names)}." for text, names in groups.items() if names]
 
 
-def _some_of(names: list[str]) -> str:
-    return ", ".join(names[:50]) + f" and {len(names) - 50} more" * (len(names) > 50)
+def _shortened_list(names: list[str]) -> str:
+    shown = ", ".join(names[:50])
+    return f"{shown} and {len(names) - 50} more" if len(names) > 50 else shown

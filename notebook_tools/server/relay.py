@@ -1,4 +1,4 @@
-"""Another server's tools as the source of this one's, for a client that can only start a command."""
+"""Relaying another server's tools, for a client that can only start a command."""
 
 import time
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from notebook_tools.server.in_kernel import InKernel, ToolThread
 from notebook_tools.server.served_tools import logger
 from notebook_tools.tools.tool import Tool
 
-_LOOK_AGAIN = 2  # seconds
+_POLL_INTERVAL = 2  # seconds
 
 
 class Relayed:
-    """While the other server is not there, there are no tools.
+    """Another server as the source of this server's tools. While it is unreachable, there are no tools.
 
     Args:
-        find: Gives its URL and `Authorization` as they are now, since a kernel may be restarted; or None.
+        find: Returns its current URL and `Authorization` header, which change when a kernel restarts; or None.
     """
 
     def __init__(self, find: Callable[[], tuple[str, str | None] | None]) -> None:
@@ -29,7 +29,7 @@ class Relayed:
         self._problem = ""
 
     def stamp(self) -> object:
-        return time.monotonic() // _LOOK_AGAIN
+        return time.monotonic() // _POLL_INTERVAL
 
     def tools(self) -> list[Tool]:
         address = self._find()
@@ -53,5 +53,5 @@ class Relayed:
 
 
 def relayed_calls() -> Calls:
-    """The other server decides which of them overlap, beyond the usual turns."""
+    """The `Calls` of a relay. It applies the usual turns, and leaves further limits to the other server."""
     return Calls(partial(InKernel, injected=None, thread=ToolThread(), notebook=None))

@@ -1,4 +1,4 @@
-"""What an HTTP server answers. Every route has its Origin checked, and all but two need a token."""
+"""The routes of an HTTP server. All check the Origin header, and all but two need a token."""
 
 import math
 import time
@@ -43,7 +43,8 @@ class Routes:
         settings = TransportSecuritySettings(
             allowed_hosts=hosts,
             allowed_origins=[*local, *(origin.rstrip("/") for origin in origins)],
-            validate_host=not endpoint.needs_token,  # a page that rebinds its name has none; a proxy has its own name
+            # A DNS-rebinding page has no token, and a proxy sends its own host name.
+            validate_host=not endpoint.needs_token,
         )
         self._security = TransportSecurityMiddleware(settings)
 
@@ -51,12 +52,12 @@ class Routes:
         exchange = Exchange(scope, receive, send, self._is_stopping)
         self.open.add(exchange)
         try:
-            if (response := await self._before_a_route(exchange)) is not None:
+            if (response := await self._early_response(exchange)) is not None:
                 await exchange.run(response)
             elif scope["path"] == PATH:
                 await self.mcp.answer(exchange)
             else:
-                exchange.end_with_client()
+                exchange.cancel_if_client_leaves()
                 await exchange.run(lambda *asgi: self._respond(exchange, *asgi))
         except ConnectionError:
             pass  # there is nobody left to answer
@@ -66,7 +67,8 @@ class Routes:
     def _is_stopping(self) -> bool:
         return self.status == "stopping"
 
-    async def _before_a_route(self, exchange: Exchange) -> Response | None:
+    async def _early_response(self, exchange: Exchange) -> Response | None:
+        """Answer a public route, or refuse the request. Returns None once it is authenticated and its body is read."""
         request, path = exchange.request, exchange.request.scope["path"]
         if refusal := await self._security.validate_request(request):
             return refusal
@@ -87,8 +89,11 @@ class Routes:
 
     async def _response(self, request: Request, body: bytes) -> Response:
         path = request.scope["path"]
-        method = "POST" if path.startswith(PREFIX) else "GET" if path in ("/openapi.json", "/metrics") else None
-        if method is None:
+        if path.startswith(PREFIX):
+            method = "POST"
+        elif path in ("/openapi.json", "/metrics"):
+            method = "GET"
+        else:
             return error_response(
                 "NOT_FOUND", f"The routes are {PATH}, {PREFIX}NAME, /openapi.json, /healthz and /metrics."
             )

@@ -18,18 +18,18 @@ logger = logging.getLogger("notebook_tools.mcp")
 
 
 class Source(Protocol):
-    """Where the tools come from. If it has rules for `access`, they are those of the tools that it gave last."""
+    """Where a server's tools come from. An optional `access` attribute has the rules for the latest `tools()`."""
 
     def stamp(self) -> object:
         """A value that is cheap to get, and changes whenever the tools may have."""
 
     def tools(self) -> Iterable[Tool]:
-        """The tools now. One that has not changed is the same object as before."""
+        """The current tools. An unchanged tool is the same object as before."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """The tools at one moment. One that is broken is not `listed`, and a call to it says why.
+    """A snapshot of a server's tools. A broken tool is not `listed`, and a call to it says why.
 
     A tool that `access` keeps from the current caller does not exist for them.
     """
@@ -39,10 +39,11 @@ class Offer:
     access: Mapping[str, Rule] = field(default_factory=dict)
 
     def rules_for(self, tool: Tool) -> list[Rule]:
-        """All must hold."""
+        """The access rules that apply to a tool. A caller must satisfy all of them."""
         return [rule for pattern, rule in self.access.items() if is_named(tool, [pattern])]
 
     def find(self, name: str) -> Tool | None:
+        """The tool with this name, or None if there is none or the current caller may not use it."""
         tool, claims = self.tools.get(name), current_identity()
         needs = [need for rule in self.rules_for(tool) for need in rule.items()] if tool and self.access else []
         return None if any(set(values).isdisjoint(values_of(claims, claim)) for claim, values in needs) else tool
@@ -63,7 +64,7 @@ class ServedTools:
         self._reading = asyncio.Lock()
         self.offer = self._read()
         self.listeners: list[Callable[[Offer], object]] = []
-        """Each is given the earlier offer, when the source has been read again."""
+        """Callbacks that are given the previous offer each time the source is read again."""
 
     async def current(self) -> Offer:
         """The offer, read again first if the source has changed."""
@@ -86,12 +87,15 @@ class ServedTools:
 
     def _read(self) -> Offer:
         tools = {tool.name: tool for tool in self._source.tools()}
-        listed = [entry for tool in tools.values() if (entry := _entry(tool))]
+        listed = [entry for tool in tools.values() if (entry := _list_entry(tool))]
         return Offer(tools, listed, getattr(self._source, "access", {}))
 
 
-def _entry(tool: Tool) -> dict[str, Any] | None:
-    """A client drops the whole list for one malformed entry, as a schema edited by hand can be."""
+def _list_entry(tool: Tool) -> dict[str, Any] | None:
+    """A tool's entry in `tools/list`, or None if it is malformed, as a schema edited by hand can be.
+
+    A client drops the whole list if one entry is malformed.
+    """
     try:
         entry = listing(tool.definition.offered())
         if all(_is_object_schema(entry[key]) for key in ("inputSchema", "outputSchema") if key in entry):

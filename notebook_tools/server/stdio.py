@@ -19,7 +19,7 @@ _LAST_CALLS = 2.0
 
 
 def shut_stdin() -> None:
-    """From now on, a tool or a child process that asks for input gets none."""
+    """Point standard input at the null device, so that a tool or child process that reads it gets nothing."""
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
 
@@ -34,40 +34,40 @@ async def _serve(server: ToolServer) -> None:
     sys.stdout.flush()
     options = server.create_initialization_options()
     if _on_pipes():
-        wire = await _Wire.claim(server)
-        _print_to_log()
-        await server.run(wire, wire, options)
-        await wire.close()
+        pipes = await _PipeStreams.claim(server)
+        _redirect_prints_to_stderr()
+        await server.run(pipes, pipes, options)
+        await pipes.close()
         return
     # The SDK's own streams work anywhere, at the price of three thread hops for each request.
     async with stdio_server() as (reading, writing):
-        _print_to_log()
+        _redirect_prints_to_stderr()
         await server.run(reading, writing, options)
 
 
-class _Log(io.FileIO):
-    """It stays open: a script that wraps `sys.stdout.buffer` anew closes it when the wrapper is dropped."""
+class _UnclosableFile(io.FileIO):
+    """A file that ignores `close`. A script that wraps `sys.stdout.buffer` closes it on dropping the wrapper."""
 
     def close(self) -> None:
         pass
 
 
-def _print_to_log() -> None:
+def _redirect_prints_to_stderr() -> None:
     """Send both of Python's streams to standard error, in a way that no tool can close for the others."""
     sys.stdout, sys.stderr = (
-        io.TextIOWrapper(_Log(2, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True)
+        io.TextIOWrapper(_UnclosableFile(2, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True)
         for _ in range(2)
     )
 
 
 def _on_pipes() -> bool:
-    """Whether standard input and output are two things that the event loop can wait on."""
+    """Whether standard input and output are separate pipes or sockets, which the event loop can wait on."""
     ends = os.fstat(0), os.fstat(1)
     waitable = all(stat.S_ISFIFO(end.st_mode) or stat.S_ISSOCK(end.st_mode) for end in ends)
     return os.name == "posix" and waitable and not os.path.samestat(*ends)
 
 
-class _Wire(asyncio.Protocol):
+class _PipeStreams(asyncio.Protocol):
     """The SDK's read stream and write stream in one, on private copies of the two descriptors."""
 
     def __init__(self, server: ToolServer) -> None:
@@ -78,18 +78,18 @@ class _Wire(asyncio.Protocol):
         self._out: asyncio.WriteTransport
 
     @classmethod
-    async def claim(cls, server: ToolServer) -> "_Wire":
+    async def claim(cls, server: ToolServer) -> "_PipeStreams":
         """Take over the descriptors, and point 1 at stderr: C libraries and child processes write there too."""
-        wire, loop = cls(server), asyncio.get_running_loop()
+        pipes, loop = cls(server), asyncio.get_running_loop()
         reading, writing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
         shut_stdin()
         os.dup2(2, 1)
-        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(wire._lines), reading)
-        wire._out, _ = await loop.connect_write_pipe(lambda: wire, writing)
-        return wire
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(pipes._lines), reading)
+        pipes._out, _ = await loop.connect_write_pipe(lambda: pipes, writing)
+        return pipes
 
     async def receive(self) -> SessionMessage:
-        """The next message. A line that is none gets its error here."""
+        """The next message. A malformed line gets its error response here, and is skipped."""
         while not self._lines.at_eof():
             line = b""
             try:
@@ -105,7 +105,7 @@ class _Wire(asyncio.Protocol):
     __anext__ = receive
 
     async def _let_calls_finish(self) -> None:
-        """A script may write its requests and close at once. It still wants the answers."""
+        """Wait briefly for running calls: a script may send its requests and close at once, yet want answers."""
         quiet = 0
         for _ in range(int(_LAST_CALLS / 0.01)):
             await asyncio.sleep(0.01)

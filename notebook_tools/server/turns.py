@@ -1,4 +1,7 @@
-"""Which served calls may overlap. Notebook code is written for one call at a time, and two tools may share a file."""
+"""Scheduling which served calls may overlap.
+
+Notebook code is written for one call at a time, and two tools may share a file.
+"""
 
 import asyncio
 from collections import Counter
@@ -9,17 +12,17 @@ from notebook_tools.core.errors import Refusal
 
 MOST_WAITING = 1_000
 MOST_READING = 100
-"""The calls of one reading tool that run together, unless it has a `concurrency`."""
+"""How many calls of one reading tool may run together, unless it sets `concurrency`."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """What one tool's calls ask for.
+    """The facts about a tool that decide which calls its own may overlap.
 
     Attributes:
         notebook: Equal for the tools of one notebook.
         is_reading: Whether the tool is declared to change nothing.
-        concurrency: The author's word on how many of its calls may overlap.
+        concurrency: How many of its calls may overlap, if the author has said.
     """
 
     tool: str
@@ -33,14 +36,14 @@ class Claim:
         return self.concurrency or (MOST_READING if self.is_reading else 1)
 
     def excludes(self, other: "Claim") -> bool:
-        """Whether a call of this tool may not overlap one of another, or of its own earlier version."""
+        """Whether this tool's calls may not overlap those of `other`, which may be its own earlier version."""
         if self == other or (self.is_reading and other.is_reading):
             return False
         return self.notebook == other.notebook or not (self.is_reading or other.is_reading)
 
 
 class Turns:
-    """Calls that exclude each other run in the order in which they came. It belongs to one event loop."""
+    """A queue that runs conflicting calls in order of arrival. Use it from one event loop only."""
 
     def __init__(self) -> None:
         self._running = Counter[Claim]()
@@ -53,11 +56,12 @@ class Turns:
             return
         if len(self._waiting) >= MOST_WAITING:
             raise Refusal("BUSY", f"{MOST_WAITING:,} calls are waiting already. This one did not run. Try again later.")
-        self._waiting.append(place := (claim, asyncio.get_running_loop().create_future()))
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((claim, turn))
         try:
-            await place[1]
+            await turn
         except asyncio.CancelledError:
-            if place[1].cancelled():
+            if turn.cancelled():
                 self._admit()
             else:  # its turn had just come
                 self.give_back(claim)
@@ -87,6 +91,6 @@ class Turns:
         return not any(claim.excludes(other) and not self._lets_pass(other, claim) for other in ahead)
 
     def _lets_pass(self, waiting: Claim, claim: Claim) -> bool:
-        """A call that waits for a reading one of its own notebook holds up no other notebook."""
+        """Whether `claim` may overtake `waiting`, which only waits for a read in its own, different notebook."""
         is_held_up = any(each.is_reading and each.notebook == waiting.notebook for each in self._running)
         return is_held_up and waiting.notebook != claim.notebook
