@@ -22,29 +22,29 @@ from notebook_tools.workers.worker import CAN_FORK, Displaced, Worker
 
 if TYPE_CHECKING:
     from notebook_tools.workers.runner import Runner
-    from notebook_tools.workers.version import Told, Version
+    from notebook_tools.workers.version import KnownToWorker, Version
 
 SET_UP_LIMIT = 300.0
 """The seconds that set-up may take, in a call that has a shorter timeout."""
 
-_WORTH_SHARING = 0.05  # seconds of loading
+_WORTH_FORKING = 0.05  # seconds of loading, above which further workers are forked from the first
 
 
 class SetUpFailed(Exception):
-    """Its argument is the reply to the call."""
+    """A tool's set-up failed. The exception's argument is the reply to send for the call."""
 
 
 class _StartAgain(Exception):
-    """The call has not begun, and the tool's workers have changed."""
+    """The call must be retried: the tool's workers changed before it began."""
 
 
 @dataclass(eq=False)
 class WorkerCall:
-    """The fields after `variables` are those of a `Job`, or what one is made from.
+    """One call of a tool in a worker. The fields after `variables` are those of a `Job`, or are used to make it.
 
     Attributes:
         options: The hidden arguments and `redact_fields` of a tool that may have been edited.
-        large: The injected values that a worker keeps, each as it is now.
+        large: Snapshots of the large injected values, which are sent to a worker only when they change.
     """
 
     runner: "Runner"
@@ -61,7 +61,7 @@ class WorkerCall:
     most_value: int | None = None
 
     async def run(self) -> Any:
-        """The worker's reply. The wait for a worker, and its set-up, do not count against the timeout."""
+        """Run the call, and return the worker's reply. The timeout excludes the wait for a worker, and set-up."""
         while True:
             try:
                 return await self._attempt()
@@ -77,7 +77,7 @@ class WorkerCall:
         except Displaced:
             raise _StartAgain from None
         try:
-            self._has_worker()
+            self._on_worker_taken()
             worker = await self.make_ready(worker)
             job, has_begun = self._job(await self._send_arguments(worker)), True
             reply = await self._begin(worker, job)
@@ -93,14 +93,14 @@ class WorkerCall:
         finally:
             pool.give_back(worker, keep=bool(worker.notes))
 
-    def _has_worker(self) -> None:
-        """It has left the line."""
+    def _on_worker_taken(self) -> None:
+        """A hook that runs when the call has left the queue and has a worker."""
 
     async def _begin(self, worker: Worker, job: Job) -> Any:
         return await worker.ask("run", (self.version.number, *job), self.listener, timeout=self.timeout)
 
     async def ask(self, request: tuple[Any, ...] | None) -> Any:
-        """Outside a call: have some worker load the tool, and answer this request about it."""
+        """Have a worker load the tool without calling it, and return its answer to `request`, if there is one."""
         version = self.version
         worker = await version.pool.take(self)
         try:
@@ -122,26 +122,26 @@ class WorkerCall:
 
     async def make_ready(self, worker: Worker) -> Worker:
         version = self.version
-        told: Told | None = worker.notes.get(version.number)
-        if told is not None and told.is_prepared and told.options is self.options and not self.large:
+        known: KnownToWorker | None = worker.notes.get(version.number)
+        if known is not None and known.is_prepared and known.options is self.options and not self.large:
             return worker
         is_first, started = version.prepared is None, time.monotonic()
         version.pool.setting_up += is_first
         try:
-            if told is None:
+            if known is None:
                 await version.load(worker, self.variables, self.listener)
-            await self._send_options_and_values(worker, told := worker.notes[version.number])
-            return worker if told.is_prepared else await self._prepare(worker, told, started)
+            await self._send_options_and_values(worker, known := worker.notes[version.number])
+            return worker if known.is_prepared else await self._prepare(worker, known, started)
         finally:
             version.pool.setting_up -= is_first
 
-    async def _prepare(self, worker: Worker, told: "Told", started: float) -> Worker:
+    async def _prepare(self, worker: Worker, known: "KnownToWorker", started: float) -> Worker:
         version, concurrency = self.version, self.runner.spec.concurrency
         limit = self.timeout and max(self.timeout, SET_UP_LIMIT)
         prepared = await worker.ask("prepare", (version.number, *self._job(None)), self.listener, timeout=limit)
         if not isinstance(prepared, Prepared):
             raise SetUpFailed(prepared)
-        version.prepared, told.is_prepared, seconds = prepared, True, time.monotonic() - started
+        version.prepared, known.is_prepared, seconds = prepared, True, time.monotonic() - started
         may_overlap = self.is_reading or (concurrency or 1) > 1
         is_alone = prepared.state != State.NONE or (prepared.has_objects and not may_overlap)
         return await version.pool.settle(
@@ -149,7 +149,7 @@ class WorkerCall:
             prepared.state,
             most=1 if is_alone else max(MOST_WORKERS, concurrency or 1),
             seconds=seconds,
-            fork=CAN_FORK and prepared.can_fork and may_overlap and (seconds > _WORTH_SHARING or prepared.has_objects),
+            fork=CAN_FORK and prepared.can_fork and may_overlap and (seconds > _WORTH_FORKING or prepared.has_objects),
         )
 
     def _job(self, arguments: Any) -> Job:
@@ -159,14 +159,14 @@ class WorkerCall:
             self.way, arguments, *who, self.small, held, self.given, self.variables, os.getcwd(), self.most_value
         )
 
-    async def _send_options_and_values(self, worker: Worker, told: "Told") -> None:
-        if told.options is not self.options:
-            told.options, told.is_prepared = None, False
+    async def _send_options_and_values(self, worker: Worker, known: "KnownToWorker") -> None:
+        if known.options is not self.options:
+            known.options, known.is_prepared = None, False
             await worker.ask("tell", (self.version.number, "configure", *self.options), self.listener)
-            told.options = self.options
+            known.options = self.options
         for name, snapshot in self.large.items():
-            if snapshot != told.values.get(name):
-                told.is_prepared = told.values.pop(name, None) is not None and told.is_prepared
+            if snapshot != known.values.get(name):
+                known.is_prepared = known.values.pop(name, None) is not None and known.is_prepared
                 if reason := await self._hold(worker, name, snapshot.value):
                     kind = type(snapshot.value).__name__
                     advice = (
@@ -174,10 +174,10 @@ class WorkerCall:
                         f"{reason} Or have it made there: --factory {name}=FUNC, or InjectedArg(factory=...)."
                     )
                     raise Refusal("MISSING_INJECTED", UNAVAILABLE, advice)
-                told.values[name] = snapshot
+                known.values[name] = snapshot
 
     async def _send_arguments(self, worker: Worker) -> Any:
-        """The arguments, if they can go with the call; else None, once the worker holds them."""
+        """Return the arguments if they can travel in the job. Otherwise send them ahead, and return None."""
         if self.way == "invoke":
             return self.arguments
         args, kwargs = self.arguments
@@ -188,7 +188,7 @@ class WorkerCall:
         return None
 
     async def _hold(self, worker: Worker, name: str, value: Any) -> str | None:
-        """Send a value, or say why it cannot go."""
+        """Send a value for the worker to keep. Returns None, or the reason why it could not be sent."""
         runner, version = self.runner, self.version
         try:
             data = await in_thread(version.crossing.dumps, value)

@@ -1,4 +1,4 @@
-"""The call path of a tool that has a runtime: apply the limits here, and have a worker take the usual path."""
+"""The call path of a tool that has a runtime. Limits apply in this process; the other stages run in a worker."""
 
 import asyncio
 import time
@@ -39,14 +39,17 @@ _asking: ContextVar[Pool | None] = ContextVar("asking", default=None)
 
 
 class RemotePath(CallPath):
-    """`is_async` is always true: the async ways in leave the loop free, and cancelling them stops the work."""
+    """A `CallPath` that runs each call in a worker.
+
+    `is_async` is always true: the async methods never block the loop, and cancelling them stops the work.
+    """
 
     def __init__(
         self, definition: Definition, implementation: Implementation, collector: Collector, runner: "Runner"
     ) -> None:
         super().__init__(definition, implementation, collector)
         hidden = definition.spec.nonLlmKwargs
-        self.is_async, self._guard = True, None  # a guard runs in the worker, and its question comes back
+        self.is_async, self._guard = True, None  # the guard runs in the worker, which asks us for approval
         self._runner = runner
         self._options = ([Hidden.of(argument) for argument in hidden], list(definition.spec.redact_fields))
         self._sent = [argument for argument in hidden if Hidden.of(argument).sent]
@@ -54,9 +57,9 @@ class RemotePath(CallPath):
     def invoke(self, arguments: Arguments, injected: Given) -> ToolResult:
         if self.definition.blockers:
             self.definition.offered()
-        known = self.collector.known()  # the worker has only the tool's own
+        known = self.collector.known()  # the worker knows only this tool's secrets
         try:
-            return masked(self._run_there("invoke", _as_data(arguments), injected), known)
+            return masked(self._run_in_worker("invoke", _as_data(arguments), injected), known)
         except Exception as error:
             return self._failure(error, injected)
 
@@ -65,7 +68,7 @@ class RemotePath(CallPath):
             self.definition.offered()
         known = self.collector.known()
         try:
-            return masked(await self._await_there("invoke", _as_data(arguments), injected), known)
+            return masked(await self._await_in_worker("invoke", _as_data(arguments), injected), known)
         except BaseException as error:
             if ends_the_caller(error):
                 raise
@@ -77,7 +80,7 @@ class RemotePath(CallPath):
     def call(self, kwargs: Kwargs) -> Any:
         __tracebackhide__ = True
         with ForAuthor(self.collector):
-            return self._run_there("call", ((), kwargs), self._take_withheld(kwargs))
+            return self._run_in_worker("call", ((), kwargs), self._take_withheld(kwargs))
 
     async def acall(self, kwargs: Kwargs) -> Any:
         return await self._for_author("call", ((), kwargs), self._take_withheld(kwargs))
@@ -88,14 +91,14 @@ class RemotePath(CallPath):
         if self._implementation.is_coroutine:
             return self._for_author("plain", (args, kwargs), given)
         with ForAuthor(self.collector):
-            return self._run_there("plain", (args, kwargs), given)
+            return self._run_in_worker("plain", (args, kwargs), given)
 
     async def _for_author(self, way: str, arguments: Any, given: Given) -> Any:
         __tracebackhide__ = True
         with ForAuthor(self.collector):
-            return await self._await_there(way, arguments, given)
+            return await self._await_in_worker(way, arguments, given)
 
-    def _run_there(self, way: str, arguments: Any, given: Given) -> Any:
+    def _run_in_worker(self, way: str, arguments: Any, given: Given) -> Any:
         __tracebackhide__ = True
         if self._limiter and way != "plain":
             time.sleep(self._limiter.reserve(self._timeout))
@@ -105,7 +108,7 @@ class RemotePath(CallPath):
         except Interrupted:
             raise KeyboardInterrupt from None
 
-    async def _await_there(self, way: str, arguments: Any, given: Given) -> Any:
+    async def _await_in_worker(self, way: str, arguments: Any, given: Given) -> Any:
         __tracebackhide__ = True
         if self._limiter and way != "plain":
             await asyncio.sleep(self._limiter.reserve(self._timeout))
@@ -135,6 +138,7 @@ class RemotePath(CallPath):
         )
 
     def _received(self, call: WorkerCall, reply: Any) -> Any:
+        """Turn a worker's reply into the call's result, value or exception."""
         __tracebackhide__ = True
         if call.way == "invoke":
             return ToolResult(*reply) if type(reply) is tuple else reply
@@ -150,11 +154,16 @@ class RemotePath(CallPath):
             value = call.version.crossing.loads(data)
         except Exception as error:
             raise stays_in_runtime(mask(f"{type(error).__name__}: {error}", call.listener.secrets())) from None
-        return value if kind == "value" else (item for item in value) if kind == "generator" else _streamed(value)
+        if kind == "value":
+            return value
+        return (item for item in value) if kind == "generator" else _streamed(value)
 
 
 def _approve(pool: Pool, question: Request) -> tuple[str, str, str] | None:
-    """Have a call approved that a worker asks about. Gives the refusal, if it is not."""
+    """Seek the approval that a worker asks for.
+
+    Returns None if granted, else the refusal's code, message and advice.
+    """
     token = _asking.set(pool)
     try:
         at_once(seek_approval(question, current_caller(), blocking=True))

@@ -14,23 +14,23 @@ PROTOCOL = 5
 Message = tuple[int, str, Any]
 """The number of a request, the kind of message, and its content."""
 
-_HEAD = 8
+_HEADER_SIZE = 8
 _CHUNK = 1 << 16
 _MOST_DESCRIPTORS = 4
-_MOVED = {"pathlib._local": "pathlib"}  # where Python 3.13 says that its paths are
+_MOVED = {"pathlib._local": "pathlib"}  # Python 3.13 pickles paths under this private module
 
 
 class Reader(pickle.Unpickler):
-    """Reads what another version of Python wrote."""
+    """An unpickler that also reads pickles from other versions of Python."""
 
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(_MOVED.get(module, module), name)
 
 
 def encode(message: Message) -> bytes:
-    """The bytes to send."""
+    """A message as bytes: its length, then its pickle."""
     data = pickle.dumps(message, PROTOCOL)
-    return len(data).to_bytes(_HEAD) + data
+    return len(data).to_bytes(_HEADER_SIZE) + data
 
 
 class Decoder:
@@ -43,13 +43,15 @@ class Decoder:
     def feed(self, data: bytes) -> None:
         buffer = self._buffer
         buffer += data
-        while len(buffer) >= _HEAD and len(buffer) >= (end := _HEAD + int.from_bytes(buffer[:_HEAD])):
-            self.messages.append(Reader(io.BytesIO(buffer[_HEAD:end])).load())
+        while len(buffer) >= _HEADER_SIZE and len(buffer) >= (
+            end := _HEADER_SIZE + int.from_bytes(buffer[:_HEADER_SIZE])
+        ):
+            self.messages.append(Reader(io.BytesIO(buffer[_HEADER_SIZE:end])).load())
             del buffer[:end]
 
 
 class Channel:
-    """The worker's end. Any thread may send, and one at a time receives.
+    """The worker's end of the socket. Any thread may send, but only one at a time may receive.
 
     Attributes:
         descriptors: The open files that came with the messages.

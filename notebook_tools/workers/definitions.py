@@ -1,4 +1,4 @@
-"""Defining here the classes and functions of code that runs elsewhere, so that their instances can come and go."""
+"""Defining a remote tool's classes and functions in this process, so that their instances can be unpickled here."""
 
 import __future__
 

@@ -40,8 +40,8 @@ class Environment:
 
     Attributes:
         python: Such as "3.12"; None for the version that is running.
-        owner: Keeps it apart from an equal environment of someone else.
-        inferred: What the tool was seen to import. Each is added only if `requirements` do not bring it.
+        owner: The installed package that it belongs to, if any. Different owners never share an environment.
+        inferred: Requirements inferred from the tool's imports. Each is added only if `requirements` do not bring it.
     """
 
     python: str | None = None
@@ -63,11 +63,11 @@ class Environment:
         return _folder_of(self.owner) / _digest(self.content())
 
     def content(self) -> str:
-        """All that decides what gets installed."""
+        """A text that holds everything which decides what gets installed."""
         return json.dumps([self.version, self.wanted(), self.additions(self.wanted())])
 
     def wanted(self) -> list[str]:
-        """What is installed in any case."""
+        """The requirements that are always installed: the worker's own, and the declared ones."""
         return sorted({*WORKER_NEEDS, *(text for text in self.requirements if _name(text) != DISTRIBUTION)})
 
     def additions(self, present: Iterable[str]) -> list[str]:
@@ -80,10 +80,10 @@ class Environment:
 
 
 def build(environment: Environment) -> Path:
-    """The environment's interpreter. If it is not built yet, that happens now, with progress on stderr."""
+    """Return the environment's interpreter, first building the environment if needed, with progress on stderr."""
     folder = environment.folder
     if not _is_built(folder) or _unmet(environment):
-        with _alone(folder):
+        with _build_lock(folder):
             if not _is_built(folder) or _unmet(environment):
                 try:
                     _make(environment, folder)
@@ -94,7 +94,7 @@ def build(environment: Environment) -> Path:
 
 
 def install_here(requirements: Sequence[str]) -> None:
-    """Install into the running interpreter's environment: with uv if that is in it, and else with pip."""
+    """Install into the running interpreter's environment, with uv if it is installed there and else with pip."""
     if find_spec("uv") is not None:
         advice = "Correct the requirements, or publish the tools again."
         _uv(Environment(None, tuple(requirements)), advice, "pip", "install", "--python", sys.executable, *requirements)
@@ -122,13 +122,16 @@ def _interpreter(folder: Path) -> Path:
 
 
 def _is_built(folder: Path) -> bool:
-    """The mark is written last. The interpreter is a link, which breaks if that Python is uninstalled."""
+    """Whether the build finished and its interpreter still exists.
+
+    The marker file is written last. The interpreter is a link, which breaks if that Python is uninstalled.
+    """
     return (folder / _FINISHED).exists() and _interpreter(folder).exists()
 
 
 @contextmanager
-def _alone(folder: Path) -> Iterator[None]:
-    """Wait for whoever else is building it, however long that takes. The system frees the lock of one who dies."""
+def _build_lock(folder: Path) -> Iterator[None]:
+    """Hold the lock for building `folder`, waiting as long as it takes. The system frees a dead process's lock."""
     import filelock
 
     lock = filelock.FileLock(folder.with_suffix(".lock"))
@@ -154,7 +157,7 @@ def _make(environment: Environment, folder: Path) -> None:
             "A runtime needs Python {}.{} or later, not {}. Name a later one.".format(*OLDEST, version)
         )
     _progress(f"Building an environment: {environment}. This happens once.")
-    shutil.rmtree(folder, ignore_errors=True)  # what a build that was killed has left
+    shutil.rmtree(folder, ignore_errors=True)  # left over from a killed build
     if found := find_interpreter(version):
         _uv(environment, "Check that interpreter.", "venv", "--quiet", "--no-project", "--python", found, folder)
     else:
@@ -173,7 +176,7 @@ def _make(environment: Environment, folder: Path) -> None:
 
 
 def _unmet(environment: Environment) -> list[str]:
-    """The requirements of which another version is installed. An earlier release may have built it so."""
+    """The requirements that are installed at a wrong version, as an earlier release of this package may leave them."""
     from packaging.requirements import Requirement
 
     installed = _installed(environment.folder)
@@ -190,7 +193,7 @@ def _installed(folder: Path) -> dict[str, str]:
 
 
 def _uv(environment: Environment, advice: str, *arguments: str | Path) -> None:
-    """Projects share environments, so of this one's settings uv is given only those that say where packages are."""
+    """Run uv with only the project's index settings, since projects share environments. `advice` is for a failure."""
     with tempfile.TemporaryDirectory() as project:
         Path(project, "uv.toml").write_text(index_settings(Path.cwd()), "utf-8")
         _run_uv(environment, advice, "--project", project, *arguments)
@@ -199,7 +202,7 @@ def _uv(environment: Environment, advice: str, *arguments: str | Path) -> None:
 def _run_uv(environment: Environment, advice: str, *arguments: str | Path) -> None:
     command = [require("uv", "runtimes").find_uv_bin(), "--color", "never", *arguments]
     variables = {name: text for name, text in os.environ.items() if name not in _CHANGE_THE_PINS}
-    said = []
+    output = []
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -210,7 +213,7 @@ def _run_uv(environment: Environment, advice: str, *arguments: str | Path) -> No
     ) as process:
         try:
             for line in process.stdout or ():
-                said.append(line)
+                output.append(line)
                 if line.startswith(("Resolved", "Downloading", "Prepared", "Installed", "   Building")):
                     _progress(f"  {line.strip()}")
         except BaseException:
@@ -218,7 +221,7 @@ def _run_uv(environment: Environment, advice: str, *arguments: str | Path) -> No
             process.wait()
             raise
     if process.returncode:
-        reason = "".join(line for line in said[-40:] if not line.startswith("Using "))
+        reason = "".join(line for line in output[-40:] if not line.startswith("Using "))
         raise EnvironmentBuildError(
             _masked(f"Could not build the environment ({environment}). {advice}\n{reason.rstrip()}")
         )
@@ -229,7 +232,7 @@ def _progress(line: str) -> None:
 
 
 def _masked(text: str) -> str:
-    """A requirement may be an address that holds a password."""
+    """Mask the secrets in a text, since a requirement may be a URL that holds a password."""
     return mask(text, secrets_in("", text))
 
 

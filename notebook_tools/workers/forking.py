@@ -1,4 +1,4 @@
-"""Copying a worker that has loaded its tools, so that the copies share its memory. Only on Linux.
+"""Forking a worker that has loaded its tools, so that the copies share its memory. Only on Linux.
 
 A copy shares each open socket, file and connection, and lacks each thread. So set-up must have left none of those.
 """
@@ -16,20 +16,20 @@ _START_NO_THREADS = frozenset({"bottleneck", "jsonschema_rs", "pydantic_core", "
 _GENERATORS = ("numpy.random", "torch")
 
 seeded: set[str] = set()
-"""The shared generators to which the tools' code gives a seed."""
+"""The modules whose global random generator the tools' code seeds. These are not reseeded after a fork."""
 
 
 def open_files() -> set[str]:
-    """What this process's descriptors stand for."""
+    """The targets of this process's open file descriptors."""
     found = set()
     for descriptor in os.listdir("/proc/self/fd") if sys.platform == "linux" else ():
-        with suppress(OSError):  # the listing's own
+        with suppress(OSError):  # the descriptor that listed the folder is closed by now
             found.add(os.readlink(f"/proc/self/fd/{descriptor}"))
     return found
 
 
 def can_fork(open_at_start: set[str]) -> bool:
-    """Whether a copy of this process would work as it does."""
+    """Whether a fork of this process would work correctly."""
     if sys.platform != "linux" or threading.active_count() > 1 or not open_files() <= open_at_start:
         return False
     if _native_threads() and not _compiled_libraries() <= _RESTART_THEIR_THREADS | _START_NO_THREADS:
@@ -41,22 +41,24 @@ def can_fork(open_at_start: set[str]) -> bool:
 
 
 def fork() -> int:
-    """As `os.fork`. Each copy draws random numbers of its own."""
+    """Like `os.fork`, but reseed the child's global random generators."""
     gc.freeze()  # or collecting would write to every object's page
-    with warnings.catch_warnings(action="ignore"):  # of threads, which `can_fork` has looked at
+    with warnings.catch_warnings(action="ignore"):  # about threads, which `can_fork` has checked
         pid = os.fork()
-    for name in _GENERATORS if not pid else ():
-        if name in sys.modules and name not in seeded:
-            sys.modules[name].seed()
+    if pid == 0:
+        for name in _GENERATORS:
+            if name in sys.modules and name not in seeded:
+                sys.modules[name].seed()
     return pid
 
 
 def _native_threads() -> list[str]:
-    """Beside the main one, and that of an allocator which is prepared for forks."""
+    """The names of this process's threads, except the main thread and jemalloc's, which is safe to fork."""
     names = []
     for task in Path("/proc/self/task").iterdir():
         with suppress(OSError):
-            names += [(task / "comm").read_text()] if task.name != str(os.getpid()) else []
+            if task.name != str(os.getpid()):
+                names.append((task / "comm").read_text())
     return [name for name in names if not name.startswith("jemalloc")]
 
 

@@ -14,7 +14,7 @@ from notebook_tools.store.entry import Entry
 from notebook_tools.workers.pool import Pool
 
 LOCKS = "opens a DuckDB file for writing"
-"""While one process has it so, no other can open it. All tools that open any such file therefore have one worker."""
+"""The link between all tools that write a DuckDB file. They share one worker, since a writer locks out all others."""
 _READS_A_LOCKED_FILE = "opens a DuckDB file"
 _GIVE_A_CONSTANT = words("""
     Decimal Path NewType TypeVar compile environ.get float frozenset getLogger getenv int project_path resolve str
@@ -26,7 +26,7 @@ _lock = threading.Lock()
 
 
 def links_of(group: Sequence[Entry], others: Sequence[Entry], root: Path) -> set[Hashable]:
-    """What joins a group of tools to `others` of their project, directly or through a third."""
+    """The keys under which a group of tools shares a pool with `others` in the project, directly or indirectly."""
     links = _links(group, root)
     theirs = [found for entry in (others if links else ()) if (found := _links_of_another(entry, root))]
     if not any(LOCKS in each for each in (links, *theirs)):
@@ -40,17 +40,18 @@ def links_of(group: Sequence[Entry], others: Sequence[Entry], root: Path) -> set
 
 @lru_cache(maxsize=4096)
 def _links_of_another(entry: Entry, root: Path) -> frozenset[Hashable]:
-    """Two tools of one set-up may be in one group, so that links them here."""
+    """The links of another tool. Its set-up counts as a link too, since tools that share one may be in one group."""
     links = _links([entry], root)
     return frozenset(links | {entry.setup} if entry.setup and links - {_READS_A_LOCKED_FILE} else links)
 
 
 def _links(entries: Sequence[Entry], root: Path) -> set[Hashable]:
+    """What these tools may share with others: project modules that hold objects, and DuckDB files."""
     files = project_code(entries, root)
     links: set[Hashable] = {file for file, text in files.items() if holds_objects(text)}
     texts = [*files.values(), *(entry.source or "" for entry in entries)]
     is_saved = any(need.startswith("duckdb==") for entry in entries for each in entry.saved for need in each.needs)
-    return links.union(*map(_databases_opened, texts), [LOCKS] * is_saved)
+    return links.union(*map(_databases_opened, texts), [LOCKS] if is_saved else [])
 
 
 @lru_cache(maxsize=256)
@@ -59,7 +60,7 @@ def holds_objects(module: str) -> bool:
     if (tree := parse(module)) is None or any(isinstance(node, ast.Global) for node in ast.walk(tree)):
         return True
     pending: list[ast.AST] = [tree]
-    for node in pending:  # grows
+    for node in pending:  # the loop appends to the list
         if isinstance(node, Function):
             if any("cache" in ast.unparse(each) for each in node.decorator_list):
                 return True
@@ -83,14 +84,19 @@ def _databases_opened(text: str) -> set[str]:
         if isinstance(node, ast.Call) and called_name(node) == "connect":
             place, read_only = argument(node, 0, "database"), argument(node, 1, "read_only")
             if place is not None and not (text_of(place) or "file").startswith(":memory:") and text_of(place) != "":
-                found |= {_READS_A_LOCKED_FILE} | (set() if getattr(read_only, "value", None) is True else {LOCKS})
+                found.add(_READS_A_LOCKED_FILE)
+                if getattr(read_only, "value", None) is not True:
+                    found.add(LOCKS)
         elif re.search(r"(?i)^duckdb:///(?!:memory:)|\battach\s", text_of(node) or ""):
             found |= {_READS_A_LOCKED_FILE, LOCKS}
     return found
 
 
 def shared_pool(keys: Iterable[Hashable], new: Pool, instead_of: Pool | None) -> Pool:
-    """The pool that others have under one of these keys, unless its code has been edited since; else the new one."""
+    """The open pool that is registered under one of `keys`, or else `new`.
+
+    A pool is not reused if it is `instead_of`, or if its code has been edited since it was made.
+    """
     keys = list(keys)
     with _lock:
         pool = next((found for key in keys if (found := _pools.get(key)) and not found.is_closed), new)

@@ -1,4 +1,4 @@
-"""Tools inside their worker. Each public method of `Hosted` is a request of the host.
+"""Loading and calling tools inside a worker. Each public method of `Hosted` handles a request from the host.
 
 Calls take the same `CallPath` here as in any process. Only the limits are left to the host, which can enforce them.
 """
@@ -65,19 +65,19 @@ class Hosted:
         self._is_isolated = self._has_run = False
 
     def start(self) -> None:
-        """The process has just begun, or been forked."""
+        """Record which files are open, just after the process has started or been forked."""
         self._open_at_start = forking.open_files()
 
     def enter(self, runtime: str | None, folders: Sequence[str]) -> None:
-        """Take on the runtime's name, if there is one, and the project's folders to import from."""
+        """Set the runtime's name, if there is one, and add the project's folders to `sys.path`."""
         if runtime is not None:
             os.environ[CURRENT_RUNTIME], self._is_isolated = runtime, True
             self._service.forward_logs()
         sys.path[:0] = [folder for folder in folders if folder not in sys.path]
 
     def load(self, number: int, loading: Loading, variables: Variables, cwd: str) -> RemoteSignature | Raised:
-        """Run a tool's code, and describe it."""
-        self._follow(variables, cwd)
+        """Run a tool's code, and return its signature or the exception that it raised."""
+        self._apply_environment(variables, cwd)
         try:
             tool = _loaded(loading, self._loaders.setdefault(loading.root, Loader(loading.root)))
         except Exception as error:
@@ -92,7 +92,7 @@ class Hosted:
         return getattr(self._tools[number], request)(*arguments)
 
     def prepare(self, number: int, *fields: Any) -> Any:
-        """Run the set-up that a call needs, and say what the tool keeps. If that fails, gives the call's reply."""
+        """Run the tool's set-up, and return a `Prepared`. If set-up fails, return the call's error reply instead."""
         tool, job = self._tools[number], Job(*fields)
         with self._calling(job):
             if (reply := tool.set_up(job)) is not None:
@@ -102,19 +102,19 @@ class Hosted:
         return Prepared(state, has_objects, can_fork, tool.path.is_async, tool.path.stops_safely)
 
     def run(self, number: int, *fields: Any) -> Any:
-        """Call one of the tools for a program, whose gate or person answers its questions."""
+        """Run a call that does not come from a server. Requests for approval are passed to the host."""
         self._has_run = True
         with self._calling(job := Job(*fields)):
             return self._tools[number].run(job)
 
     def serve(self, number: int, secrets: list[str] | None, *fields: Any) -> Any:
-        """Call one for a server. Each side tells the other of its secrets, when those have changed."""
+        """Run a server's call. The request and the reply each carry their side's secrets, if those have changed."""
         tool, job = self._serving(number, secrets), Job(*fields)
         with self._calling(job):
             return tool.for_server(tool.path.invoke(job.arguments, None), job)
 
     async def serve_async(self, number: int, secrets: list[str] | None, *fields: Any) -> Any:
-        """As `serve`, beside other calls."""
+        """Like `serve`, but on the event loop, concurrently with other calls."""
         tool, job = self._serving(number, secrets), Job(*fields)
         with self._calling(job):
             return tool.for_server(await tool.path.ainvoke(job.arguments, None), job)
@@ -126,8 +126,8 @@ class Hosted:
         return self._tools[number]
 
     def _calling(self, job: Job) -> calling_as:
-        """The call has its own tool's variables in the environment, and no other's."""
-        self._follow(job.variables, job.cwd)
+        """Set a call's variables, folder and identity, and return the context to run it in."""
+        self._apply_environment(job.variables, job.cwd)
         call_identity.set(job.identity)
         relay = self._ask_host if job.most_value is None else None
         return calling_as(Caller(job.agent, job.is_super, attended=False, relay=relay))
@@ -136,7 +136,8 @@ class Hosted:
         if refusal := self._service.ask(replace(request, consent=None)):
             raise Refusal(*refusal)
 
-    def _follow(self, variables: Variables, cwd: str) -> None:
+    def _apply_environment(self, variables: Variables, cwd: str) -> None:
+        """Change to `cwd`, and replace the previous call's environment variables with these."""
         os.chdir(cwd)
         if variables != self._variables:
             for name in self._variables:
@@ -167,23 +168,24 @@ class HostedTool:
         return self._tool.call_path
 
     def set_up(self, job: Job) -> Any:
-        """Gives None, or the reply to a call whose set-up has failed."""
+        """Run the tool's set-up. Returns None, or the reply to send if it failed."""
         try:
             for once in self.path.supplier.set_up(job.given):
-                run_sync(once.on_this_loop()) if self.path.is_async else once()
+                if self.path.is_async:
+                    run_sync(once.on_this_loop())
+                else:
+                    once()
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             injected = self._injected(job)
-            return (
-                failure(error, self.path.collector.all(injected))
-                if job.way == "invoke"
-                else self._raised(error, injected)
-            )
+            if job.way == "invoke":
+                return failure(error, self.path.collector.all(injected))
+            return self._raised(error, injected)
         return None
 
     def state(self, job: Job, is_isolated: bool) -> tuple[State, bool]:
-        """What it keeps between calls, and whether it keeps any object."""
+        """Whether the tool keeps state between calls, and whether it holds any object."""
         tool, entry, root = self._tool, self._loading.code, self._loading.root
         is_reading, has_set_up = tool.definition.spec.action in READING, self.path.supplier.has_set_up
         if self.path.stops_safely:
@@ -205,18 +207,18 @@ class HostedTool:
         return max(state, State.DOUBT if is_isolated and has_set_up else State.NONE), has_objects or has_set_up
 
     def for_server(self, result: ToolResult, job: Job) -> tuple[Any, list[str] | None]:
-        """A result as it is sent, and the secrets that all tools are to mask, if they have changed."""
-        news, environment = None, self.path.collector.environment()
+        """The result in the form to send, and the secrets for all tools to mask (None if unchanged)."""
+        new_secrets, environment = None, self.path.collector.environment()
         if self._stored and (known := environment.secrets()) is not self._known:
             own, self._known = list(environment.of_tools()), known
-            news, self._reported = (None if own == self._reported else own), own
+            new_secrets, self._reported = (None if own == self._reported else own), own
         try:
-            return _compact(with_value_up_to(result, job.most_value or 0)), news
+            return _compact(with_value_up_to(result, job.most_value or 0)), new_secrets
         except Exception as error:  # a table's rows are first read here
-            return failure(error, self.path.collector.all()), news
+            return failure(error, self.path.collector.all()), new_secrets
 
     def configure(self, hidden: Sequence[Hidden], redact_fields: Sequence[str]) -> None:
-        """Follow the host's options. What set-up has made is kept."""
+        """Apply the host's current options to the tool, keeping what set-up has made."""
         tool = self._tool
         tool.nonLlmKwargs, tool.redact_fields = [self._argument(each) for each in hidden], redact_fields
 
@@ -238,7 +240,7 @@ class HostedTool:
         return argument
 
     def problems(self, schema: JsonSchema, data: Kwargs) -> Problems:
-        """What the tool's own types find wrong with arguments."""
+        """Validate arguments against the tool's own types, and return the problems."""
         try:
             self._tool.implementation.inputs.validators(schema).from_json(data)
         except ValidationError as error:
@@ -248,7 +250,7 @@ class HostedTool:
         return {}
 
     def hold(self, name: str, data: bytes) -> Raised | None:
-        """Keep a value for the calls that follow. Under the empty name, the arguments of the next one."""
+        """Keep a pickled value for later calls. The empty name holds the arguments of the next call."""
         self._held.pop(name, None)
         try:
             self._held[name] = self._crossing.loads(data)
@@ -257,14 +259,14 @@ class HostedTool:
         return None
 
     def run(self, job: Job) -> Any:
-        """For `invoke`, the result. Else the kind of value and its pickle, or the exception."""
+        """Run a call. `invoke` returns the result; the other ways return a value's kind and data, or a `Raised`."""
         path, injected = self.path, self._injected(job)
         if job.way == "invoke":
             return _compact(path.invoke(job.arguments, injected))
         args, kwargs = job.arguments or self._held.pop("")
         kwargs |= injected or {}
         try:
-            kind, value = _unrolled(path.call(kwargs) if job.way == "call" else path.plain(args, kwargs))
+            kind, value = _run_to_end(path.call(kwargs) if job.way == "call" else path.plain(args, kwargs))
             return ("small", value) if type(value) in SMALL else (kind, self._pickled(value))
         except KeyboardInterrupt:
             raise
@@ -272,7 +274,7 @@ class HostedTool:
             return self._raised(error, injected)
 
     def _injected(self, job: Job) -> Kwargs | None:
-        """Put the call's injected values in place, and give those that its caller gave."""
+        """Store the call's injected values where the tool reads them, and return those that the caller gave."""
         values = self._values
         values.clear()
         values.update(job.small, **{name: self._held[name] for name in job.held})
@@ -292,6 +294,7 @@ class HostedTool:
 
 
 def _compact(result: ToolResult) -> Any:
+    """A plain result as a tuple, which is quicker to pickle. Any other result is returned as it is."""
     return result if result.error or result.images or result.masked else (result.text, result.value)
 
 
@@ -315,8 +318,8 @@ def _loaded(loading: Loading, loader: Loader) -> Tool:
         raise
 
 
-def _unrolled(value: Any) -> tuple[str, Any]:
-    """Code that is under way cannot leave its process, so it is run to its end."""
+def _run_to_end(value: Any) -> tuple[str, Any]:
+    """Await a coroutine or exhaust a generator, since neither can be pickled. Returns the kind and the value."""
     if type(value) is CoroutineType:
         value = run_sync(value)
     if type(value) is GeneratorType:

@@ -76,7 +76,7 @@ def environment_of(package: Contents, entry: Entry | None = None) -> Environment
 
 
 def owner_label(package: str, release: str) -> str:
-    """What marks an environment as that of one installed release, and of nothing else."""
+    """The `Environment.owner` of one installed release of a package."""
     return f"{package}-{release}"
 
 
@@ -106,7 +106,7 @@ def find_installed(name: str) -> InstalledTool | None:
 
 
 def distinct(tools: Iterable[AnyTool]) -> list[AnyTool | InstalledTool]:
-    """The tools, where an installed one comes once, and as `<package>__<tool>` if another here has its name."""
+    """The tools without repeats. An installed tool whose name clashes with another is renamed `<package>__<tool>`."""
     once = {tool.qualified_name if isinstance(tool, InstalledTool) else id(tool): tool for tool in tools}
     uses = Counter(tool.name for tool in once.values())
     return [
@@ -123,7 +123,7 @@ def with_installed(registry: Toolset) -> Toolset:
 
 
 def prefixed_name(owner: str, tool: str) -> str:
-    """`<owner>__<tool>`. One that is too long for a tool's name ends in a digest of the whole."""
+    """`<owner>__<tool>`. If that is too long for a tool's name, it is cut and ends in a hash of the whole."""
     name = f"{owner}__{tool}"
     if len(name) <= _LONGEST_NAME:
         return name

@@ -1,4 +1,4 @@
-"""The event loop that this process's pools and workers belong to, and the ways onto it from other threads."""
+"""The event loop that runs this process's pools and workers, and how other threads submit work to it."""
 
 import asyncio
 import contextvars
@@ -15,27 +15,33 @@ from notebook_tools.core.threads import in_thread
 
 T = TypeVar("T")
 
-_LOOK_UP = 0.1  # seconds; on Windows, a longer wait would not notice Ctrl-C
+_POLL_INTERVAL = 0.1  # seconds; on Windows, a longer wait would not notice Ctrl-C
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
-"""By process, since a forked copy must neither use nor close its parent's."""
+"""The loop of each process id, since a forked child must neither use nor close its parent's."""
 _tasks: set[asyncio.Task[Any]] = set()
 _starting = threading.Lock()
 
 
 def use_running_loop() -> None:
-    """Have a server's own loop be the one, before any worker starts, so that its calls change no thread."""
+    """Make the running loop the workers' loop, so that a server's calls need no thread switch.
+
+    Call this before any worker starts.
+    """
     _loops[os.getpid()] = asyncio.get_running_loop()
 
 
 def soon(function: Callable[[], object]) -> None:
-    """From any thread, have the loop call a function. If there is no loop any more, there are no workers either."""
+    """Schedule a function on the workers' loop, from any thread.
+
+    Does nothing if the loop, and so every worker, is gone.
+    """
     if (loop := _loops.get(os.getpid())) is not None:
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(function)
 
 
 def in_background(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """On the loop, start a task that nobody need hold."""
+    """Start a task on the running loop, and keep a reference to it until it ends."""
     _tasks.add(task := asyncio.create_task(coroutine))
     task.add_done_callback(_tasks.discard)
     return task
@@ -50,7 +56,10 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 class Visit(Generic[T]):
-    """A coroutine that starts at once on the loop, with its caller's context variables. Visits start in order."""
+    """A coroutine submitted to the workers' loop from another thread.
+
+    It starts at once, in order of submission, with its caller's context variables.
+    """
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self.future: Future[T] = Future()
@@ -63,14 +72,17 @@ class Visit(Generic[T]):
 
     def _finish(self, task: asyncio.Task[T]) -> None:
         error = InterruptedError() if task.cancelled() else task.exception()
-        self.future.set_result(task.result()) if error is None else self.future.set_exception(error)
+        if error is None:
+            self.future.set_result(task.result())
+        else:
+            self.future.set_exception(error)
 
     def cancel(self) -> None:
-        """Its future is done once it has stopped."""
+        """Cancel the coroutine. `future` completes once it has stopped."""
         soon(lambda: self._task.cancel())
 
     async def result(self) -> T:
-        """For a caller on another loop."""
+        """Await the result from another event loop."""
         try:
             return await asyncio.wrap_future(self.future)
         except asyncio.CancelledError:
@@ -79,11 +91,11 @@ class Visit(Generic[T]):
 
 
 class Listener:
-    """Who a worker's output and questions are for. A caller that waits in `wait_for` gets them on its own thread.
+    """Delivers a worker's output and questions to a caller: on the caller's own thread, if it is in `wait_for`.
 
     Args:
-        secrets: Gives what to mask in the output.
-        answer: Gives the reply to something that the worker asks along the way.
+        secrets: Returns the secrets to mask in the output.
+        answer: Answers a question that the worker asks during a call, such as a request for approval.
     """
 
     def __init__(self, secrets: Callable[[], Collection[str]], answer: Callable[[Any], Any] | None = None) -> None:
@@ -93,7 +105,10 @@ class Listener:
 
     def post(self, function: Callable[[], object]) -> None:
         """Run something quick for the caller, such as a `print` that belongs under its cell."""
-        self._context.copy().run(function) if self._inbox is None else self._inbox.put(function)
+        if self._inbox is None:
+            self._context.copy().run(function)
+        else:
+            self._inbox.put(function)
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         """Run something slow for the caller, such as a question to a person."""
@@ -104,11 +119,14 @@ class Listener:
         return await asyncio.wrap_future(future)
 
     def wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Visit the loop from sync code. An interrupt stops the visit, and a second one stops it by force."""
+        """Run a coroutine on the workers' loop, and block until it ends.
+
+        An interrupt cancels it, and a second interrupt stops it by force.
+        """
         __tracebackhide__ = True
         self._inbox = inbox = SimpleQueue[Callable[[], object]]()
         visit = Visit(coroutine)
-        visit.future.add_done_callback(lambda _: inbox.put(tuple))
+        visit.future.add_done_callback(lambda _: inbox.put(lambda: None))  # wakes `_work_until`
         try:
             _work_until(visit.future, inbox)
         except BaseException:
@@ -126,7 +144,7 @@ class Listener:
 def _work_until(future: Future[Any], inbox: SimpleQueue[Callable[[], object]]) -> None:
     while not (future.done() and inbox.empty()):
         try:
-            work = inbox.get(timeout=_LOOK_UP)
+            work = inbox.get(timeout=_POLL_INTERVAL)
         except Empty:
             continue
         work()

@@ -27,7 +27,7 @@ class RemoteTool(Tool):
 
 
 def stored_runner(tool: PublishedTool, environment: Environment | None = None, folder: Path | None = None) -> Runner:
-    """What runs a published tool in workers. Nothing is built or started before the first call.
+    """The `Runner` for a published tool. Nothing is built or started before the first call.
 
     Args:
         environment: Where it runs, in place of the runtime that the entry names.
@@ -41,7 +41,7 @@ def stored_runner(tool: PublishedTool, environment: Environment | None = None, f
 
 
 def remote_tool(runner: Runner) -> Tool:
-    """The tool of a stored runner, with a worker started. None of its code runs in this process."""
+    """Make a tool from a stored runner, which starts a worker. None of the tool's code runs in this process."""
     return RemoteTool.create(runner.name, runner.implementation(), runner.spec, runner.origin, runner.folder)
 
 
@@ -53,18 +53,18 @@ def implementation_in_runtime(name: str, spec: Spec, origin: Origin, root: Path 
 
 
 def runner_for(name: str, spec: Spec, origin: Origin, root: Path | None) -> Runner:
-    """What runs a tool whose code is live in this process. Nothing is built or started before the first call."""
+    """The `Runner` for a tool whose code is live in this process. Nothing is built or started before a call."""
     return Runner(name, spec, origin, root or _project_of(origin))
 
 
 def interpreter_for(entry: Entry, root: Path) -> Path | str:
-    """The interpreter of a stored tool's runtime, whose environment this builds."""
+    """The interpreter of a stored tool's runtime. Builds the environment if needed."""
     found = environment_for(entry.runtime, root, entry.requirements) if entry.runtime else None
     return sys.executable if found is None else build(found)
 
 
 def _project_of(origin: Origin) -> Path:
-    """The project that has the tool's module, where that declares anything; else the current one."""
+    """The project that contains the tool's module, if it has a `tools.toml`; else the current project."""
     file = home_of(origin).get("__file__")
     if isinstance(file, str) and os.path.isfile(file):
         root = project_root(Path(file).parent)

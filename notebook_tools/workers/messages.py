@@ -1,4 +1,4 @@
-"""What a host and its worker tell each other of a tool, as plain data."""
+"""The plain data that a host and its worker exchange about a tool."""
 
 import inspect
 import sys
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from notebook_tools.store.entry import Entry
 
 SMALL = frozenset({type(None), bool, int, float, str})
-"""The types whose values any process reads, and that nobody can change in place."""
+"""The immutable types that any process can unpickle."""
 
 Check = Callable[[JsonSchema, Kwargs], Problems]
 Variables = Mapping[str, str | None]
@@ -32,7 +32,7 @@ Place = Literal["main", "loop", "thread"]
 
 
 class State(IntEnum):
-    """Whether a worker holds something that another would lack."""
+    """Whether a tool keeps state between calls, which a second worker would lack."""
 
     NONE = 0
     DOUBT = 1
@@ -60,10 +60,11 @@ class Job(NamedTuple):
     """One call, as its worker gets it.
 
     Attributes:
-        way: `invoke`, `call` or `plain`.
+        way: The method of `CallPath` to use: `invoke`, `call` or `plain`.
         arguments: None if the worker holds them already.
-        small: The injected values that go with the call. `held` names those that the worker has.
-        given: The injected values that the caller gave.
+        small: The injected values that travel with the call.
+        held: The names of the injected values that the worker already has.
+        given: The names of the injected values that the caller gave.
         variables: The tool's own environment variables.
         most_value: For a server's call, the most bytes of the result's value to send back.
     """
@@ -85,7 +86,7 @@ class Loading(NamedTuple):
     """What a worker is to load.
 
     Attributes:
-        hidden: The hidden arguments of a live tool; None for a stored one, whose entry has its options.
+        hidden: The hidden arguments of a live tool; None for a stored tool, whose entry has its options.
         group: The entries that share objects with it.
         saved: The values of a live tool's globals.
     """
@@ -99,7 +100,7 @@ class Loading(NamedTuple):
 
 
 class Hidden(NamedTuple):
-    """An `InjectedArg` without its value. That is `sent` by the host, or `made` by a factory in the tool's code."""
+    """An `InjectedArg` without its value, which is `sent` by the host or `made` by a factory in the tool's code."""
 
     name: str
     sent: bool
@@ -151,7 +152,7 @@ class RemoteSignature:
         return cls(parameters, code.inputs.root, *described, names)
 
     def implementation(self, check: Check, source: str | None) -> Implementation:
-        """One that can be described, and its arguments hidden, here. `check` asks the worker about arguments."""
+        """A stand-in that describes the tool in this process. `check` has the worker validate arguments."""
         return Implementation(
             _awaited_elsewhere if self.is_coroutine else _called_elsewhere,
             _RemoteInputs(self, check),
@@ -173,7 +174,9 @@ async def _awaited_elsewhere(**_: Any) -> Any:
 
 class _RemoteInputs(Inputs):
     def __init__(self, signature: RemoteSignature, check: Check) -> None:
-        self.parameters = {each.name: replace(each, annotation=_type(each.annotation)) for each in signature.parameters}
+        self.parameters = {
+            each.name: replace(each, annotation=_annotation_from(each.annotation)) for each in signature.parameters
+        }
         self.root, self._check = signature.root, check
 
     def validators(self, schema: JsonSchema) -> Validators:
@@ -185,8 +188,8 @@ class _RemoteInputs(Inputs):
         return Validators(None, checked, checked)
 
 
-def _type(text: str) -> Any:
-    """The annotation itself if it needs nothing but `typing`; else an empty class that is spelled as it is."""
+def _annotation_from(text: str) -> Any:
+    """The annotation that `text` spells, if it needs only `typing`; else an empty class named `text`."""
     try:
         return resolve_annotation(text, {name: getattr(typing, name) for name in typing.__all__})
     except Exception:

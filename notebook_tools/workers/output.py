@@ -1,4 +1,4 @@
-"""Showing here what a worker prints and logs, without its secrets."""
+"""Showing a worker's printed output and logs in the host, with secrets masked."""
 
 import logging
 import sys
@@ -8,14 +8,14 @@ from typing import IO, Any
 from notebook_tools.core.masking import mask
 
 MOST_SPILLED = 8 * 2**20
-"""The most bytes that are shown of what one call wrote below Python."""
+"""The most bytes to show of what C code and child processes wrote during one call."""
 
 
 class Output:
-    """Text comes in pieces, so an ending that may be the start of a secret waits for the next piece.
+    """Prints a worker's output as it arrives. An ending that may be the start of a secret waits for the next piece.
 
     Attributes:
-        held: What waits, for stdout (1) and stderr (2).
+        held: The text that is waiting, for stdout (1) and stderr (2).
     """
 
     def __init__(self) -> None:
@@ -29,13 +29,13 @@ class Output:
         _write(number, text)
 
     def finish(self) -> None:
-        """No more is coming."""
+        """Print the text that is still held back."""
         while self.held:
             _write(*self.held.popitem())
 
 
 def spilled(file: IO[bytes]) -> bytes:
-    """Take what has been written to a file whose position the worker shares."""
+    """Read and empty a file that a worker's stdout or stderr goes to. Both processes share its position."""
     skipped = file.seek(max(file.tell() - MOST_SPILLED, 0))
     data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
     file.seek(0)
@@ -44,7 +44,7 @@ def spilled(file: IO[bytes]) -> bytes:
 
 
 def log(fields: dict[str, Any], secrets: Callable[[], Collection[str]]) -> None:
-    """Hand the fields of a record to the logger of its name."""
+    """Mask the fields of a worker's log record, and pass it to the logger of the same name."""
     logger = logging.getLogger(fields["name"])
     if logger.isEnabledFor(fields["levelno"]):
         masked = {name: mask(value, secrets()) for name, value in fields.items() if isinstance(value, str)}

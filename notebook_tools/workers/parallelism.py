@@ -1,4 +1,4 @@
-"""How many of a group's calls are worth running at once, from how its latest ones went."""
+"""Estimating how many of a pool's calls are worth running at once, from the timing of recent calls."""
 
 import math
 import os
@@ -10,11 +10,11 @@ _LEAST_PATIENCE, _MOST_PATIENCE = 0.02, 1.0
 
 
 class Pace:
-    """Calls that compute get a worker for each core, calls that wait get more, and very quick ones share one.
+    """A pool's concurrency. CPU-bound calls get a worker per core, waiting calls get more, and quick calls share one.
 
     Attributes:
         width: How many calls run together.
-        patience: The seconds after which a call no longer counts among those, so that it holds up no other.
+        patience: The seconds after which a call no longer counts towards `width`, so that it holds up no other.
     """
 
     def __init__(self) -> None:
@@ -22,8 +22,15 @@ class Pace:
         self._busy_share = 0.0
 
     def record(self, seconds: float, cpu_seconds: float) -> None:
-        """A call has ended. A busy machine makes computing look like waiting, so a high share fades slowly."""
+        """Update the estimate after a call.
+
+        On a busy machine, computing looks like waiting, so a high share of CPU time is forgotten only slowly.
+        """
         self._busy_share = max(cpu_seconds / max(seconds, 1e-6), 0.8 * self._busy_share, 0.001)
-        is_quick = max(seconds, cpu_seconds) < _QUICK
-        self.width = 1 if is_quick else CORES if self._busy_share > 0.4 else math.ceil(CORES / self._busy_share)
+        if max(seconds, cpu_seconds) < _QUICK:
+            self.width = 1
+        elif self._busy_share > 0.4:
+            self.width = CORES
+        else:
+            self.width = math.ceil(CORES / self._busy_share)
         self.patience = min(max(3 * seconds, _LEAST_PATIENCE), _MOST_PATIENCE)

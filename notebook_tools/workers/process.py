@@ -1,4 +1,4 @@
-"""A worker's process, as the system sees it: how it is started, interrupted and ended."""
+"""Starting, interrupting and killing a worker's operating system process."""
 
 import asyncio
 import atexit
@@ -21,7 +21,7 @@ GRACE = 1.0
 """The seconds that a worker gets to stop what it is doing, before it is killed."""
 
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
-"""Else glibc hands each temporary array back to the system, and getting it again can take half of a pandas call."""
+"""Without these, glibc returns each temporary array to the system, which can cost half of a pandas call's time."""
 _running: "set[Process]" = set()
 
 
@@ -38,18 +38,18 @@ class Launch(NamedTuple):
 
 
 class Process:
-    """It has a process group of its own, so that a terminal's Ctrl-C reaches only the host.
+    """A worker's process. It has its own process group, so that a terminal's Ctrl-C reaches only the host.
 
     Attributes:
-        channel: For messages.
-        spills: The files behind its descriptors 1 and 2.
-        pid: Known once it has said so: on Windows, what is started may only be a launcher.
+        channel: The host's end of the socket for messages.
+        spills: The temporary files that its stdout and stderr descriptors write to.
+        pid: As the worker reports it, since on Windows the process that is started may only be a launcher.
     """
 
     def __init__(self) -> None:
-        # Nothing is sent over the lifeline but, on Windows, interrupts. Each side learns from it that the other ended.
+        # The lifeline closes when either side ends, which tells the other. On Windows it also carries interrupts.
         (self.channel, channel), (self._lifeline, lifeline) = socket.socketpair(), socket.socketpair()
-        self._theirs = [channel, lifeline]
+        self._child_ends = [channel, lifeline]
         self._lifeline.setblocking(False)
         self.spills = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115 - until `close`
         self.pid: int | None = None
@@ -59,8 +59,8 @@ class Process:
 
     @property
     def descriptors(self) -> list[int]:
-        """What the process is to have: its ends of the channel and of the lifeline, and the spills."""
-        return [*(end.fileno() for end in self._theirs), *(file.fileno() for file in self.spills)]
+        """The descriptors to give the process: its ends of the channel and the lifeline, then the spills."""
+        return [*(end.fileno() for end in self._child_ends), *(file.fileno() for file in self.spills)]
 
     async def spawn(self, launch: Launch) -> None:
         """Start a new interpreter."""
@@ -80,13 +80,13 @@ class Process:
         except OSError as error:
             raise ToolError(f"Could not start {python}: {error.strerror}.") from None
         if sys.platform == "win32":
-            self._job = await hand_over(self._child, self.spills[0], self._theirs)
+            self._job = await hand_over(self._child, self.spills[0], self._child_ends)
         self.handed_over()
 
     def handed_over(self) -> None:
-        """The process has its descriptors."""
-        while self._theirs:
-            self._theirs.pop().close()
+        """Close our copies of the process's socket ends, now that it has its own."""
+        while self._child_ends:
+            self._child_ends.pop().close()
 
     def interrupt(self, request: int, *, children: bool) -> None:
         """Raise KeyboardInterrupt in a request, if that is running on the main thread."""
@@ -97,7 +97,7 @@ class Process:
                 (os.killpg if children else os.kill)(self.pid, signal.SIGINT)
 
     def kill(self) -> None:
-        """End it now, with all that it started."""
+        """Kill the process and everything that it started."""
         self.handed_over()
         with suppress(OSError):
             if self._job is not None:
@@ -118,18 +118,18 @@ class Process:
         return True
 
     async def wait(self, seconds: float) -> None:
-        """Return when it has ended, or after so long."""
-        with suppress(OSError):  # of which a timeout is one
+        """Wait up to `seconds` for the process to end."""
+        with suppress(OSError):  # which includes TimeoutError
             await asyncio.wait_for(asyncio.get_running_loop().sock_recv(self._lifeline, 1), seconds)
 
     def status(self) -> int | None:
-        """How it ended, if this process started it."""
+        """The exit status, or None if the process was forked from another worker or has not ended."""
         with suppress(subprocess.TimeoutExpired):  # it may be stuck in the kernel
             return None if self._child is None else self._child.wait(GRACE)
         return None
 
     def close(self) -> None:
-        """Let go of all but the channel, which its transport closes."""
+        """Close everything but the channel, which its transport closes."""
         _running.discard(self)
         self.handed_over()
         self._lifeline.close()
@@ -139,7 +139,7 @@ class Process:
 
 @atexit.register
 def _end_all() -> None:
-    """Each may exit by itself first, so that its files are flushed."""
+    """Kill every worker at exit, after giving it time to exit by itself and flush its files."""
     processes, deadline = list(_running), time.monotonic() + 2 * GRACE
     for process in processes:
         with suppress(OSError):
@@ -152,7 +152,7 @@ def _end_all() -> None:
 
 
 def _forget_all() -> None:
-    """In a forked copy of the host: its workers are not ours to use, nor to keep alive."""
+    """Close the workers' descriptors in a forked child of the host, which must neither use them nor keep them alive."""
     for process in list(_running):
         with suppress(OSError):
             os.close(process.channel.detach())

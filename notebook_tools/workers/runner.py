@@ -39,7 +39,7 @@ class Runner:
         folder: The project whose `.env` holds the tool's variables, if that is not `root`.
 
     Attributes:
-        is_isolated: It has a runtime, and so only its own variables. Otherwise its workers are like this process.
+        is_isolated: The tool has a runtime, so its workers do not inherit all of this process's environment variables.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Runner:
             self._current[0].close()
 
     def implementation(self) -> Implementation:
-        """Load the code in a worker, and give what that says of it."""
+        """Load the code in a worker, and return the implementation that the worker describes."""
         try:
             version = self._ask(None)[0]
         except Refusal as refusal:
@@ -104,9 +104,9 @@ class Runner:
         return {name: environment_of(self.folder)(name) for name in names}
 
     def version(self, spec: Spec) -> Version:
-        """The code and the environment as they are now. If they have not changed, neither have the workers."""
+        """The version for the current code and environment. If neither has changed, it keeps its workers."""
         current, more = self._current, (self._learned, spec)
-        if current is not None and current[1].holds(more) and not current[0].pool.is_closed:
+        if current is not None and current[1].is_unchanged(more) and not current[0].pool.is_closed:
             return current[0]
         with self._lock:
             (code, saved, names), origin = self._code(spec), self.origin
@@ -121,17 +121,17 @@ class Runner:
             return version
 
     def successor(self, version: Version) -> Version:
-        """The same stored code, in workers that read the project's files afresh. See `go_on_with`."""
+        """A version of the same code whose workers read the project's files afresh. Adopt it with `switch_to`."""
         return Version(self, version.code, version.environment, {}, instead_of=version.pool)
 
-    def go_on_with(self, version: Version) -> None:
-        """Give up the current version for its successor."""
+    def switch_to(self, version: Version) -> None:
+        """Close the current version, and use its successor."""
         assert self._current is not None
         self.close()
         self._current = version, self._current[1]
 
     def _code(self, spec: Spec) -> tuple[Entry, dict[str, Any], list[str]]:
-        """The code, the values that go with it, and the notebook's names that it rests on."""
+        """The tool's code, its saved values, and the names in the notebook that it depends on."""
         origin, factories = self.origin, _factories(spec)
         if self.entry is not None and factories.items() <= self._stored_factories.items():
             return self.entry, {}, []
@@ -148,7 +148,10 @@ class Runner:
         return self._environment or (environment_for(self.runtime, self.root, own) if self.is_isolated else None)
 
     def add_package_of(self, module: str, version: Version) -> bool:
-        """Count the package of an injected value among the tool's requirements. Says whether that can help."""
+        """Add the package of an injected value's module to the requirements.
+
+        Returns whether the environment changes.
+        """
         learned = tuple(dict.fromkeys([*self._learned, *requirements(f"import {module}", self.root)]))
         wider = self._environment_with((*version.code.requirements, *learned))
         if wider is None or version.environment is None or wider.folder == version.environment.folder:
@@ -157,7 +160,7 @@ class Runner:
         return True
 
     def advice(self, module: str) -> str:
-        """What to do about a module that the runtime lacks."""
+        """A message that says how to add a module that the runtime lacks."""
         in_package = self._environment is not None and self.runtime in ("", ISOLATED)
         place = IN_PIP if in_package else where_to_add(self.runtime, self.root)
         return f"The tool's runtime has no module {module!r}. Add its package {place}."

@@ -1,4 +1,4 @@
-"""What the name of a runtime stands for."""
+"""Resolving the name of a runtime to an environment."""
 
 import re
 from collections.abc import Iterable
@@ -63,6 +63,9 @@ def _resolve(name: str, manifest: Manifest, own: tuple[str, ...]) -> tuple[Envir
 
 
 def is_from_an_index(requirement: str) -> bool:
-    """Not if it is installed here from a folder or a repository: on an index, its name may be a stranger's."""
+    """Whether a requirement may be fetched from an index.
+
+    A package that is installed here from a folder or a repository may not: on an index, its name may be a stranger's.
+    """
     name, pinned, _ = requirement.partition("==")
     return not (pinned and any(map(is_installed_directly, distributions(name=name))))

@@ -1,4 +1,4 @@
-"""Values and exceptions on their way between processes, which may run different versions of Python.
+"""Pickling values and exceptions between processes, which may run different versions of Python.
 
 Both sides have the tool's own classes and functions, in modules with different names, so those cross by name alone.
 """
@@ -23,14 +23,14 @@ _OUR_FOLDER = str(Path(__file__).parent.parent)
 
 @dataclass(frozen=True)
 class Crossing:
-    """One side's means of writing and reading values.
+    """Pickles and unpickles values for one side, host or worker, of a tool.
 
     Attributes:
         module: The name of the module that has the tool's code on this side.
-        names: What the other side has of that code.
-        find: Gives what one of those names is here, or raises.
-        same_python: Whether compiled code can cross.
-        local: What this side defines inside a function, and the other at the top level.
+        names: The names in that code which the other side also has.
+        find: Looks up such a name on this side, or raises.
+        same_python: Whether both sides run the same version of Python, so that bytecode can be sent.
+        local: The classes that this side defines inside a function, and the other side at the top level.
     """
 
     module: str | None
@@ -40,13 +40,13 @@ class Crossing:
     local: Collection[Any] = ()
 
     def dumps(self, value: Any) -> bytes:
-        """Raises whatever pickling does."""
+        """Pickle a value, falling back to cloudpickle if bytecode can be sent. Pickling errors propagate."""
         try:
-            return self._dump(value, _Writer)
+            return self._dump(value, _ToolPickler)
         except Exception:
             if not self.same_python:
                 raise
-        return self._dump(value, _code_writer())
+        return self._dump(value, _code_pickler())
 
     def _dump(self, value: Any, kind: Any) -> bytes:
         writer = kind(file := io.BytesIO(), PROTOCOL)
@@ -55,13 +55,13 @@ class Crossing:
         return file.getvalue()
 
     def loads(self, data: bytes) -> Any:
-        """Raises whatever unpickling does."""
-        reader = _Reader(io.BytesIO(data))
+        """Unpickle a value from the other side. Unpickling errors propagate."""
+        reader = _ToolUnpickler(io.BytesIO(data))
         reader.crossing = self
         return reader.load()
 
     def reduced(self, value: Any) -> Any:
-        """How to write a value that `pickle` would get wrong; else NotImplemented."""
+        """The reduce tuple for a value that `pickle` would get wrong; else NotImplemented."""
         if isinstance(value, type | FunctionType):
             outer, _, name = value.__qualname__.rpartition("<locals>.")
             shared = value.__module__ == self.module and name.partition(".")[0] in self.names
@@ -75,7 +75,7 @@ class Crossing:
         return NotImplemented
 
 
-class _Writer(pickle.Pickler):
+class _ToolPickler(pickle.Pickler):
     crossing: Crossing
 
     def reducer_override(self, value: Any) -> Any:
@@ -85,7 +85,7 @@ class _Writer(pickle.Pickler):
         return reduced
 
 
-def _code_writer() -> type:
+def _code_pickler() -> type:
     """A pickler that also sends functions and classes which the other side lacks."""
 
     class Writer(require("cloudpickle", "runtimes").Pickler):  # type: ignore[misc]
@@ -96,7 +96,7 @@ def _code_writer() -> type:
     return Writer
 
 
-class _Reader(Reader):
+class _ToolUnpickler(Reader):
     crossing: Crossing
 
     def find_class(self, module: str, name: str) -> Any:
@@ -111,14 +111,14 @@ def _named(dotted: str, find: Callable[[str], Any]) -> Any:
 
 
 def _exception(kind: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
-    """Without its own `__init__`, which seldom takes the arguments that it passed up."""
+    """Rebuild an exception without calling its own `__init__`, whose parameters seldom match its `args`."""
     error = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)
     return error
 
 
 def stays_in_runtime(reason: str) -> Refusal:
-    """The failure of a `call` whose value cannot cross."""
+    """The error for a `call` whose return value cannot be sent out of its runtime."""
     return Refusal(
         "INVALID_RESULT",
         f"The tool ran, but its value cannot leave its runtime ({reason}). "
@@ -131,7 +131,7 @@ class RemoteTraceback(Exception):
 
 
 class Raised(NamedTuple):
-    """An exception, in forms of which at least the last can be read anywhere.
+    """An exception to send to another process, in several forms, of which at least the last can be read anywhere.
 
     Attributes:
         forms: The pickled exception, where it could be pickled, then its class and each base of that.
@@ -159,7 +159,7 @@ class Raised(NamedTuple):
         return cls(forms, type(error).__name__, mask_source(str(report), secrets), text, missing)
 
     def exception(self, crossing: Crossing) -> BaseException:
-        """The exception itself, or else one of the same name and message, of the nearest class that exists here."""
+        """Rebuild the exception, or a stand-in with its name and message from the nearest class that exists here."""
         error: BaseException = Exception(f"{self.name}: {self.message}")
         for form in self.forms:
             try:

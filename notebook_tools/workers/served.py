@@ -1,4 +1,4 @@
-"""A published tool as a server runs it: in workers, which follow the project's modules and data files."""
+"""Running a server's published tools in workers, which reload when the project's modules or data files change."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from notebook_tools.workers.messages import Job, Place, State
 from notebook_tools.workers.pool import logger
 from notebook_tools.workers.runner import Runner
 from notebook_tools.workers.staleness import Stamps, stamps_of
-from notebook_tools.workers.version import Told, Version
+from notebook_tools.workers.version import KnownToWorker, Version
 from notebook_tools.workers.worker import Interrupted, Worker
 
 SETTLED = 1.0
@@ -27,16 +27,19 @@ SETTLED = 1.0
 
 
 class Course(Protocol):
-    """Is told how far a call has got, since that decides whether it may be cancelled."""
+    """Receives a call's progress through its stages, which decides whether it may be cancelled."""
 
     most_value: int
     """The most bytes of the result's value that are wanted."""
 
     def loads(self) -> None:
-        """It has left the line, and may have to load its tool."""
+        """Note that the call has left the queue, and may have to load its tool."""
 
     def begins(self, *, can_stop: bool, is_timed: bool) -> None:
-        """Its function is about to run, unless this raises. With `is_timed`, the executor keeps the timeout itself."""
+        """Note that the function is about to run, or raise to prevent that.
+
+        With `is_timed`, the executor enforces the timeout itself.
+        """
 
 
 class InWorkers:
@@ -57,7 +60,7 @@ class InWorkers:
         return self._version is not None and self._version.pool.state != State.NONE
 
     async def invoke(self, arguments: Any, course: Course) -> ToolResult:
-        """Cancelling this stops the call, and returns once that is done."""
+        """Run one call. Cancelling this stops the call, and returns once it has stopped."""
         try:
             if self._limiter is not None:
                 await asyncio.sleep(self._limiter.reserve(self._tool.entry.timeout))
@@ -75,7 +78,7 @@ class InWorkers:
             return failure(refusal, self._collector.known())
 
     async def warm_up(self) -> bool:
-        """Load the tool and run its set-up, or raise `ToolError`. Says whether it keeps state."""
+        """Load the tool and run its set-up, or raise `ToolError`. Returns whether the tool keeps state."""
         await self._bring_up_to_date()
         assert self._version is not None
         await self._load(self._version)
@@ -93,9 +96,8 @@ class InWorkers:
     def _call(self, version: Version, arguments: Any, course: Course | None) -> "_ServedCall":
         runner = self._runner
         assert runner is not None
-        variables = (
-            runner.variables(version) if runner.is_isolated else {}
-        )  # any other reads them as this process would
+        # A tool without a runtime reads its variables in the worker, as it would in this process.
+        variables = runner.variables(version) if runner.is_isolated else {}
         call = _ServedCall(runner, version, self._listener, variables, "invoke", arguments)
         call.most_value, call.course, call.known = course.most_value if course else 0, course, self._collector.known()
         call.timeout = self._tool.entry.timeout if runner.is_isolated else None
@@ -125,7 +127,7 @@ class InWorkers:
                 await self._renew(version, edited[0].name)
 
     def has_new_data(self) -> bool:
-        """Whether a data file has changed and settled, and it can be read again without losing state. Ask often."""
+        """Whether a data file has changed and settled, and can be reloaded without losing state. Poll this often."""
         if self._version is None or self._renewing.locked():
             return False
         pool, now = self._version.pool, time.monotonic()
@@ -135,7 +137,7 @@ class InWorkers:
         return now - self._data_since >= SETTLED and stamps != pool.data and pool.is_loaded and not pool.state
 
     async def reload(self) -> None:
-        """Go on with workers that have read the data files as they are now."""
+        """Switch to new workers that have read the current data files."""
         if self.has_new_data() and (version := self._version):
             changed = next(file for file, stamp in self._data.items() if stamp != version.pool.data[file])
             self._data_since = float("inf")  # until it changes again
@@ -143,7 +145,7 @@ class InWorkers:
                 await self._renew(version, changed.name)
 
     async def _renew(self, old: Version, changed: str) -> None:
-        """The old workers stay until a new one has loaded."""
+        """Replace the workers after a file has changed. The old workers stay until a new one has loaded."""
         runner, name = self._runner, self._tool.name
         assert runner is not None
         new = await in_thread(runner.successor, old)
@@ -156,18 +158,18 @@ class InWorkers:
             return
         if old.pool.state:
             logger.warning("%s has changed, so %s starts again without what it had kept in memory.", changed, name)
-        runner.go_on_with(new)
+        runner.switch_to(new)
         self._version, self._code = new, stamps_of(new.pool.code)
 
     def close(self) -> None:
-        """Its calls have ended, and no more will come."""
+        """End the tool's workers. Call this after its last call has ended."""
         if self._runner is not None:
             self._runner.close()
 
 
 @dataclass(eq=False)
 class _ServedCall(WorkerCall):
-    """`known` are the secrets of the whole server."""
+    """A server's call in a worker. `known` holds the secrets of the whole server."""
 
     course: Course | None = None
     known: list[str] | tuple[()] = ()
@@ -180,22 +182,27 @@ class _ServedCall(WorkerCall):
         finally:
             pool.give_back(worker)
 
-    def _has_worker(self) -> None:
+    def _on_worker_taken(self) -> None:
         assert self.course is not None
         self.course.loads()
 
     @property
     def _place(self) -> Place:
-        """Calls share a worker only if they are written to, or if their author's word leaves no other way."""
+        """Where the call runs in its worker.
+
+        Calls share a worker only if the tool is async, or if it sets `concurrency` and is limited to a single worker.
+        """
         prepared, pool = self.version.prepared, self.version.pool
-        is_allowed = (self.runner.spec.concurrency or 1) > 1
-        if prepared is None or not (is_allowed or (self.is_reading and not pool.state)):
+        is_concurrent = (self.runner.spec.concurrency or 1) > 1
+        if prepared is None or not (is_concurrent or (self.is_reading and not pool.state)):
             return "main"
-        return "loop" if prepared.is_async else "thread" if is_allowed and pool.is_alone else "main"
+        if prepared.is_async:
+            return "loop"
+        return "thread" if is_concurrent and pool.is_alone else "main"
 
     def can_join(self, worker: Worker) -> bool:
-        told: Told | None = worker.notes.get(self.version.number)
-        return told is not None and told.is_prepared and self._place != "main"
+        in_worker: KnownToWorker | None = worker.notes.get(self.version.number)
+        return in_worker is not None and in_worker.is_prepared and self._place != "main"
 
     async def _begin(self, worker: Worker, job: Job) -> Any:
         version, place, state = self.version, self._place, self.version.pool.state
@@ -204,9 +211,11 @@ class _ServedCall(WorkerCall):
         self.course.begins(can_stop=can_stop, is_timed=self.runner.is_isolated)
         if place != "main":
             version.pool.share(worker)
-        told: Told = worker.notes[version.number]
-        news = None if self.runner.is_isolated or told.secrets == self.known else list(self.known)
-        told.secrets = told.secrets if news is None else news
-        request, may_kill = "serve_async" if place == "loop" else "serve", not (can_stop and state)
-        arguments = (version.number, news, *job)
+        in_worker: KnownToWorker = worker.notes[version.number]
+        new_secrets = None if self.runner.is_isolated or in_worker.secrets == self.known else list(self.known)
+        if new_secrets is not None:
+            in_worker.secrets = new_secrets
+        request = "serve_async" if place == "loop" else "serve"
+        may_kill = not (can_stop and state)
+        arguments = (version.number, new_secrets, *job)
         return await worker.ask(request, arguments, self.listener, place=place, timeout=self.timeout, may_kill=may_kill)

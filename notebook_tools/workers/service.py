@@ -32,7 +32,7 @@ _PLAIN = (str, int, float, bool, type(None))
 
 
 class Service:
-    """Takes requests on the main thread. All but a few are methods of `Hosted`."""
+    """A worker's main loop. It reads requests on the main thread, and passes most of them to `Hosted`."""
 
     _hosted: "Hosted"
 
@@ -44,7 +44,7 @@ class Service:
         self._connect(channel, lifeline)
         signal.signal(signal.SIGINT, self._interrupt)
         sys.stdout, sys.stderr = (
-            io.TextIOWrapper(_Stream(self, number), "utf-8", "backslashreplace", line_buffering=True)
+            io.TextIOWrapper(_OutputSender(self, number), "utf-8", "backslashreplace", line_buffering=True)
             for number in (1, 2)
         )
         self._streams = sys.stdout, sys.stderr
@@ -63,7 +63,7 @@ class Service:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-        with suppress(OSError):  # if memory runs out, it is to kill the largest worker, and not their host
+        with suppress(OSError):  # if memory runs out, Linux should kill the largest worker rather than the host
             Path("/proc/self/oom_score_adj").write_text("1000")
 
     def _watch_lifeline(self) -> None:
@@ -73,17 +73,20 @@ class Service:
             while request := lifeline.recv(8):
                 if int.from_bytes(request) == self._interruptible:
                     signal.raise_signal(signal.SIGINT)
-        os._exit(1) if sys.platform == "win32" else os.killpg(0, signal.SIGKILL)
+        if sys.platform == "win32":
+            os._exit(1)
+        else:
+            os.killpg(0, signal.SIGKILL)
 
     def _disconnect(self) -> None:
-        """In a forked copy."""
+        """Close the connection to the host in a forked child."""
         if self.is_connected:
             self.is_connected = False
             self._channel.socket.close()
             os.close(self._lifeline)
 
     def _interrupt(self, *_: object) -> None:
-        """Once for each request, and never half-way through a message."""
+        """Handle SIGINT: raise KeyboardInterrupt once per request, and never half-way through sending a message."""
         if self._is_sending:
             self._is_interrupted = True
         elif self._interruptible or not self.is_connected:
@@ -91,7 +94,7 @@ class Service:
             raise KeyboardInterrupt
 
     def send(self, kind: str, content: Any, number: int = 0) -> None:
-        """From any thread."""
+        """Send a message to the host, from any thread."""
         if threading.current_thread() is not threading.main_thread():
             self._channel.send((number, kind, content))
             return
@@ -104,7 +107,7 @@ class Service:
             self._interrupt()
 
     def ask(self, question: Any) -> Any:
-        """Wait for the host's answer."""
+        """Send the host a question, and wait for its answer."""
         self.send("question", question, number := self._interruptible)
         while (message := self._channel.receive())[0] != number:
             pass  # the answer to a request that was interrupted
@@ -115,10 +118,10 @@ class Service:
         logging.basicConfig(level=logging.NOTSET, handlers=[_LogSender(self)])
 
     def serve(self) -> None:
-        """Until the host closes the channel."""
+        """Answer requests until the host closes the channel."""
         with suppress(EOFError, ConnectionError):
             while True:
-                number, name, content = self._next()
+                number, name, content = self._next_message()
                 if name == "cancel" and number in self._tasks:
                     self._tasks[number].cancel()
                 elif name == "fork":
@@ -128,8 +131,11 @@ class Service:
         self.is_connected = False
         _flush_open_files()
 
-    def _next(self) -> Message:
-        """Once the tools have an event loop, it runs meanwhile, as the kernel's does between cells."""
+    def _next_message(self) -> Message:
+        """Wait for the next message.
+
+        The tools' event loop, if any, runs meanwhile, as a kernel's does between cells.
+        """
         if self._channel.has_message or (loop := idle_loop()) is None:
             return self._channel.receive()
         receiving = loop.create_task(in_thread(self._channel.receive))
@@ -145,7 +151,7 @@ class Service:
         if place == "loop":
             run_sync(self._start_task(number, handle, arguments))
         elif place == "thread":
-            ThreadJob(self._run_beside, number, handle, arguments)
+            ThreadJob(self._run_in_thread, number, handle, arguments)
         else:
             self._run_alone(number, handle, arguments)
 
@@ -161,7 +167,7 @@ class Service:
         else:
             self._reply(number, "done", (reply, (time.perf_counter() - started, time.process_time() - used)))
 
-    def _run_beside(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def _run_in_thread(self, number: int, handle: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         try:
             self._reply(number, "done", (handle(*arguments), None))
         except KeyboardInterrupt:
@@ -190,7 +196,7 @@ class Service:
         self.send(kind, content, number)
 
     def start(self, import_path: list[str] | None) -> int:
-        """The first request, of a forked worker too."""
+        """Handle the first request of a new or forked worker, and return its pid."""
         if not hasattr(self, "_hosted"):
             sys.path[:] = import_path or sys.path
             from notebook_tools.workers.in_worker import Hosted
@@ -200,7 +206,7 @@ class Service:
         return os.getpid()
 
     def _fork(self, number: int) -> None:
-        """The copy goes on serving, over the descriptors that came with the request."""
+        """Fork this worker. The child goes on serving, over the descriptors that came with the request."""
         descriptors, self._channel.descriptors = self._channel.descriptors, []
         channel, lifeline, *spills = descriptors
         if fork():
@@ -216,7 +222,7 @@ class Service:
         importlib.invalidate_caches()
 
     def reap(self, pid: int) -> int | None:
-        """The status of a copy that has ended."""
+        """Collect the exit status of a forked child, or return None if it has not ended."""
         for _ in range(100):
             found, status = os.waitpid(pid, os.WNOHANG)
             if found:
@@ -226,7 +232,7 @@ class Service:
 
 
 def _flush_open_files() -> None:
-    """Python's own shutdown may close a file before the buffer that is in front of it, or never reach either."""
+    """Flush every open file. Python's shutdown may close a file before its buffer is flushed, or skip both."""
     gc.unfreeze()
     for each in gc.get_objects():
         if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
@@ -234,8 +240,8 @@ def _flush_open_files() -> None:
                 each.flush()
 
 
-class _Stream(io.RawIOBase):
-    """Sends what Python code prints as it happens. What is written below Python, the host reads from files."""
+class _OutputSender(io.RawIOBase):
+    """Sends the host what Python code prints, as it happens. The host reads the output of C code from files."""
 
     def __init__(self, service: Service, number: int) -> None:
         self._service, self._number = service, number

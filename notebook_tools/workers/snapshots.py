@@ -11,12 +11,12 @@ from notebook_tools.workers.channel import PROTOCOL
 
 
 class Snapshot:
-    """One object, in the state that it is in now. Two are equal if neither the object nor its state differs."""
+    """A fingerprint of an object's current state. Two are equal if they are of the same object in the same state."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
         self._kept: list[Any] = []
-        """What must stay alive, for its address to mean the same later."""
+        """The objects whose ids are in the digest, kept alive so that the ids are not reused."""
         self._digest: object = None
         if type(value) not in (str, bytes):
             try:
@@ -49,7 +49,7 @@ class _Digester(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
-            return NotImplemented if value is str else self._standing_for(value, id(value))
+            return NotImplemented if value is str else self._reduce_to_identity(value, id(value))
         pandas = sys.modules.get("pandas")
         if pandas is None:
             return NotImplemented
@@ -57,11 +57,13 @@ class _Digester(pickle.Pickler):
             copy = value.copy(deep=False)  # which has none of the caches that reading fills
             return str, (_Digester(self._kept, copy).digest(copy),)
         if isinstance(value, pandas.arrays.ArrowExtensionArray):
-            return self._standing_for(chunks := value.__arrow_array__(), id(chunks))
+            return self._reduce_to_identity(chunks := value.__arrow_array__(), id(chunks))
         if isinstance(value, pandas.api.extensions.ExtensionDtype) and not hasattr(value, "categories"):
-            return self._standing_for(value, value)  # its pickle holds caches, which change when it is merely read
+            return self._reduce_to_identity(
+                value, value
+            )  # its pickle holds caches, which change when it is merely read
         return NotImplemented
 
-    def _standing_for(self, kept: Any, identity: object) -> Any:
+    def _reduce_to_identity(self, kept: Any, identity: object) -> Any:
         self._kept.append(kept)
         return str, (repr(identity),)

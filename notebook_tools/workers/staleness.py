@@ -1,4 +1,4 @@
-"""Telling whether a tool's files have changed, or slicing for it again might give other code."""
+"""Detecting changes to a tool's files, or to the notebook values that its code was sliced from."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -26,10 +26,10 @@ def stamps_of(files: Iterable[Path]) -> Stamps:
 
 
 class Watch:
-    """How things stand now: the project's manifest, and the globals and the object that the code was sliced from.
+    """Detects changes to the project's manifest, and to the globals and the object that a tool was sliced from.
 
     What cannot be looked into, such as a connection, is taken to have changed whenever the notebook runs a cell.
-    `root` is None where the manifest has no say.
+    `root` is None if the manifest does not affect the tool.
     """
 
     def __init__(
@@ -39,14 +39,14 @@ class Watch:
         self._shell = getattr(home.get("get_ipython"), "__self__", None)
         self._home, self._names = home, [name for name in names if name in home]
         self._attributes: Mapping[str, Any] = getattr(owner, "__dict__", {})
-        self._objects = self._current(more)  # kept, so that their addresses stay theirs
+        self._objects = self._current(more)  # kept alive, so that their ids are not reused
         plain = (value for value in self._current(()) if not (is_code(value) or type(value) in _FIXED))
-        self._plain = [value for value in plain if Snapshot(value) == Snapshot(value)]  # not one that cannot be read
-        self._signs = self._signs_of(self._objects)
+        self._plain = [value for value in plain if Snapshot(value) == Snapshot(value)]  # only the picklable ones
+        self._fingerprint = self._fingerprint_of(self._objects)
 
-    def holds(self, more: Collection[Any]) -> bool:
-        """Whether all is as it was. `more` are further objects that the code depends on."""
-        return self._signs == self._signs_of(self._current(more))
+    def is_unchanged(self, more: Collection[Any]) -> bool:
+        """Whether nothing has changed. `more` are further objects that the code depends on."""
+        return self._fingerprint == self._fingerprint_of(self._current(more))
 
     def _current(self, more: Collection[Any]) -> list[Any]:
         objects = [*map(self._home.get, self._names), *more]
@@ -54,7 +54,7 @@ class Watch:
             objects += [value for name, value in list(self._attributes.items()) if name != "call_path"]
         return objects
 
-    def _signs_of(self, objects: list[Any]) -> tuple[object, ...]:
+    def _fingerprint_of(self, objects: list[Any]) -> tuple[object, ...]:
         try:
             edited = self._manifest and os.stat(self._manifest).st_mtime_ns
         except OSError:

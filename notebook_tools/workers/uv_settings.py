@@ -7,31 +7,34 @@ from typing import Any
 
 from notebook_tools.store.toml_text import spell
 
-_OF_INDEXES = (
+_INDEX_KEYS = (
     *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy"),
     *("keyring-provider", "native-tls", "allow-insecure-host", "offline"),
 )
 
 
 def index_settings(start: Path) -> str:
-    """The text of a `uv.toml` with those of the nearest project. Without them, a private name could be a stranger's."""
+    """The text of a `uv.toml` with the nearest project's index settings.
+
+    Without them, the name of a private package could resolve to a stranger's package on the public index.
+    """
     for folder in (start, *start.parents):
         for name in ("uv.toml", "pyproject.toml"):
             with suppress(OSError, ValueError, KeyError):
                 table = tomllib.loads((folder / name).read_text("utf-8-sig"))
                 table = table if name == "uv.toml" else table["tool"]["uv"]
-                return f"{_kept(table, folder)}[pip]\n{_kept(table.get('pip', {}), folder)}"
+                return f"{_index_lines(table, folder)}[pip]\n{_index_lines(table.get('pip', {}), folder)}"
     return ""
 
 
-def _kept(table: dict[str, Any], folder: Path) -> str:
-    return "".join(f"{key} = {spell(_located(table[key], folder))}\n" for key in _OF_INDEXES if key in table)
+def _index_lines(table: dict[str, Any], folder: Path) -> str:
+    return "".join(f"{key} = {spell(_with_full_paths(table[key], folder))}\n" for key in _INDEX_KEYS if key in table)
 
 
-def _located(value: Any, folder: Path) -> Any:
-    """With a folder of wheels named in full, since the settings will be read from elsewhere."""
+def _with_full_paths(value: Any, folder: Path) -> Any:
+    """The setting with relative paths made absolute, since uv will read it from another folder."""
     if isinstance(value, dict):
-        return {key: _located(part, folder) if key == "url" else part for key, part in value.items()}
+        return {key: _with_full_paths(part, folder) if key == "url" else part for key, part in value.items()}
     if isinstance(value, list):
-        return [_located(part, folder) for part in value]
+        return [_with_full_paths(part, folder) for part in value]
     return str(folder / value) if isinstance(value, str) and value and (folder / value).exists() else value

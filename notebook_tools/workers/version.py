@@ -40,11 +40,11 @@ _numbers = count(1)
 
 
 @dataclass
-class Told:
-    """What one worker has been told of a version, beside its code.
+class KnownToWorker:
+    """What the host has sent one worker for one version of a tool, apart from its code.
 
     Attributes:
-        secrets: Those of a server's other tools.
+        secrets: The secrets of a server's other tools.
     """
 
     options: object = None
@@ -52,19 +52,20 @@ class Told:
     secrets: list[str] = field(default_factory=list)
     is_prepared: bool = False
 
-    def copy(self) -> "Told":
+    def copy(self) -> "KnownToWorker":
         return replace(self, values=dict(self.values))
 
 
 class Version:
-    """Tools that share objects at home share their pool.
+    """One version of a tool's code and environment. Tools that share objects in their notebook share a pool.
 
     Args:
         instead_of: A pool not to join, since its data is out of date.
 
     Attributes:
-        number: What a worker knows it by.
-        signature: What a worker has said of the tool, once one has loaded it. `prepared` is known after its set-up.
+        number: The id by which workers know this version.
+        signature: The tool's signature, once a worker has loaded it.
+        prepared: What a worker reported after the tool's set-up.
     """
 
     def __init__(
@@ -102,7 +103,7 @@ class Version:
         return shared_pool([(each, place) for each in shared], pool, instead_of)
 
     def close(self) -> None:
-        """End its workers, once the calls that are under way have ended. Shared ones end with their last tool."""
+        """End the workers once their running calls have ended. Shared workers end with their last tool."""
         self.pool.users.discard(self)
         if not self.pool.users:
             self.pool.is_closed = True
@@ -123,7 +124,7 @@ class Version:
         return vars(module)
 
     async def start_worker(self, listener: Listener) -> Worker:
-        """One with nothing loaded. The environment is built if it must be."""
+        """Start a worker with no tool loaded, first building the environment if needed."""
         runner, python = self._runner, self._python
         if self.environment is not None and not (python and python.exists()):
             python = self._python = await listener.run(build, self.environment)
@@ -148,7 +149,7 @@ class Version:
         loaded = await worker.ask("load", (self.number, loading, variables, os.getcwd()), listener)
         if isinstance(loaded, Raised):
             raise self._not_loaded(loaded)
-        worker.notes[self.number] = Told()
+        worker.notes[self.number] = KnownToWorker()
         self.signature, self.crossing = loaded, replace(self.crossing, names=loaded.names)
 
     def _not_loaded(self, raised: Raised) -> DefinitionError:
@@ -171,7 +172,7 @@ def _local_classes(function: Any) -> dict[str, type]:
 
 
 def _project_folders(root: Path) -> list[str]:
-    """The folders of the project that this process imports from. An environment inside the project is not one."""
+    """The folders of the project that this process imports from. A virtual environment inside it is left out."""
     folders = [Path(entry).resolve() for entry in sys.path]
     installed = {"site-packages", "dist-packages"}
     return [

@@ -30,7 +30,7 @@ class _Limits(ctypes.Structure):
 
 
 class JobObject:
-    """Holds one process, and those that it starts from now on. They all end if this process does."""
+    """A Windows job that holds a process and all that it starts from now on. They are killed if the host ends."""
 
     _kernel: Any
     _handle: ctypes.c_void_p
@@ -52,13 +52,13 @@ class JobObject:
             raise ctypes.WinError(error)
 
     def end(self) -> None:
-        """Call this once."""
+        """Kill the job's processes. Call this only once."""
         self._kernel.TerminateJobObject(self._handle, 1)
         self._kernel.CloseHandle(self._handle)
 
 
 async def hand_over(child: "subprocess.Popen[bytes]", output: IO[bytes], ends: list[socket.socket]) -> JobObject | None:
-    """In the host: send a new worker its sockets. What was started may be a launcher, so it says its own pid first."""
+    """In the host: send a new worker its sockets. The child may be a launcher, so the worker prints its pid first."""
     import asyncio
 
     if sys.platform != "win32" or child.stdin is None:

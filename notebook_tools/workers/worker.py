@@ -25,21 +25,21 @@ from notebook_tools.workers.process import GRACE, Launch, Process
 CAN_FORK = sys.platform == "linux"
 """Elsewhere, the system's own libraries are not safe in a forked process."""
 
-_NOBODY = Listener(tuple)
-_MOST_UNHEARD = 1000
-_AGAIN = 0.1  # seconds; an interrupt that comes before its request has begun is not heard
+_NO_LISTENER = Listener(tuple)
+_MOST_PENDING_OUTPUT = 1000
+_INTERRUPT_INTERVAL = 0.1  # seconds between interrupts, since one that comes before its request begins is ignored
 
 
 class Interrupted(Exception):
-    """The tool raised KeyboardInterrupt, which out of a task would end the loop."""
+    """Stands in for a tool's KeyboardInterrupt, which would stop the event loop if it escaped a task."""
 
 
 class Crashed(Refusal):
-    """The process ended under a request."""
+    """The worker's process ended while it was handling a request."""
 
 
 class Displaced(Crashed):
-    """The process was ended for another request's sake."""
+    """The request lost its worker, which was ended to stop another request or has been replaced."""
 
 
 @dataclass(slots=True)
@@ -54,12 +54,12 @@ class _Request:
 
 
 class Worker(asyncio.Protocol):
-    """Make one with `spawn` or `fork`.
+    """The host's handle on one worker process. Create it with `spawn` or `fork`.
 
     Attributes:
-        notes: For its users to record what the process has been told.
+        notes: What the process has been sent, as a `KnownToWorker` for each version's number.
         is_gone: Whether it has ended, or is ending.
-        took: The seconds of its latest request, by the clock and by the CPU; None if that did not run alone.
+        took: The wall and CPU seconds of its latest request; None if that request did not run alone.
     """
 
     _transport: asyncio.Transport
@@ -69,9 +69,9 @@ class Worker(asyncio.Protocol):
         self.is_gone = False
         self.took: tuple[float, float] | None = None
         self._process, self._parent = Process(), parent
-        self._decoder, self._output, self._listener = Decoder(), Output(), weakref.ref(_NOBODY)
-        self._unheard: deque[tuple[str, Any]] = deque(maxlen=_MOST_UNHEARD)
-        """What it printed between calls, which only the next caller can mask."""
+        self._decoder, self._output, self._listener = Decoder(), Output(), weakref.ref(_NO_LISTENER)
+        self._pending_output: deque[tuple[str, Any]] = deque(maxlen=_MOST_PENDING_OUTPUT)
+        """Output from between calls. It waits for the next caller, who knows which secrets to mask."""
         self._requests: dict[int, _Request] = {}
         self._numbers, self._forking = count(1), asyncio.Lock()
         self._ending: asyncio.Task[None] | None = None
@@ -90,7 +90,7 @@ class Worker(asyncio.Protocol):
         return worker
 
     async def fork(self) -> "Worker":
-        """A copy of this one, which shares its memory. This one must be idle, and have nothing open."""
+        """Fork this worker, which must be idle and have nothing open. The copy shares its memory."""
         worker = Worker(self)
         try:
             async with self._forking:
@@ -102,7 +102,7 @@ class Worker(asyncio.Protocol):
         return worker
 
     async def _ask_to_fork(self, process: Process) -> None:
-        request = self._new_request(_NOBODY, "main", None)
+        request = self._new_request(_NO_LISTENER, "main", None)
         with suppress(OSError):  # then it has ended, and the request will fail
             message = encode((request.number, "fork", ("main", ())))
             socket.send_fds(self._process.channel, [message], process.descriptors)
@@ -111,7 +111,7 @@ class Worker(asyncio.Protocol):
 
     async def _connect(self, import_path: list[str] | None) -> None:
         await self._loop.create_connection(lambda: self, sock=self._process.channel)
-        self._process.pid = await self.ask("start", (import_path,), _NOBODY)
+        self._process.pid = await self.ask("start", (import_path,), _NO_LISTENER)
 
     @property
     def pid(self) -> int | None:
@@ -119,7 +119,7 @@ class Worker(asyncio.Protocol):
 
     @property
     def is_alive(self) -> bool:
-        """Unlike `is_gone`, this asks the system."""
+        """Whether the process is running. Unlike `is_gone`, this asks the operating system."""
         return not self.is_gone and not self._process.has_ended
 
     async def ask(
@@ -132,10 +132,10 @@ class Worker(asyncio.Protocol):
         timeout: float | None = None,
         may_kill: bool = True,
     ) -> Any:
-        """The reply to a request. Cancelling this interrupts the request, and returns once that has stopped.
+        """Send a request, and return its reply. Cancelling this interrupts the request, and waits for it to stop.
 
         Args:
-            timeout: The seconds after which the process is killed. A question's wait starts them again.
+            timeout: The seconds after which the process is killed. They restart after each question is answered.
             may_kill: Whether the process is killed for not obeying an interrupt. A second cancellation always kills.
         """
         request = self._new_request(listener, place, timeout)
@@ -158,9 +158,9 @@ class Worker(asyncio.Protocol):
             next(self._numbers), self._loop.create_future(), listener, place, timeout, progress_listener.get()
         )
         self._requests[request.number] = request
-        if listener is not _NOBODY:
+        if listener is not _NO_LISTENER:
             self._listener = weakref.ref(listener)
-            self._pass_on()
+            self._deliver_output()
         return request
 
     def _send(self, number: int, kind: str, content: Any) -> None:
@@ -175,7 +175,7 @@ class Worker(asyncio.Protocol):
     async def _stop(self, request: _Request, patience: float) -> None:
         deadline, is_first = time.monotonic() + patience, True
         request.reply = self._loop.create_future()
-        request.reply.add_done_callback(lambda reply: reply.exception())  # which nobody will ask for
+        request.reply.add_done_callback(lambda reply: reply.exception())  # or asyncio logs it as never retrieved
         try:
             while request.number in self._requests and time.monotonic() < deadline:
                 if request.place == "main":
@@ -183,7 +183,7 @@ class Worker(asyncio.Protocol):
                 elif is_first:
                     self._send(request.number, "cancel", ("main", ()))
                 is_first = False
-                await asyncio.wait([request.reply], timeout=_AGAIN)
+                await asyncio.wait([request.reply], timeout=_INTERRUPT_INTERVAL)
         finally:
             ending = self.end(request) if request.number in self._requests else None
         if ending is not None:
@@ -197,18 +197,18 @@ class Worker(asyncio.Protocol):
         while self._decoder.messages:
             number, kind, content = self._decoder.messages.popleft()
             if kind in ("output", "log"):
-                self._unheard.append((kind, content))
-                self._pass_on()
+                self._pending_output.append((kind, content))
+                self._deliver_output()
             elif (request := self._requests.get(number)) is not None and not self.is_gone:
-                self._take_up(request, kind, content)
+                self._handle_message(request, kind, content)
 
-    def _pass_on(self) -> None:
-        while self._unheard and (listener := self._listener()) is not None:
-            kind, content = self._unheard.popleft()
+    def _deliver_output(self) -> None:
+        while self._pending_output and (listener := self._listener()) is not None:
+            kind, content = self._pending_output.popleft()
             show = partial(self._output.show, *content) if kind == "output" else partial(log, content)
             listener.post(partial(show, listener.secrets))
 
-    def _take_up(self, request: _Request, kind: str, content: Any) -> None:
+    def _handle_message(self, request: _Request, kind: str, content: Any) -> None:
         if kind == "progress":
             if request.on_progress is not None:
                 request.listener.post(partial(request.on_progress, content))
@@ -250,23 +250,23 @@ class Worker(asyncio.Protocol):
         self._end_after(GRACE, None, None)
 
     def end(self, request: _Request | None = None, error: Exception | None = None) -> asyncio.Task[None]:
-        """Kill it, with all that it started. Its requests fail once it is dead: this one with this error."""
+        """Kill the process and all that it started. Its requests then fail: `request` with `error`, if given."""
         if self._ending is None or not self._ending.done():
             self._process.kill()
         return self._end_after(0, request, error or Crashed("EXECUTION_FAILED", "The tool's process was stopped."))
 
     def dismiss(self) -> asyncio.Task[None]:
-        """Let it exit by itself, so that its files are flushed."""
+        """Ask the process to exit by itself, so that its files are flushed."""
         if not self.is_gone:
             self._transport.write_eof()
         return self._end_after(2 * GRACE, None, None)
 
     def _end_after(self, patience: float, culprit: _Request | None, error: Exception | None) -> asyncio.Task[None]:
         self.is_gone = True
-        self._ending = self._ending or in_background(self._clear_away(patience, culprit, error))
+        self._ending = self._ending or in_background(self._clean_up(patience, culprit, error))
         return self._ending
 
-    async def _clear_away(self, patience: float, culprit: _Request | None, error: Exception | None) -> None:
+    async def _clean_up(self, patience: float, culprit: _Request | None, error: Exception | None) -> None:
         process = self._process
         await process.wait(patience)
         process.kill()
@@ -275,8 +275,11 @@ class Worker(asyncio.Protocol):
         status = process.status()
         if self._parent is not None and process.pid is not None:
             with suppress(Crashed):
-                status = await self._parent.ask("reap", (process.pid,), _NOBODY)
-        self._transport.abort() if hasattr(self, "_transport") else process.channel.close()
+                status = await self._parent.ask("reap", (process.pid,), _NO_LISTENER)
+        if hasattr(self, "_transport"):
+            self._transport.abort()
+        else:
+            process.channel.close()
         process.close()
         displaced = Displaced("EXECUTION_FAILED", "The tool's process was ended, to stop another call.")
         while self._requests:
@@ -297,7 +300,7 @@ _templates: dict[asyncio.AbstractEventLoop, tuple[Launch, asyncio.Task[Worker]]]
 
 
 async def start_worker(launch: Launch) -> Worker:
-    """A worker with no tool loaded. Where it can be, it is forked from one that has done our imports."""
+    """Start a worker with no tool loaded. If possible, it is forked from a template that has done our imports."""
     if not CAN_FORK or launch.python is not None:
         return await Worker.spawn(launch)
     earlier, starting = _templates.get(loop := asyncio.get_running_loop(), (None, None))
