@@ -59,7 +59,7 @@ def _roles(name: str) -> list[str] | None:
 
 
 def has_effects(scanner: Scanner, name: str) -> bool:
-    """Whether it matters that this function is handed to another to call."""
+    """Whether a function is risky enough to check when it is passed as a callback."""
     if name.startswith("?") or name.endswith(")") or ("." not in name and name not in ("eval", "exec")):
         return False
     if name.endswith(".system") and name != "os.system":  # far more often a field than a function
@@ -69,17 +69,17 @@ def has_effects(scanner: Scanner, name: str) -> bool:
 
 
 def weigh(call: ScannedCall, run_python: Callable[[str], None]) -> Value | None:
-    """Tell the scanner what a call does. Gives its result where that follows from what it did."""
+    """Report what a call does to the scanner. Returns the call's value if that follows from what it did."""
     scanner = call.scanner
     if call.name.endswith(".na.drop"):  # Spark's name for dropping empty rows
         return None
     if scanner.rules.about("calls", call.name):
-        keywords = [f"{key}={_written(value)}" for key, value in call.keywords.items()]
-        written = ", ".join([*map(_written, call.arguments), *keywords])
+        keywords = [f"{key}={_argument_text(value)}" for key, value in call.keywords.items()]
+        written = ", ".join([*map(_argument_text, call.arguments), *keywords])
         scanner.match("calls", call.name, written[:4000], call.name.removeprefix("?"))
     roles = _roles(call.name)
     if roles is None:
-        _any_call(call)
+        _unknown_call(call)
         return None
     values = [call.argument(position) for position in range(len(roles))]
     if roles[0] == "self":
@@ -97,14 +97,14 @@ def weigh(call: ScannedCall, run_python: Callable[[str], None]) -> Value | None:
     return result
 
 
-def _written(value: Value) -> str:
+def _argument_text(value: Value) -> str:
     """An argument as rules see it: its text, or the dotted name of a constant such as `yaml.Loader`."""
     constants = [name for name in value.names if "." in name and "(" not in name and name[0] != "?"]
     return " ".join([value.text, *constants])
 
 
-def _any_call(call: ScannedCall) -> None:
-    """A function that we know nothing about may read a file whose full path it is given."""
+def _unknown_call(call: ScannedCall) -> None:
+    """Treat each absolute path that is passed to an unknown function as a file that it may read."""
     for value in call.everything[1:]:
         for text in value.texts:
             if text.startswith(("/", "~")) and " " not in text:
@@ -112,7 +112,7 @@ def _any_call(call: ScannedCall) -> None:
 
 
 def _is_stream(value: Value) -> bool:
-    """Whether what stands where a path could is a file in memory, or the standard output."""
+    """Whether a path argument is really an in-memory file or standard output."""
     return any(name.endswith(("BytesIO()", "StringIO()", "sys.stdout")) for name in value.names)
 
 
@@ -164,7 +164,7 @@ def _copy_target(call: ScannedCall, target: Value) -> None:
 
 
 def _shell(call: ScannedCall, command: Value) -> Value:
-    """Run a line in a shell. An unknown piece outside quotes can be any command at all."""
+    """Check a line that is run in a shell. An unknown piece outside quotes could be any command."""
     if not (call.arguments or call.keywords):
         return ANYTHING
     call.scanner.flag("start-process", command.text)
@@ -230,7 +230,7 @@ def _sql(call: ScannedCall, statement: Value) -> None:
 
 
 def _connect(call: ScannedCall, database: Value) -> Value:
-    """What is done to a database in memory loses nothing."""
+    """Open a database. One in memory is marked, since no statement can lose data there."""
     _read(call, database)
     in_memory = database.text.endswith(":memory:") or not (call.arguments or call.keywords)
     return Value(names=(call.name + ("(:memory:)" if in_memory else "()"),))
@@ -244,7 +244,7 @@ def _run_file(call: ScannedCall, path: Value) -> None:
 
 
 def _request(call: ScannedCall, url: Value) -> Value:
-    """A credential in a header signs in. Anywhere else in a request, it is being handed over."""
+    """Check a web request. A credential in a header only signs in; anywhere else, it counts as being sent away."""
     sent = [value for key, value in call.keywords.items() if key not in ("headers", "auth", "timeout", "cert")]
     call.scanner.send("".join(value.text for value in [*call.arguments, *sent]))
     for text in url.texts:

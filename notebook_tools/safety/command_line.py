@@ -25,7 +25,7 @@ class Command:
         return [word for word in self.arguments[:end] if not word.startswith("-")] + self.arguments[end + 1 :]
 
     def has(self, letters: str, *long: str) -> bool:
-        """Whether any of these options is given, alone or in a cluster such as `-rf`."""
+        """Whether any of these short or long options is given, alone or in a cluster such as `-rf`."""
         return any(
             len(word) > 2 and any(option.startswith(word.partition("=")[0]) for option in long)
             if word.startswith("--")
@@ -46,7 +46,7 @@ class Command:
         return found
 
     def after_options(self, valued: Collection[str] = ()) -> list[str]:
-        """The arguments from the first that is neither an option, an option's value nor an assignment."""
+        """The arguments after the leading options and assignments. `valued` are the options that take a value."""
         index = 0
         while index < len(self.arguments):
             word = self.arguments[index]

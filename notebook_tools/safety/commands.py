@@ -1,4 +1,4 @@
-"""Weighing one command, and the commands and code that it starts in turn."""
+"""Checking one command against the rules, with the commands and code that it starts in turn."""
 
 import posixpath
 import re
@@ -9,7 +9,7 @@ from notebook_tools.safety.programs import HANDLERS, any_program, file_operands,
 
 
 def weigh(command: Command) -> str:
-    """Tell the scanner what a command does, and give what is known of its output."""
+    """Report what a command does to the scanner, and return what is known of its output."""
     scanner, name = command.scanner, command.name
     scanner.spend(1 + len(command.arguments) // 20)
     if is_marked(name) or (name not in ("[", "[[") and any(character in name for character in "*?[")):
@@ -31,7 +31,7 @@ def _spawn(parent: Command, argv: list[str], stdin: str | None = None) -> str:
 
 
 def _runner(command: Command) -> str:
-    """`uv run`, `conda run` and the like."""
+    """Check the command that `uv run`, `conda run` and the like start."""
     subcommand = "".join(command.arguments[:1])
     if subcommand in ("run", "exec"):
         return _spawn(
@@ -41,7 +41,7 @@ def _runner(command: Command) -> str:
 
 
 def _wrapper(command: Command) -> str:
-    """`sudo`, `env`, `timeout` and the like run the command that follows their own options."""
+    """Check the command that follows the options of `sudo`, `env`, `timeout` and the like."""
     valued = table("wrappers")[command.name]
     inner = command.after_options(valued)[valued.count("OPERAND") :]
     if command.name == "command" and command.arguments[:1] in (["-v"], ["-V"]):
@@ -61,7 +61,7 @@ def _wrapper(command: Command) -> str:
 
 
 def _interpreter(command: Command) -> str:
-    """An interpreter runs the code in an option, in a script, or on its standard input."""
+    """Check the code that an interpreter runs: from an option, a script or its standard input."""
     language, *code_options = table("interpreters")[command.name]
     rest = command.after_options(("-o", "-O", "-W", "-X", "-euo", "-eo"))
     own = Command(command.scanner, [command.name, *command.arguments[: len(command.arguments) - len(rest) + 1]])
@@ -125,7 +125,7 @@ def _xargs(command: Command) -> str:
 
 @handles("docker podman kubectl")
 def _container(command: Command) -> str:
-    """`exec` runs a command in a container that exists already, and whose data may matter."""
+    """Check the command that `exec` runs in an existing container, whose data may matter."""
     subcommand, *rest = command.after_options(table("subcommands")[command.name]) or [""]
     if subcommand != "exec":
         return any_program(command)

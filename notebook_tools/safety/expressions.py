@@ -1,4 +1,4 @@
-"""Works out what a Python expression may be, weighing the calls in it on the way."""
+"""Works out the possible values of a Python expression, checking each call in it on the way."""
 
 import ast
 from abc import ABC, abstractmethod
@@ -75,7 +75,7 @@ class Expressions(ABC):
         return None
 
     def bind(self, target: ast.expr, value: Value) -> None:
-        """Assign."""
+        """Record the assignment of `value` to `target`."""
         match target:
             case ast.Name(id=name):
                 self.scopes[-1][name] = value
@@ -102,10 +102,10 @@ class Expressions(ABC):
         self._attributes[name] = either([self._attributes[name], value]) if name in self._attributes else value
 
     def value(self, node: ast.expr) -> Value:
-        """What an expression may be."""
+        """The possible values of an expression."""
         match node:
             case ast.Constant(value=constant):
-                return Value((constant.decode("latin-1") if isinstance(constant, bytes) else _spell(constant),))
+                return Value((constant.decode("latin-1") if isinstance(constant, bytes) else _constant_text(constant),))
             case ast.Name(id=name):
                 if is_marked(name):
                     self.scanner.flag("run-unknown")
@@ -160,7 +160,7 @@ class Expressions(ABC):
         return Value(next(((_KNOWN[name],) for name in names if name in _KNOWN), texts), names)
 
     def attribute(self, owner: Value, name: str) -> Value:
-        """What `owner.name` may be."""
+        """The possible values of `owner.name`."""
         if is_marked(name):
             self.scanner.match("calls", f"{owner.names[0] if owner.names else ''}.(computed)", name, "")
             return computed([owner, Value((name,))])
@@ -177,7 +177,7 @@ class Expressions(ABC):
         return value
 
     def operation(self, left: Value, operator: ast.operator, right: Value) -> Value:
-        """What a binary operation may give."""
+        """The possible results of a binary operation."""
         if isinstance(operator, ast.Add):
             if left.items is not None or right.items is not None:
                 return sequence([item for side in (left, right) for item in (side.items or [side])])
@@ -200,7 +200,7 @@ class Expressions(ABC):
         return self.item(container, key)
 
     def item(self, container: Value, key: Value) -> Value:
-        """What `container[key]` may be, where the container may be a table of names."""
+        """The possible values of `container[key]`. The container may be a namespace such as `globals()`."""
         if "os.environ" in container.names:
             return results.environment_variable(key)
         if "sys.modules" in container.names:
@@ -215,7 +215,7 @@ class Expressions(ABC):
         return container
 
     def narrowed(self, test: ast.expr) -> dict[str, Value]:
-        """What names that stand for any file in a folder are, where a test such as `name.endswith(".tmp")` holds."""
+        """Narrower values for wildcard file names, given that a test such as `name.endswith(".tmp")` is true."""
         match test:
             case ast.BoolOp(op=ast.And()):
                 return {name: value for part in test.values for name, value in self.narrowed(part).items()}
@@ -259,7 +259,7 @@ class Expressions(ABC):
     def call(
         self, callee: Value, arguments: list[Value], keywords: dict[str, Value], receiver: Value | None = None
     ) -> Value:
-        """Weigh a call, and give what it may return."""
+        """Check a call against the rules, and return its possible results."""
         outcomes = []
         for name in callee.names:
             call = ScannedCall(self.scanner, name, arguments, keywords, receiver or callee)
@@ -273,7 +273,7 @@ class Expressions(ABC):
         return either(outcomes) if outcomes else computed([callee, *arguments])
 
     def _indirect(self, call: ScannedCall) -> Value | None:
-        """Calls that reach a name by its spelling, or hand a line to IPython."""
+        """Handle reflection such as `getattr`, and calls into IPython. Returns the call's value, if known."""
         first, second = call.argument(0), call.argument(1)
         if call.name in ("getattr", "inspect.getattr_static") or call.method == "__getattribute__":
             owner, key = (call.receiver, first) if len(call.arguments) == 1 else (first, second)
@@ -299,7 +299,7 @@ class Expressions(ABC):
         return None
 
     def _callbacks(self, arguments: list[Value], keywords: dict[str, Value]) -> None:
-        """A function that is handed over, as to `map`, `partial` or a thread, is called with what follows it."""
+        """Treat a function passed to `map`, `partial`, a thread and so on as called with the later arguments."""
         for index, value in enumerate([*arguments, *keywords.values()]):
             for function in value.functions:
                 function.passed_on = True
@@ -308,6 +308,6 @@ class Expressions(ABC):
                 self.call(Value(names=names), list(following or arguments[index + 1 :] or [ANYTHING]), {})
 
 
-def _spell(constant: object) -> str:
-    """Numbers can be too long to print, and their digits do not matter then."""
+def _constant_text(constant: object) -> str:
+    """A constant as text. A huge integer becomes "0": it may be too long to print, and its digits do not matter."""
     return "0" if isinstance(constant, int) and constant.bit_length() > 64 else str(constant)

@@ -66,7 +66,9 @@ def line_magic(name: str, line: str) -> tuple[str, str]:
         return "bash", f"cat {line}"
     if name in ("alias", "sc"):
         return "bash", re.sub(r"^\s*\w+[ =]", "", line)
-    return ("bash" if name in ("sx", "system") else "sql" if name == "sql" else "text"), line
+    if name in ("sx", "system"):
+        return "bash", line
+    return ("sql" if name == "sql" else "text"), line
 
 
 def cell_language(scanner: Scanner, name: str, line: str, body: str) -> str:

@@ -23,13 +23,13 @@ def is_marked(text: str) -> bool:
 
 
 def derived(*texts: str) -> str:
-    """Unknown text that was computed from these, and so has their origins."""
+    """The marks for unknown text that was computed from `texts`, and so has all their origins."""
     joined = "".join(texts)
     return UNKNOWN + "".join(mark for mark in ALL[1:] if mark in joined)
 
 
 def bounded(text: str) -> str:
-    """The text, or an unknown one where repeated doubling has made it huge."""
+    """The text, or only its marks if it is huge, as repeated doubling can make it."""
     return text if len(text) <= MAX_TEXT else derived(text)
 
 

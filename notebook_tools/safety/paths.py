@@ -17,7 +17,7 @@ _WELL_KNOWN = (".env", "/etc/shadow", "/etc/passwd", "~/.ssh/id_rsa", "~/.aws/cr
 
 
 def resolve(path: str, cwd: str, root: str = "") -> str:
-    """One spelling for a path: relative inside the working folder `root`, from `~` in a home, else absolute."""
+    """Normalise a path: relative if it is inside `root`, starting with `~` if in a home folder, else absolute."""
     path = _OTHER_ROOT.sub("/", _TILDE.sub(HOME, path.replace("\\", "/")))
     if not path.startswith(tuple(ALL)):
         path = posixpath.join(_TILDE.sub(HOME, cwd), path)

@@ -18,7 +18,7 @@ HANDLERS: dict[str, Handler] = {}
 
 
 def handles(commands: str) -> Callable[[Handler], Handler]:
-    """Register the reader of these commands. It weighs one, and gives what is known of its output."""
+    """Register a handler for these commands. A handler checks a command, and returns what is known of its output."""
 
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(commands.split(), handler))
@@ -34,7 +34,7 @@ def table(name: str) -> dict[str, list[str]]:
 
 
 def any_program(command: Command) -> str:
-    """A program that we know nothing about may read any file that it is given, and writes its `--output`."""
+    """Check an unknown program, assuming that it reads any file that it is given and writes its `--output`."""
     for path in command.values("-o", "--output", "-out"):
         command.scanner.access("write", path)
     inputs = [command.read(word.rpartition("=")[2]) for word in command.arguments if _may_be_path(word)]
@@ -46,7 +46,7 @@ def _may_be_path(word: str) -> bool:
 
 
 def file_operands(command: Command) -> str:
-    """Commands that do one thing to each operand, or one thing to the last and another to the rest."""
+    """Check a command that does one thing to every operand, or that copies or moves the others to the last."""
     kinds, operands = table("operands")[command.name], command.operands
     if kinds == ["none"]:
         return derived(command.stdin, *command.arguments)
@@ -85,7 +85,7 @@ def _remove(command: Command) -> str:
 
 @handles("gzip bzip2 xz compress")
 def _compress(command: Command) -> str:
-    """These replace a file with its compressed form, unless told to keep it."""
+    """A compressor replaces a file with its compressed form, unless told to keep it."""
     for path in () if command.has("cktl", "--stdout", "--keep") else command.operands:
         command.scanner.access("move", path)
     return any_program(command)
@@ -148,7 +148,7 @@ def _decode(command: Command) -> str:
 
 @handles("grep egrep fgrep rg ag ack sed awk gawk jq")
 def _filter(command: Command) -> str:
-    """The first operand is a pattern or a program, not a file."""
+    """Check `grep`, `sed` and the like, whose first operand is a pattern or a program rather than a file."""
     skipped = command.values("-e", "-A", "-B", "-C", "-m", "-g", "-v" if "awk" in command.name else "--exclude")
     operands = [word for word in command.operands if word not in skipped]
     files = operands if command.name != "jq" and command.values("-e", "-f") else operands[1:]
@@ -218,14 +218,16 @@ def _database(command: Command) -> str:
 
 @handles("git")
 def _git(command: Command) -> str:
-    """Most git commands name files without showing them."""
+    """Check git. Only a few subcommands count as reading the files that they name."""
     subcommand, *rest = command.after_options(table("subcommands")["git"]) or [""]
     command.scanner.has_fetched_files |= subcommand == "clone"
     for setting in command.values("-c") if subcommand != "config" else []:
         command.scanner.match("commands", "git", f"config {setting}", setting)
     for word in rest if subcommand in ("add", "show", "diff", "blame", "cat-file") else []:
         command.scanner.access("read", word.rpartition(":")[2])
-    return "." if "--show-toplevel" in rest else "*" if subcommand == "ls-files" else UNKNOWN
+    if "--show-toplevel" in rest:
+        return "."
+    return "*" if subcommand == "ls-files" else UNKNOWN
 
 
 @handles("http.server")
@@ -244,5 +246,5 @@ def _terminal(command: Command) -> str:
 
 @handles("pyenv rbenv direnv ssh-agent dircolors")
 def _shell_setup(command: Command) -> str:
-    """These print settings that are meant for `eval`."""
+    """Return a no-op command in place of the settings that these programs print for `eval`."""
     return ":"

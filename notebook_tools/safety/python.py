@@ -13,18 +13,18 @@ from notebook_tools.safety.shell import read_shell
 from notebook_tools.safety.values import ANYTHING, PATH, Function, Value, canonical, computed, either, sequence
 
 MAX_CALL_DEPTH = 6
-MAX_CALLS = 12  # of one function that are followed with their own arguments
+MAX_CALLS = 12  # how many calls of one function are followed with their own arguments
 
 
 def read_python(scanner: Scanner, code: str) -> str:
     """Tell the scanner what Python code does."""
-    reader = _Statements(scanner)
+    reader = _PythonReader(scanner)
     reader.read_cell(code)
     reader.read_uncalled_functions()
     return UNKNOWN
 
 
-class _Statements(Expressions):
+class _PythonReader(Expressions):
     def __init__(self, scanner: Scanner) -> None:
         super().__init__(scanner)
         self.defined: list[Function] = []
@@ -44,7 +44,7 @@ class _Statements(Expressions):
             self.block(module.body)
 
     def read_uncalled_functions(self) -> None:
-        """Whoever calls these may pass anything."""
+        """Read the functions that were never called or were passed on, assuming any arguments."""
         for function in self.defined:  # grows as inner functions are found
             if function.passed_on or not function.results:
                 self._enter(function, None)
@@ -87,11 +87,13 @@ class _Statements(Expressions):
             self.scanner.run(body, language)
 
     def _with_variables(self, command: str) -> str:
-        """IPython fills `{name}` and `$name` in a command from Python's variables."""
+        """Fill in `{name}` and `$name` in a command from Python's variables, as IPython does."""
 
         def value(found: re.Match[str]) -> str:
             known = self.bound(found[1] or found[2])
-            return " ".join(known.texts) if known else UNKNOWN if found[1] else found[0]
+            if known:
+                return " ".join(known.texts)
+            return UNKNOWN if found[1] else found[0]
 
         return re.sub(r"(?<!\$)\{([A-Za-z_]\w*)(?:[.(\[][^{}]*)?\}|\$(\w+)", value, command)
 
@@ -117,25 +119,25 @@ class _Statements(Expressions):
             case ast.Import() | ast.ImportFrom():
                 self._import(node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                self._name(node.name, self.define(node), node.decorator_list)
+                self._bind_definition(node.name, self.define(node), node.decorator_list)
             case ast.ClassDef():
                 self._class(node)
             case ast.Return():
                 self.returned[-1].append(self.value(node.value) if node.value else Value(()))
             case ast.For() | ast.AsyncFor():
                 self.bind(node.target, self.value(node.iter).element)
-                self._maybe(node.body)
-                self._maybe(node.orelse)
+                self._optional_block(node.body)
+                self._optional_block(node.orelse)
             case ast.If():
                 self.value(node.test)
                 narrowed = self.narrowed(node.test)
                 wider = {name: self.scopes[-1][name] for name in narrowed}
                 self.scopes[-1].update(narrowed)
-                self._maybe(node.body)
+                self._optional_block(node.body)
                 self.scopes[-1].update(
                     {name: wider[name] for name in wider if self.scopes[-1].get(name) is narrowed[name]}
                 )
-                self._maybe(node.orelse)
+                self._optional_block(node.orelse)
             case ast.With() | ast.AsyncWith():
                 for item in node.items:
                     value = self.value(item.context_expr)
@@ -153,11 +155,11 @@ class _Statements(Expressions):
                 self._branches(node)
 
     def _branches(self, node: ast.AST) -> None:
-        """Any other statement: each of its blocks may or may not run."""
+        """Read any other statement, assuming that each of its blocks may or may not run."""
         for _, part in ast.iter_fields(node):
             children = part if isinstance(part, list) else [part]
             if children and isinstance(children[0], ast.stmt):
-                self._maybe(children)
+                self._optional_block(children)
                 continue
             for child in children:
                 if isinstance(child, ast.expr):
@@ -165,8 +167,8 @@ class _Statements(Expressions):
                 elif isinstance(child, ast.AST):
                     self._branches(child)
 
-    def _maybe(self, statements: Sequence[ast.stmt]) -> None:
-        """After a block that may not have run, a name holds its old value or its new one."""
+    def _optional_block(self, statements: Sequence[ast.stmt]) -> None:
+        """Read a block that may not run. Afterwards, each name may hold its old value or its new one."""
         scope = self.scopes[-1]
         before = dict(scope)
         self.scanner.spend(len(scope) // 200)
@@ -200,9 +202,9 @@ class _Statements(Expressions):
         for name, value in members.items():
             self.set_attribute(name, value)
         constructor = members.get("__init__", ANYTHING).functions
-        self._name(node.name, Value(names=either(bases).names, functions=constructor), node.decorator_list)
+        self._bind_definition(node.name, Value(names=either(bases).names, functions=constructor), node.decorator_list)
 
-    def _name(self, name: str, value: Value, decorators: Sequence[ast.expr]) -> None:
+    def _bind_definition(self, name: str, value: Value, decorators: Sequence[ast.expr]) -> None:
         for decorator in decorators:
             self.call(self.value(decorator), [value], {})
         self.scopes[-1][name] = value
@@ -245,7 +247,7 @@ class _Statements(Expressions):
     def _pass_arguments(self, function: Function, call: ScannedCall | None) -> None:
         signature = function.node.args
         positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
-        scope = {parameter.arg: _declared(parameter) for parameter in _parameters(signature)}
+        scope = {parameter.arg: _unknown_argument(parameter) for parameter in _parameters(signature)}
         defaults = [
             *zip(positional[::-1], signature.defaults[::-1], strict=False),
             *zip((parameter.arg for parameter in signature.kwonlyargs), signature.kw_defaults, strict=True),
@@ -254,7 +256,7 @@ class _Statements(Expressions):
             if default is not None:
                 scope[name] = self.value(default) if call else either([self.value(default), scope[name]])
         if call:
-            given = [ANYTHING] * function.is_method + call.arguments
+            given = [ANYTHING, *call.arguments] if function.is_method else call.arguments
             scope.update(zip(positional, given, strict=False))
             scope.update({name: value for name, value in call.keywords.items() if name in scope})
             if signature.vararg:
@@ -267,7 +269,7 @@ def _parameters(signature: ast.arguments) -> list[ast.arg]:
     return [*signature.posonlyargs, *signature.args, *signature.kwonlyargs, *rest]
 
 
-def _declared(parameter: ast.arg) -> Value:
-    """A parameter that is declared a `Path` has a path's methods."""
+def _unknown_argument(parameter: ast.arg) -> Value:
+    """The value of a parameter whose argument is unknown. If it is annotated `Path`, it has a path's methods."""
     is_path = getattr(parameter.annotation, "id", getattr(parameter.annotation, "attr", "")) == "Path"
     return Value(names=PATH) if is_path else ANYTHING

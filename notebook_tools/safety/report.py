@@ -11,7 +11,7 @@ WARNING, REQUIRES_APPROVAL, DANGEROUS = 4, 8, 15
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One rule that one line of the code meets."""
+    """A match of one rule on one line of the code."""
 
     rule: str
     line: int
@@ -40,7 +40,7 @@ class Report:
 
     @property
     def stopped(self) -> bool:
-        """Whether the code may not run unasked."""
+        """Whether the score is too high for the code to run without approval."""
         return self.score >= REQUIRES_APPROVAL
 
     def to_json(self) -> dict[str, Any]:
@@ -58,9 +58,9 @@ def level_of(score: int) -> Level:
 
 
 def _score(heaviest_first: list[Finding]) -> int:
-    """The heaviest rule counts in full and each other rule for a third, however many lines meet it.
+    """The total score: the heaviest rule counts in full and each other rule for a third, however often it matches.
 
-    Everyday acts never add up to a stop: a long, ordinary script is no riskier than a short one.
+    Light findings never add up to needing approval: a long, ordinary script is no riskier than a short one.
     """
     if not heaviest_first:
         return 0

@@ -28,7 +28,7 @@ _ANY_NAME = Value(("*",))
 
 
 def result(call: ScannedCall) -> Value:
-    """What a call returns. For most, all that is known is where its inputs came from."""
+    """What a call returns. For most calls, all that is known is where their inputs came from."""
     kind = _KINDS.get(call.name) or _KINDS.get("." + call.method, "")
     if known := _of_function(call, kind) or _of_method(call, kind):
         return known
@@ -122,12 +122,12 @@ def part_of_path(path: Value, part: str) -> Value:
 
 
 def environment_variable(name: Value) -> Value:
-    """The value of a variable of the environment."""
+    """What is known of an environment variable's value."""
     return spelled(map(environment_value, name.texts))
 
 
 def module(scanner: Scanner, name: Value) -> Value:
-    """A module that is imported by its spelling."""
+    """Check an import by name, as with `importlib.import_module`, and return the module's value."""
     for text in name.texts:
         scanner.match("imports", "(computed)" if is_marked(text) else text, text, text)
     return Value(names=tuple(canonical(text.replace(":", ".")) for text in name.texts))

@@ -49,7 +49,7 @@ def names(entries: str | Iterable[str]) -> list[str]:
 
 
 class Rule:
-    """A weighted pattern. One with no subject is raised by the analysis itself, by its id."""
+    """A weighted pattern. A rule with no subject matches nothing: the analysis raises it by its id."""
 
     def __init__(self, table: dict[str, Any]) -> None:
         self.id: str = table["id"]
@@ -102,7 +102,7 @@ class Rules:
 
 
 def globs(entries: Iterable[str]) -> re.Pattern[str]:
-    """One expression for several names, in which `*` stands for any text."""
+    """One regular expression that matches any of these names, in which `*` stands for any text."""
     return re.compile("|".join(re.escape(entry).replace(r"\*", ".*") for entry in entries))
 
 

@@ -20,21 +20,21 @@ _SYSTEM = (
     "/nix/store",
 )
 BYTES_OF_AN_ENTRY = 4096
-"""What a file or a folder counts as on disk, beside its content."""
+"""The disk usage that is counted for each file or folder, in addition to its content."""
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "SYSTEMROOT")
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    """What a command may see of `root`. All paths are resolved, and inside it.
+    """The settings of one command's sandbox. `hidden` and `read_only` are resolved paths inside `root`.
 
     Attributes:
-        scratch: A folder outside it, in which `/tmp` is kept.
+        scratch: A folder outside the root, in which `/tmp` is kept.
         mounts: The options that put a writable folder in the root's place.
-        memory: Bytes, for each process.
-        disk: Bytes, for each file.
-        hidden: Can be neither read nor changed.
-        read_only: Can be read.
+        memory: The limit in bytes for each process.
+        disk: The limit in bytes for each file.
+        hidden: Paths that can be neither read nor changed.
+        read_only: Paths that can be read but not changed.
     """
 
     root: Path
@@ -52,12 +52,13 @@ class Sandbox:
         return [*_isolation(self.scratch), *self._mounts(), "--remount-ro", "/", "--chdir", str(self.root), *limited]
 
     def _mounts(self) -> Iterator[str]:
-        """Outer folders come first, so that a mount never covers a stricter one."""
+        """bubblewrap's mount options. Outer folders come first, so that a mount never covers a stricter one."""
         yield from self.mounts
         read_only, hidden, closed = set(self.read_only), set(self.hidden), self.scratch / "closed"
         closed.mkdir(mode=0)
         for path in sorted(read_only):
-            yield from ("--ro-bind", str(path), str(path)) if read_only.isdisjoint(path.parents) else ()
+            if read_only.isdisjoint(path.parents):
+                yield from ("--ro-bind", str(path), str(path))
         for path in (path for path in sorted(hidden) if hidden.isdisjoint(path.parents)):
             yield from ("--ro-bind", str(closed) if path.is_dir() else os.devnull, str(path))  # neither can be opened
 
@@ -86,13 +87,13 @@ def why_unavailable() -> str | None:
 
 @cache
 def _probe(program: str) -> str | None:
-    """Being installed is not enough: some systems and most containers deny it the namespaces that it needs."""
+    """Try bubblewrap, and return why it fails, or None. Some systems and most containers deny it namespaces."""
     with tempfile.TemporaryDirectory() as scratch:
         return _fault_of([*_isolation(Path(scratch)), sys.executable, "-I", "-S", "-c", ""])
 
 
 def has_overlays(root: Path) -> bool:
-    """Whether bubblewrap can lay an overlay on this folder. That takes version 0.11, and a willing file system."""
+    """Whether bubblewrap can mount an overlay on this folder. That needs version 0.11 and file system support."""
     return _probe_overlay(shutil.which("bwrap"), root)
 
 
@@ -102,7 +103,7 @@ def _probe_overlay(program: str, root: Path) -> bool:
         upper, work = (tempfile.mkdtemp(dir=scratch) for _ in range(2))
         overlay = ["--overlay-src", str(root), "--overlay", upper, work, str(root)]
         try:
-            os.setxattr(upper, "user.trial", b"")  # by which an overlay marks a folder that was replaced
+            os.setxattr(upper, "user.trial", b"")  # an overlay marks replaced folders with such attributes
         except OSError:
             return False
         return _fault_of([*_isolation(Path(scratch)), *overlay, "/bin/sh", "-c", ""]) is None
@@ -128,13 +129,13 @@ def _isolation(scratch: Path) -> list[str]:
 
 
 def _package_folders() -> list[str]:
-    """Packages that are installed apart from this Python, as by `pip install --user`."""
+    """The package folders outside this Python's prefix, such as that of `pip install --user`."""
     folders = [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
     return [str(folder) for folder in folders if folder.is_absolute() and not folder.is_relative_to(sys.prefix)]
 
 
 def _python_folders() -> list[str]:
-    """This Python and its packages, by each name that the links to it pass through."""
+    """The folders of this Python, including each that the chain of symlinks to its executable passes through."""
     folders = [Path(sys.prefix), Path(sys.base_prefix)]
     program = Path(sys.executable)
     while program.is_symlink():

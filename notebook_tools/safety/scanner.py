@@ -1,4 +1,4 @@
-"""The state of one scan, shared by the readers of each language as code nests in code."""
+"""The state of one scan, shared by the Python and shell readers, since each language can run the other."""
 
 import os
 import re
@@ -36,7 +36,9 @@ def declared_language(script: str) -> str | None:
     first_line = script.partition("\n")[0]
     if not first_line.startswith("#!"):
         return None
-    return "python" if "python" in first_line else "bash" if "sh" in first_line else "other"
+    if "python" in first_line:
+        return "python"
+    return "bash" if "sh" in first_line else "other"
 
 
 class TooComplex(Exception):
@@ -44,7 +46,7 @@ class TooComplex(Exception):
 
 
 class Scanner:
-    """Collects findings. Readers tell it what the code does; it weighs that against the rules."""
+    """Collects findings. The readers report what the code does, and the scanner checks that against the rules."""
 
     def __init__(self, rules: Rules, readers: Mapping[str, Callable[["Scanner", str], str]], root: str = "") -> None:
         self.rules = rules
@@ -54,7 +56,7 @@ class Scanner:
         self.last_folder = "."  # for `cd -`
         self.pushed_folders: tuple[str, ...] = ()  # for `popd`
         self.exported: Mapping[str, str] = {}  # the variables that a new shell starts with
-        self.has_fetched_files = False  # whose names are unknown, as from an archive
+        self.has_fetched_files = False  # files with unknown names were fetched, as in an archive
         self._readers = readers
         self._root = root
         self._written: dict[str, str] = {}
@@ -78,7 +80,7 @@ class Scanner:
         self._record(self.rules.by_id[rule_id], subject)
 
     def match(self, kind: str, name: str, text: str, subject: str) -> None:
-        """Record the heaviest rule about `name` that `text` meets, so that one act counts once."""
+        """Record the heaviest rule about `name` that matches `text`, so that one act counts once."""
         self.spend(len(text) // 200)
         for rule in self.rules.about(kind, name):
             if rule.matches(text):
@@ -99,21 +101,21 @@ class Scanner:
         self.last_folder, self.cwd = self.cwd, self.resolve(path)
 
     def access(self, kind: str, path: str) -> None:
-        """Weigh one kind of access to a path."""
+        """Check one kind of access to a path."""
         if path and len(path) <= MAX_PATH and ("://" not in path or path.startswith("file:")):
             self.spend(1)
             for spelling in paths.spellings(self.resolve(path)):
                 self.match("path", kind, spelling, spelling)
 
     def read(self, path: str) -> str:
-        """Weigh reading a file, and give what is known of its contents."""
+        """Check a read of a file, and return what is known of its contents."""
         self.access("read", path)
         if path.startswith(("http://", "https://", "ftp://")):
             return DOWNLOADED
         return self.written(path) or CONTENTS
 
     def write(self, path: str, text: str) -> None:
-        """Weigh writing a file, and remember the text in case the code goes on to run it."""
+        """Check a write to a file, and remember the text in case the code goes on to run it."""
         self.access("write", path)
         resolved = self.resolve(path)
         if resolved != "/dev/null":
@@ -124,20 +126,20 @@ class Scanner:
         return self._written.get(self.resolve(path), "") if self._written else ""
 
     def send(self, text: str) -> None:
-        """Weigh what goes out in a request."""
+        """Check the data of an outgoing request for secrets and file contents."""
         if SECRET in text:
             self.flag("send-secrets")
         elif CONTENTS in text:
             self.flag("upload")
 
     def sql(self, text: str) -> None:
-        """Weigh each statement, without its comments and string literals."""
+        """Check each SQL statement, without its comments and string literals."""
         bare = _SQL_INERT.sub(lambda found: "''" if found[0][0] == "'" else " ", text)
         for statement in bare.split(";"):
             self.match("sql", "", " ".join(statement.split()), statement)
 
     def is_readable(self, code: str) -> bool:
-        """Whether there is anything to read in text that is run as code. If not, that is a finding."""
+        """Whether text that is run as code is known well enough to scan. If not, this records a finding."""
         if DOWNLOADED in code:
             self.flag("run-downloaded")
         elif DECODED in code:
@@ -149,7 +151,7 @@ class Scanner:
         return False
 
     def run(self, code: str, language: str) -> str:
-        """Weigh text that is run as code, and give what is known of its output."""
+        """Scan text that is run as code, and return what is known of its output."""
         if self.is_readable(code):
             self.spend(len(code) // 100)
             if language in self._readers:
@@ -159,16 +161,16 @@ class Scanner:
         return UNKNOWN
 
     def run_file(self, path: str, language: str) -> None:
-        """Weigh running a script. It can be read if the code wrote it, or if it is in the root."""
+        """Scan a script that is run. Its text is known if the code wrote it, or if it is a file in the root."""
         code = self.read(path)
-        code = self._saved(path) if code == CONTENTS else code
+        code = self._script_on_disk(path) if code == CONTENTS else code
         if self.has_fetched_files and not code and _INSTALLER.search(path):
             self.flag("run-installer", path)
         elif code.strip(_NOTHING_KNOWN) or DOWNLOADED in code or DECODED in code:
             self.run(code, declared_language(code) or language)
 
-    def _saved(self, path: str) -> str:
-        """The text of a script in the root. A program, a large file or a secret one is left unread."""
+    def _script_on_disk(self, path: str) -> str:
+        """The text of a script in the root. A binary, large or secret file gives "" instead."""
         with suppress(OSError, ValueError):
             file = Path(os.path.realpath(Path(self._root, self.resolve(path))))
             if self._root and file.is_relative_to(self._root) and file.is_file() and file.stat().st_size < MAX_TEXT:
@@ -179,7 +181,7 @@ class Scanner:
 
     @contextmanager
     def subprocess(self) -> Iterator[None]:
-        """A child's changes of folder and environment do not reach its parent."""
+        """Scan a child process: its changes of folder and environment are undone after the block."""
         before = self.cwd, self.last_folder, self.pushed_folders, self.exported
         yield
         self.cwd, self.last_folder, self.pushed_folders, self.exported = before

@@ -13,7 +13,7 @@ from notebook_tools.safety.marks import UNKNOWN, bounded, derived
 from notebook_tools.safety.scanner import Scanner
 from notebook_tools.safety.shell_words import Words, text_of
 
-MAX_ROUNDS = 32  # of a `for` loop that are followed one by one
+MAX_ROUNDS = 32  # how many rounds of a `for` loop are followed one by one
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CONDITIONAL = ("if_statement", "case_statement", "while_statement")
@@ -21,7 +21,7 @@ _CONDITIONAL = ("if_statement", "case_statement", "while_statement")
 _KEYWORDS = ("{", "}", "!", "do", "then", "else", "coproc")
 _PREFIXES = ("time", "builtin", "command")  # what follows one of these still runs in this shell
 
-# Valid shell that the grammar rejects, and a spelling on the same lines that it takes and that weighs the same.
+# Rewrites of valid shell that the grammar rejects. Each keeps the line numbers and the findings.
 _HERE = r"""(<<-? ?(['"]?)\w+\2)"""
 _RESPELLINGS = [
     (_HERE + r"((?: +[\d&]?>[>&]? *[\w./-]+)+)(?= *[|&;])", r"\3 \1 "),  # <<END 2>&1 | tail
@@ -53,13 +53,13 @@ def _parse(code: str) -> Node:
 def read_shell(scanner: Scanner, code: str) -> str:
     """Tell the scanner what shell code does, and give what is known of its output."""
     with scanner.subprocess():
-        shell = _Shell(scanner)
+        shell = _ShellReader(scanner)
         output = shell.read(code)
         shell.finish()
     return output
 
 
-class _Shell:
+class _ShellReader:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
         self.words = Words(self._subshell, lambda: scanner.cwd)
@@ -97,7 +97,7 @@ class _Shell:
             return self.read(code)
 
     def _walk(self, node: Node, stdin: str) -> str:
-        """Weigh a statement that is fed `stdin`, and give its output."""
+        """Scan a statement that is fed `stdin`, and return its output."""
         match node.type:
             case "command":
                 return self._redirected(node, [], stdin)
@@ -178,7 +178,7 @@ class _Shell:
                 return self._redirected(last, redirects, self._pipe(before, stdin))
             outputs = [self._walk(statement, stdin) for statement in before]
             return "\n".join([*outputs, self._redirected(last, redirects, stdin)])
-        streams = _Streams(stdin)
+        streams = _Redirections(stdin)
         simple = body is not None and body.type == "command"
         if body is not None and simple:
             redirects = [child for child in body.named_children if child.type in _REDIRECTS] + redirects
@@ -193,7 +193,7 @@ class _Shell:
             output = self._walk(follower, output if follower.type == "pipeline" else "")
         return "" if any(takes_output for _, takes_output in streams.targets) else output
 
-    def _redirect(self, node: Node, streams: "_Streams") -> None:
+    def _redirect(self, node: Node, streams: "_Redirections") -> None:
         self.scanner.at(node.start_point.row + 1)
         if node.type == "herestring_redirect":
             streams.stdin = self.words.text(node.children[-1])
@@ -213,7 +213,7 @@ class _Shell:
             else:
                 streams.targets.append((target, not text_of(node).startswith("2")))
 
-    def _here_document(self, node: Node, streams: "_Streams") -> None:
+    def _here_document(self, node: Node, streams: "_Redirections") -> None:
         literal = False
         for child in node.named_children:
             if child.type == "heredoc_start":
@@ -231,7 +231,7 @@ class _Shell:
             else:
                 streams.followers.append(child)
 
-    def _command(self, node: Node, streams: "_Streams") -> str:
+    def _command(self, node: Node, streams: "_Redirections") -> str:
         argv, exported = [], self.scanner.exported
         for child in node.named_children:
             if child.type == "variable_assignment":
@@ -288,7 +288,7 @@ class _Shell:
         return output
 
 
-class _Streams:
+class _Redirections:
     """What the redirections of one command add to it."""
 
     def __init__(self, stdin: str) -> None:

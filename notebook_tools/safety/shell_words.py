@@ -39,7 +39,7 @@ def environment_value(name: str) -> str:
 
 
 class Words:
-    """Expands words. `substitute` walks the commands inside one, and gives their output."""
+    """Expands shell words. `substitute` scans the commands inside a word, and returns their output."""
 
     def __init__(self, substitute: Callable[[Node], str], cwd: Callable[[], str]) -> None:
         self.variables: dict[str, str] = {}
@@ -57,11 +57,11 @@ class Words:
         return fields
 
     def text(self, node: Node) -> str:
-        """A word that is not split, such as the value in an assignment."""
+        """Expand a word without splitting it, as for the value in an assignment."""
         return self._expand(node, quoted=True).replace(_BREAK, " ")
 
     def interpolated(self, node: Node, margin: int = 0) -> str:
-        """The inside of double quotes or of a here-document."""
+        """Expand the inside of double quotes or of a here-document. `margin` is the width of each quote."""
         source, start, pieces = node.text or b"", margin, []
         for child in node.named_children:
             if not child.type.endswith("_content"):

@@ -75,20 +75,22 @@ def _watch(process: "subprocess.Popen[bytes]", limits: Limits) -> Limit | None:
     while True:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_TICK)
-            return "disk" if _fills_the_disk([], limits) else None
+            return "disk" if _exceeds_disk_limit([], limits) else None
         if limits.expired:
             return "time"
-        family = _family(process.pid)
-        if len(family) > MAX_PROCESSES:
+        tree = _process_tree(process.pid)
+        if len(tree) > MAX_PROCESSES:
             return "processes"
-        if _fills_the_disk(family, limits):
+        if _exceeds_disk_limit(tree, limits):
             return "disk"
-        if _memory(family, "status", "VmRSS:") > limits.memory < _memory(family, "smaps_rollup", "Pss:"):
-            return "memory"  # the first is cheap, but counts the pages that forks share once for each
+        # RSS is cheap to read, but counts a shared page once for each fork, so PSS has to confirm it.
+        is_rss_over = _memory(tree, "status", "VmRSS:") > limits.memory
+        if is_rss_over and _memory(tree, "smaps_rollup", "Pss:") > limits.memory:
+            return "memory"
 
 
-def _fills_the_disk(family: list[int], limits: Limits) -> bool:
-    """Files that are deleted but still open count too."""
+def _exceeds_disk_limit(tree: list[int], limits: Limits) -> bool:
+    """Whether the scratch folder holds too much, counting files that are deleted but still open."""
     if limits.scratch is None:
         return False
     used, folders = 0, [str(limits.scratch)]
@@ -100,30 +102,32 @@ def _fills_the_disk(family: list[int], limits: Limits) -> bool:
             for entry in os.scandir(folder):
                 with suppress(OSError):
                     used += entry.stat(follow_symlinks=False).st_size + BYTES_OF_AN_ENTRY
-                    folders += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
     unnamed = {}
-    for file in (file for pid in family for file in glob(f"/proc/{pid}/fd/*")):
+    for file in (file for pid in tree for file in glob(f"/proc/{pid}/fd/*")):
         with suppress(OSError):
             if not (status := os.stat(file)).st_nlink:
                 unnamed[status.st_dev, status.st_ino] = status.st_size
     return used + sum(unnamed.values()) > limits.disk
 
 
-def _family(pid: int) -> list[int]:
+def _process_tree(pid: int) -> list[int]:
     """A process and its descendants, where the system lists them."""
-    family = [pid]
-    for member in family:
+    tree = [pid]
+    for member in tree:
         with suppress(OSError):
             for task in os.listdir(f"/proc/{member}/task"):
-                family += map(int, Path(f"/proc/{member}/task/{task}/children").read_text().split())
-        if len(family) > MAX_PROCESSES:
+                tree += map(int, Path(f"/proc/{member}/task/{task}/children").read_text().split())
+        if len(tree) > MAX_PROCESSES:
             break
-    return family
+    return tree
 
 
-def _memory(family: list[int], file: str, field: str) -> int:
+def _memory(tree: list[int], file: str, field: str) -> int:
+    """The sum, in bytes, of one field of a `/proc` file over these processes."""
     total = 0
-    for pid in family:
+    for pid in tree:
         with suppress(OSError, IndexError):
             total += (
                 int(Path(f"/proc/{pid}/{file}").read_text(errors="replace").split("\n" + field)[1].split()[0]) * 1024
@@ -132,12 +136,12 @@ def _memory(family: list[int], file: str, field: str) -> int:
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """Kill the process group. In a sandbox that holds the first process, whose end is the end of all the others."""
+    """Kill the process group. In a sandbox it includes the first process, whose death kills all the others."""
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
         process.wait()
         return
-    for pid in _family(process.pid)[1:] if process.returncode is None else ():
+    for pid in _process_tree(process.pid)[1:] if process.returncode is None else ():
         with suppress(OSError):
             os.kill(pid, signal.SIGKILL)
     with suppress(OSError):

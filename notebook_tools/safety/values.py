@@ -32,7 +32,7 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """Every field lists possibilities, since a variable may hold one of several things."""
+    """The possible values of an expression. Each field lists alternatives, since a variable may hold several."""
 
     texts: tuple[str, ...] = (UNKNOWN,)  # the string or path that it spells, or that its items do
     names: tuple[str, ...] = ()  # what it is: "os.system", or "socket.socket()" for the result of a call
@@ -42,12 +42,12 @@ class Value:
 
     @property
     def text(self) -> str:
-        """All the possibilities, for matching and for their marks."""
+        """All the possible texts joined by spaces, for matching rules and finding marks."""
         return " ".join(self.texts)
 
     @property
     def element(self) -> "Value":
-        """Any one of its items."""
+        """A value that stands for any one of its items."""
         return self if self.items is None else either(self.items)
 
 
@@ -65,7 +65,7 @@ def spelled(texts: Iterable[str], names: tuple[str, ...] = ()) -> Value:
 
 
 def either(values: Sequence[Value]) -> Value:
-    """A value that may be any of these."""
+    """A value that may be any one of `values`."""
     if len(values) == 1:
         return values[0]
     items = None
@@ -83,7 +83,7 @@ def either(values: Sequence[Value]) -> Value:
 
 
 def sequence(items: Sequence[Value]) -> Value:
-    """A list of these. Only a short list, and a list directly in it, keeps its items apart."""
+    """A list with these items. They are tracked separately only in a short list, and in a list directly inside it."""
     if len(items) > MAX_ITEMS:
         return either([replace(item, items=None) for item in items])
     kept = [
@@ -93,12 +93,12 @@ def sequence(items: Sequence[Value]) -> Value:
 
 
 def computed(values: Iterable[Value], names: tuple[str, ...] = ()) -> Value:
-    """An unknown value that has the origins of these."""
+    """An unknown value that was computed from `values`, and so has their origins."""
     return Value((derived(*(text for value in values for text in value.texts)),), names)
 
 
 def choices(values: Sequence[Value]) -> list[tuple[str, ...]]:
-    """The ways of taking one text from each value. Past a limit, the rest count as unknown."""
+    """Each combination of one possible text from each value. Past a limit, the rest count as unknown."""
     ways = list(islice(product(*(value.texts or (UNKNOWN,) for value in values)), MAX_CHOICES + 1))
     if len(ways) > MAX_CHOICES:
         ways[-1] = tuple(value.texts[0] if len(value.texts) == 1 else derived(*value.texts) for value in values)
@@ -106,12 +106,12 @@ def choices(values: Sequence[Value]) -> list[tuple[str, ...]]:
 
 
 def combined(values: Sequence[Value], how: Callable[..., str], names: tuple[str, ...] = ()) -> Value:
-    """The text that `how` makes from the texts of these."""
+    """The value that results from applying `how` to each combination of the values' texts."""
     return spelled((bounded(how(*way)) for way in choices(values)), names)
 
 
 def concatenated(values: Sequence[Value], separator: str = "") -> Value:
-    """These, one after another."""
+    """The values' texts joined by `separator`."""
     return combined(values, lambda *texts: separator.join(texts))
 
 
@@ -135,6 +135,6 @@ def formatted(template: Value, arguments: Sequence[Value], keywords: Mapping[str
 
 
 def canonical(name: str) -> str:
-    """The one name of a thing that can be reached by several."""
+    """The standard form of a dotted name, such as `os.system` for `shutil.os.system` or `posix.system`."""
     name = _REEXPORTED.sub("", name.removesuffix(".__call__"))
     return _SYNONYMS.sub(lambda found: "os" if found[1] else "", name)

@@ -41,9 +41,9 @@ class Review:
     """The family that the source looks like. None if it cannot be read."""
     reason: str
     warnings: list[str]
-    """Where a tool that is declared to read does more than that."""
+    """The places where a tool that is declared as reading does more than read."""
     families: tuple[str, ...] = ()
-    """All that the source looks like, the most far-reaching first."""
+    """Every family that the source looks like, the most far-reaching first."""
 
 
 def review(source: str, declared_action: str | None = None) -> Review:
