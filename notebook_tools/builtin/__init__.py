@@ -1,4 +1,4 @@
-"""The stock tools. Their guards on code, paths and addresses hold on every way in."""
+"""The stock tools. Their guards on code, paths and addresses apply however a tool is called."""
 
 from notebook_tools.builtin.code import BashTool, RunPyTool
 from notebook_tools.builtin.echo import EchoTool

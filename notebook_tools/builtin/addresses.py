@@ -13,7 +13,7 @@ _NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "2001::/2
 
 
 def is_public(text: str) -> bool:
-    """Whether an IP address is on the open internet. One that wraps an IPv4 address is judged by that."""
+    """Whether an IP address is on the open internet. An IPv6 address that wraps an IPv4 address is judged as that."""
     address = ip_address(text)
     if isinstance(address, IPv6Address):
         if address.ipv4_mapped or address in _NAT64:
@@ -26,14 +26,15 @@ def is_public(text: str) -> bool:
 def _host_and_port(entry: str) -> tuple[str, int | None]:
     """Read one of an author's allowed hosts: `name`, `*.name`, `name:port`, an IP address, or a URL of one."""
     bare_ipv6 = entry.count(":") > 1 and "[" not in entry and "/" not in entry
-    parts = urlsplit(entry if "://" in entry else f"//[{entry}]" if bare_ipv6 else f"//{entry}")
+    netloc = f"[{entry}]" if bare_ipv6 else entry
+    parts = urlsplit(entry if "://" in entry else f"//{netloc}")
     if not parts.hostname or parts.path.strip("/") or "," in entry or " " in entry:
         raise ValueError(entry)
     return parts.hostname.rstrip("."), parts.port
 
 
 def hosts(given: Any) -> list[str]:
-    """Check an author's allowed hosts."""
+    """Validate an author's allowed hosts, and return them as a list."""
     entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for entry in entries:
         try:

@@ -12,18 +12,18 @@ from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.tools.tool import Tool
 
 Checks = Mapping[str, Callable[[Any], Any]]
-"""For each option of a tool's own, a function that gives the value to keep or raises a `ValueError`."""
+"""A validator for each of a stock tool's own options. It returns the value to keep, or raises `ValueError`."""
 
 
 def positive(value: object) -> int:
-    """Check a limit."""
+    """Validate an option that must be a positive integer."""
     if type(value) is not int or value < 1:
         raise ValueError(f"must be a positive whole number, not {value!r}")
     return value
 
 
 def folder(value: object) -> Path:
-    """Check a root, and give its real path."""
+    """Validate an option that must be an existing folder, and return its real path."""
     if not isinstance(value, str | os.PathLike):
         raise ValueError(f"must be the path of a folder, not {value!r}")
     path = Path(value).expanduser().resolve()
@@ -52,7 +52,7 @@ class StockTool(Tool):
         super().__init__(**options)
 
     def _install(self, *parts: Any, **keywords: Any) -> None:
-        """Check the options that came by no keyword: a subclass's attributes, and those of a published tool."""
+        """Validate the options that were not keywords: a subclass's attributes, and those of a published tool."""
         for option in self._checks:
             setattr(self, option, vars(self).get(option, getattr(type(self), option)))
         super()._install(*parts, **keywords)
@@ -80,7 +80,10 @@ class RootedTool(StockTool):
         super().__init__(root=root, **options)
 
     def _install(self, *parts: Any, **keywords: Any) -> None:
-        """A root is published as a real path. If it is a link now, a model's command may have made it one."""
+        """Refuse a stored root that has become a link.
+
+        It was published as a real path, so a model's command may have replaced it.
+        """
         if (stored := vars(self).get("root")) and (real := stored.resolve()) != stored:
             fault = (
                 f"its root, {stored}, has become a link to {real}. If that is meant, make and publish the tool again."

@@ -1,4 +1,4 @@
-"""What a sandboxed command would do to the root: which of it needs approval, and carrying it out."""
+"""The changes that a sandboxed command would make to the root: finding which need approval, and applying them."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from notebook_tools.core.errors import DomainError
 
 MOST_LISTED = 200
 
-_OBEYED_UNNAMED = re.compile(
+_is_loaded_implicitly = re.compile(
     r"""\..* | .*\.(pth|egg-link|dist-info|egg-info) | .*\.(db|db3|sqlite3?|duckdb|ddb)(-wal|-shm|-journal|\.wal)
     | (conftest|setup|noxfile|__init__|__main__|test_.*|.*_test|jupyter_.*config|ipython_.*config)\.py
     | jupyter_.*\.json
@@ -29,7 +29,7 @@ _MODULE = re.compile(r"(\w+)(\.pyc?|(\.[\w-]+)?\.(so|pyd))").fullmatch
 
 
 class FileChange(NamedTuple):
-    """One path, from the root. `before` tells whether the real one is still as it was when this was found."""
+    """A change to one path, relative to the root. `before` is the path's state then, to detect later edits."""
 
     path: Path
     action: Literal["create", "change", "remove"]
@@ -52,7 +52,7 @@ def _inside(real: Path) -> list[Path]:
 
 
 def needing_approval(changes: Sequence[FileChange], root: Path, written: Path, modules: Collection[str]) -> list[str]:
-    """A line for each change but the plain making of a new file.
+    """A line that describes each change which needs approval: all but the creation of harmless new files.
 
     Args:
         written: The folder that has the new files.
@@ -68,7 +68,8 @@ def needing_approval(changes: Sequence[FileChange], root: Path, written: Path, m
             lines.append(f"create {path}, which {reason}")
     more = len(lines) - MOST_LISTED
     folders = sorted({line.split(" ", 1)[1].partition("/")[0] for line in lines[MOST_LISTED:]})
-    return lines[:MOST_LISTED] + [f"and {more:,} more, in {', '.join(folders[:MOST_LISTED])}"] * (more > 0)
+    summary = [f"and {more:,} more, in {', '.join(folders[:MOST_LISTED])}"] if more > 0 else []
+    return lines[:MOST_LISTED] + summary
 
 
 def _reasons(path: Path, new: set[Path], root: Path, written: Path, modules: Collection[str]) -> Iterator[str]:
@@ -76,14 +77,17 @@ def _reasons(path: Path, new: set[Path], root: Path, written: Path, modules: Col
     is_in_new_folder = path.parent in new
     if kind_by_name(path.as_posix()) in (Kind.SECRET, Kind.CONTROL):
         yield "is a protected name"
-    if _OBEYED_UNNAMED(path.name) and not (is_in_new_folder and path.name in ("__init__.py", "__main__.py")):
+    if _is_loaded_implicitly(path.name) and not (is_in_new_folder and path.name in ("__init__.py", "__main__.py")):
         yield "other programs run or obey unasked"
     if (written / path).is_symlink():
         target = Path(os.path.normpath(path.parent / (written / path).readlink()))
-        yield from [f"is a link to {target}"] * (target not in new)
+        if target not in new:
+            yield f"is a link to {target}"
     found = _MODULE(path.name)
     is_package = not (written / path).is_symlink() and any((written / path).glob("__init__.*"))
-    if not is_in_new_folder and (name := found[1] if found else path.name if is_package else ""):
+    package_name = path.name if is_package else ""
+    name = found[1] if found else package_name
+    if name and not is_in_new_folder:
         is_installed = name in sys.stdlib_module_names or PathFinder.find_spec(name, [p for p in sys.path if p])
         if is_installed or name in modules or any((root / path.parent / name).glob("*.py")):
             yield f"would be imported in place of another `{name}`"
@@ -99,19 +103,26 @@ def apply(changes: Sequence[FileChange], root: Path, written: Path) -> None:
                 "EXECUTION_FAILED", f"{path} was changed meanwhile, so nothing was kept. Run the code again."
             )
     try:
-        for path, action, _ in sorted(changes, key=lambda change: change.action == "remove"):  # a move loses nothing
-            _remove(root / path) if action == "remove" else _put(written / path, root / path)
+        # Removals come last, so that a move which fails half-way loses nothing.
+        for path, action, _ in sorted(changes, key=lambda change: change.action == "remove"):
+            if action == "remove":
+                _remove(root / path)
+            else:
+                _put(written / path, root / path)
     except OSError as error:
         problem = f"{path} could not be kept: {error.strerror}. Nothing after it was created or removed."
         raise DomainError("FILE_ERROR", problem) from None
 
 
 def _remove(real: Path) -> None:
-    shutil.rmtree(real) if real.is_dir() and not real.is_symlink() else real.unlink(missing_ok=True)
+    if real.is_dir() and not real.is_symlink():
+        shutil.rmtree(real)
+    else:
+        real.unlink(missing_ok=True)
 
 
 def _put(new: Path, real: Path) -> None:
-    """Any file but a database takes the place of another in one step."""
+    """Copy a new file, link or folder into the root. A file is replaced atomically, unless it is a database."""
     status = new.lstat()
     if stat.S_ISDIR(status.st_mode):
         real.unlink(missing_ok=True)

@@ -39,7 +39,7 @@ _RULES = (
 
 
 def _runnable(code: str) -> str:
-    """The one text that is both scanned and run."""
+    """Validate and normalise the code, so that the same text is both scanned and run."""
     if "\0" in code or len(code.encode()) > MAX_CODE:
         raise ValueError(f"it must be at most {MAX_CODE:,} bytes, with no null character")
     return code.removeprefix("\ufeff").replace("\r\n", "\n")
@@ -68,9 +68,9 @@ class _CodeTool(RootedTool):
     _language: str
 
     memory_mb = 4096
-    """For all of a command's processes together."""
+    """The memory limit for all of a command's processes together."""
     disk_mb = 2048
-    """For all that a command writes, in the root and in `/tmp`."""
+    """The limit on all that a command writes, in the root and in `/tmp`."""
     max_output = 20_000
     """The bytes that are kept of each stream."""
     _checks: ClassVar[Checks] = {
@@ -93,7 +93,10 @@ class _CodeTool(RootedTool):
         return " ".join(concerns) or None
 
     def _scanned(self, code: str) -> tuple[str, bool]:
-        """The scanner's concern, and whether that is only about changing files, which is asked once they are known."""
+        """The scanner's concern, and whether it is only about changing files. Dangerous code is refused.
+
+        Approval for a concern about files is sought after the run, when the changes are known.
+        """
         if current_caller().is_super:
             return "", False
         report = scan(code, self._language, root=self.root)
@@ -121,7 +124,7 @@ class _CodeTool(RootedTool):
         return CodeOutput(stdout=stdout, stderr=stderr, exit_code=outcome.exit_code)
 
     async def _confined(self, arguments: dict[str, str], argv: list[str], limits: Limits) -> CommandOutcome:
-        """Run the code apart from the root. Then keep what it has made, and what it may change."""
+        """Run the code in the sandbox, seek approval for its changes if needed, and then apply them to the root."""
         [code] = arguments.values()
         run = ConfinedCommand(self.root, self.disk_mb * 2**20, lambda survey: _named_databases(code, survey))
         with closing(run):
@@ -136,8 +139,10 @@ class _CodeTool(RootedTool):
         return outcome
 
     async def _ask(self, arguments: dict[str, str], concern: str, changes: list[str]) -> None:
-        caller, listed = current_caller(), "; ".join(changes[:10]) + "; ..." * (len(changes) > 10)
-        reason = f"{concern} " * bool(concern) + (f"It would: {listed}." if changes else "It would change no file.")
+        caller = current_caller()
+        listed = "; ".join(changes[:10]) + ("; ..." if len(changes) > 10 else "")
+        effect = f"It would: {listed}." if changes else "It would change no file."
+        reason = f"{concern} {effect}" if concern else effect
         shown = {**arguments, "changes": "\n".join(changes)} if changes else arguments
         with off_the_clock():
             request = Request(self.name, shown, reason, [*caller.secrets, *call_secrets.get()])

@@ -1,4 +1,4 @@
-"""One command in the sandbox, from the survey of its root to the keeping of its files."""
+"""Running one command in the sandbox: survey the root, run the command, then apply its changes."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _keeping = threading.Lock()
 
 
 class ConfinedCommand:
-    """Nothing in the root changes before `keep`.
+    """One sandboxed command. Nothing in the root changes until `keep` is called.
 
     Args:
         disk: The bytes that the command may write.
@@ -62,7 +62,10 @@ class ConfinedCommand:
         return [*survey.paths(Kind.SECRET), *databases, *survey.sealed]
 
     def _refuse_protected(self, survey: Survey) -> None:
-        """Mounts cover the files themselves, but not a link to one, or the folders above it."""
+        """Refuse changes to a protected file, a link to one, or a folder above one.
+
+        Mounts guard only the file itself.
+        """
         named = [path for path, kind in survey.found.items() if kind is not Kind.DATABASE]
         protected = {*named, *survey.paths(Kind.CONTROL), *survey.environments, *self._hidden(survey)}
         guarded = protected | {folder for path in protected for folder in path.parents}
@@ -72,12 +75,12 @@ class ConfinedCommand:
                 raise DomainError("BLOCKED", f"{problem}. Nothing was kept.")
 
     def keep(self) -> None:
-        """Change the root as the command has."""
+        """Apply the command's changes to the root."""
         with self._in_use, _keeping:
             apply(self._changes, self._root, self._written)
 
     def close(self) -> None:
-        """Drop all that the command wrote. After a cancellation, that waits for its end on another thread."""
+        """Delete all that the command wrote. If it is still running, another thread does so once it has ended."""
         if self._in_use.acquire(blocking=False):
             self._in_use.release()
             self._scratch.close()

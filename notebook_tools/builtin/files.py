@@ -100,7 +100,7 @@ class FileReadTool(_FileTool):
         path, _ = self._check(input.path)
         encoding = "utf-8-sig" if codecs.lookup(input.encoding).name == "utf-8" else input.encoding
         try:
-            with _reporting(input.path), open(_open(self.root, path), encoding=encoding) as file:
+            with _translating_os_errors(input.path), open(_open(self.root, path), encoding=encoding) as file:
                 _skip(file, input.offset)
                 text = file.read(min(input.limit, MAX_PAGE))
                 content = _page(text)
@@ -128,7 +128,7 @@ class FileWriteTool(_FileTool):
             content = input.content.encode(input.encoding)
         except UnicodeError as error:
             raise DomainError("WRONG_ENCODING", f"Nothing was written: {error}. Use utf-8.") from None
-        with _reporting(input.path), _folder_of(self.root, path, create=True) as (folder, name):
+        with _translating_os_errors(input.path), _folder_of(self.root, path, create=True) as (folder, name):
             _write(folder, name, content, input.overwrite)
         return FileWriteOutput(path=path.relative_to(self.root).as_posix(), size=len(content))
 
@@ -143,7 +143,7 @@ def _kinds_by_content(root: Path, path: Path) -> set[Kind]:
 
 
 def _page(text: str) -> str:
-    """As much as reaches the model uncut once it is escaped for JSON, so that paging skips nothing."""
+    """Cut text until it reaches the model whole even when escaped for JSON, so that paging skips nothing."""
     while len(json.dumps(text, ensure_ascii=False)) > MAX_TEXT - 1000:
         text = text[: len(text) // 2]
     return text
@@ -155,8 +155,8 @@ def _skip(file: TextIO, characters: int) -> None:
 
 
 @contextmanager
-def _reporting(given: str) -> Iterator[None]:
-    """Word the system's refusal with the path as the model gave it."""
+def _translating_os_errors(given: str) -> Iterator[None]:
+    """Turn an `OSError` into an error for the model, with the path as the model gave it."""
     try:
         yield
     except FileNotFoundError:
@@ -195,7 +195,7 @@ def _open(root: Path, path: Path) -> int:
 
 
 def _write(folder: int | None, name: str, content: bytes, overwrite: bool) -> None:
-    """Put the whole file in place in one step, or leave things as they are."""
+    """Write the whole file atomically, or leave things as they are."""
     temporary = os.path.join(os.path.dirname(name), f".{os.urandom(8).hex()}.tmp")
     earlier = None
     with suppress(FileNotFoundError):

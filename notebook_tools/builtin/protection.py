@@ -1,4 +1,4 @@
-"""Which files under a root a model may not read or change. The file tools and the sandbox share this one answer."""
+"""Which files under a root a model may not read or change. The file tools and the sandbox both use these rules."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def _patterns() -> list[tuple[Kind, re.Pattern[str]]]:
 
 @lru_cache(maxsize=2**17)  # each command's survey asks about every file in the root
 def kind_by_name(path: str) -> Kind | None:
-    """What a path with forward slashes is, going by its name alone. A copy of a key or a database is one too."""
+    """How a path with forward slashes is protected, by its name alone. Backups of keys and databases count too."""
     kind = next((kind for kind, names in _patterns() if names.search(path)), None)
     folder, slash, name = path.replace(f"{CHECKPOINTS}/", "").rpartition("/")
     original = folder + slash + _MARKS_OF_A_COPY.sub(lambda mark: mark["swapped"] or "", name)
@@ -55,9 +55,11 @@ def kind_by_name(path: str) -> Kind | None:
 
 
 def kind_by_content(file: BinaryIO) -> Kind | None:
-    """A private key or an SQLite database is one whatever it is called."""
+    """Recognise a private key or an SQLite database by its first bytes, whatever the file is called."""
     start = file.read(4096)
-    return Kind.SECRET if _PRIVATE_KEY.search(start) else Kind.DATABASE if start.startswith(b"SQLite format") else None
+    if _PRIVATE_KEY.search(start):
+        return Kind.SECRET
+    return Kind.DATABASE if start.startswith(b"SQLite format") else None
 
 
 def is_environment(folder: Path) -> bool:
@@ -80,7 +82,7 @@ class Protection:
             with suppress(OSError):
                 places += [entry for entry in (project / "plugins").iterdir() if entry.is_symlink()]
         self.places = {spelling for place in places for spelling in (place, Path(os.path.realpath(place)))}
-        """What is protected by where it is, whatever its name."""
+        """The paths that are protected by their location, whatever their names."""
         if self.locate(".")[1] & {Kind.SECRET, Kind.CONTROL}:
             raise DomainError("BLOCKED", "This tool's root is itself protected. Its author must give it another.")
 
@@ -97,14 +99,13 @@ class Protection:
         kinds |= {kind_by_name(link.name) for link in self._links_to(real)}
         folders = [folder for folder in real.parents if self.root in folder.parents]
         lowered = Path(str(real).lower())  # some file systems ignore case
-        if any(lowered.is_relative_to(str(place).lower()) for place in self.places) or any(
-            map(is_environment, folders)
-        ):
+        is_in_protected_place = any(lowered.is_relative_to(str(place).lower()) for place in self.places)
+        if is_in_protected_place or any(map(is_environment, folders)):
             kinds.add(Kind.CONTROL)
         return real, {kind for kind in kinds if kind}
 
     def _links_to(self, real: Path) -> list[Path]:
-        """A `.env` at the top of the root is often a link to a file of another name."""
+        """The links at the top of the root that lead to this file. A `.env` is often a link to another name."""
         with os.scandir(self.root) as entries:
             links = [Path(entry) for entry in entries if entry.is_symlink()]
         return [link for link in links if real.is_relative_to(os.path.realpath(link))]

@@ -27,7 +27,7 @@ class Survey:
         found: Each protected path. What is inside a protected folder is not listed.
         sealed: Sockets and pipes, which lead to processes outside, and folders that could not be searched.
         environments: Python environments. They are searched like any other folder.
-        modules: The names of the Python files outside those.
+        modules: The names of the Python modules outside those environments.
     """
 
     def __init__(self, protection: Protection) -> None:

@@ -38,11 +38,11 @@ class Workspace(ABC):
         self.files.mkdir()
 
     def changes(self) -> list[FileChange]:
-        """How the root would have to change in order to look as the command has left it. Caches are not kept."""
+        """The changes that would make the root look as the command left it. Caches are ignored."""
         return sorted(self._changes_in(Path(), is_replaced=False))
 
     def _changes_in(self, folder: Path, *, is_replaced: bool) -> Iterator[FileChange]:
-        _open_up(self.files / folder)
+        _restore_access(self.files / folder)
         entries = {entry.name: entry.stat(follow_symlinks=False) for entry in os.scandir(self.files / folder)}
         is_replaced = is_replaced or self._is_replaced(folder)
         for name in self._removed(folder, entries, is_replaced=is_replaced):
@@ -74,7 +74,7 @@ class Workspace(ABC):
 
 
 class Overlay(Workspace):
-    """The kernel shows the root through `files`, which gets only what is written."""
+    """A workspace that is an overlay mount on the root. `files` receives only what the command writes."""
 
     def __init__(self, root: Path, scratch: Path, read_only: Collection[Path]) -> None:
         super().__init__(root, scratch, read_only)
@@ -95,7 +95,10 @@ class Overlay(Workspace):
 
 
 class Copy(Workspace):
-    """For a bubblewrap or a file system without overlays. Of a path that gets a mount, only the name is copied."""
+    """A workspace that is a copy of the root, for systems without overlays.
+
+    A path that will be mounted over gets only an empty placeholder.
+    """
 
     def __init__(self, root: Path, scratch: Path, read_only: Collection[Path], hidden: Collection[Path]) -> None:
         super().__init__(root, scratch, read_only)
@@ -110,7 +113,8 @@ class Copy(Workspace):
                     shutil.copy2(root / path, self.files / path, follow_symlinks=False)
             else:
                 self.read_only.append(root / path)
-            (self.files / path).touch() if not os.path.lexists(self.files / path) else None
+            if not os.path.lexists(self.files / path):
+                (self.files / path).touch()
             self._copied[path] = _signature((self.files / path).lstat())
         if len(self.read_only) > MOST_MOUNTS:
             problem = (
@@ -125,13 +129,18 @@ class Copy(Workspace):
         for entry in entries:
             path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
             if is_folder or Path(entry) in covered:
-                (self.files / path).mkdir() if is_folder else (self.files / path).touch()
+                if is_folder:
+                    (self.files / path).mkdir()
+                else:
+                    (self.files / path).touch()
                 self._copied[path] = _signature((self.files / path).lstat())
                 self.size += sandbox.BYTES_OF_AN_ENTRY
-            if Path(entry) not in covered:
-                yield from (
-                    self._lay_out(path, covered) if is_folder else [(entry.stat(follow_symlinks=False).st_size, path)]
-                )
+            if Path(entry) in covered:
+                continue
+            if is_folder:
+                yield from self._lay_out(path, covered)
+            else:
+                yield entry.stat(follow_symlinks=False).st_size, path
 
     def _removed(self, folder: Path, entries: dict[str, os.stat_result], *, is_replaced: bool) -> Collection[str]:
         return set(self._names.get(folder, ())) - entries.keys()
@@ -142,7 +151,7 @@ class Copy(Workspace):
 
 @contextmanager
 def workspace_for(root: Path, read_only: Collection[Path], hidden: Collection[Path]) -> Iterator[Workspace]:
-    """An overlay where one works, and otherwise a copy. It is gone afterwards."""
+    """A temporary workspace for the root: an overlay if that works here, and otherwise a copy."""
     with tempfile.TemporaryDirectory(prefix="notebook-tools-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder).resolve()
         yield (
@@ -157,7 +166,7 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _is_same(written: Path, real: Path) -> bool:
-    """A file that was only opened for writing, or touched, has not changed."""
+    """Whether two files have the same content and mode, as after a mere `touch` or an open for writing."""
     if written.is_symlink() or real.is_symlink():
         return written.is_symlink() and real.is_symlink() and written.readlink() == real.readlink()
     with suppress(OSError):
@@ -166,7 +175,7 @@ def _is_same(written: Path, real: Path) -> bool:
     return False
 
 
-def _open_up(folder: Path) -> None:
-    """A command may take away the permissions that reading its work needs."""
+def _restore_access(folder: Path) -> None:
+    """Give the owner full access to a folder again, since the command may have removed it."""
     if folder.stat().st_mode & stat.S_IRWXU != stat.S_IRWXU:
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
