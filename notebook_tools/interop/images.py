@@ -1,4 +1,4 @@
-"""A result's images, in the formats and sizes that every provider takes. Any other would fail the whole request."""
+"""Converting a result's images to formats and sizes that every provider takes, since others fail the whole request."""
 
 import io
 from collections.abc import Sequence
@@ -13,28 +13,28 @@ if TYPE_CHECKING:
 FORMATS = ("image/png", "image/jpeg", "image/webp")
 MOST_BYTES = 3_750_000
 MOST_PIXELS = 8_000
-"""On either side."""
+"""The most pixels of an image's width or height."""
 MOST_IMAGES = 20
 
 _PREVIEW_BYTES = 45_000
-_SMALLER = 2_000  # pixels; no model is shown more
+_RESIZE_TO = 2_000  # pixels; no model is shown more
 
 
 def fitted(result: ToolResult, formats: Sequence[str] = FORMATS) -> tuple[str, list[Image]]:
-    """The images, converted where they must be, and a text that owns up to those that cannot be shown."""
+    """The result's text and its images, converted if needed. The text notes each image that cannot be shown."""
     text, images = result.text, list[Image]()
     for number, image in enumerate(result.images, 1):
         try:
             if not formats or len(images) == MOST_IMAGES:
                 raise ValueError(f"only {MOST_IMAGES} are sent" if formats else "this API takes no images from tools")
-            images.append(_fitted(image, formats))
+            images.append(_converted(image, formats))
         except ValueError as reason:
             text += f"\n[image {number} cannot be shown here: {reason}]"
     return text, images
 
 
 def previews(images: Sequence[Image]) -> list[str]:
-    """The first few as data URLs, small enough together for a trace."""
+    """The first four images as data URLs, together small enough for a trace."""
     shown = fitted(ToolResult("", images=images[:4]))[1]
     small = (_preview(image, _PREVIEW_BYTES // len(shown)) for image in shown)
     return [f"data:{image.mime_type};base64,{image.base64}" for image in small if image]
@@ -62,7 +62,7 @@ def _as_jpeg(picture: "PIL.Image.Image") -> Image:
     return Image(buffer.getvalue(), "image/jpeg")
 
 
-def _fitted(image: Image, formats: Sequence[str]) -> Image:
+def _converted(image: Image, formats: Sequence[str]) -> Image:
     try:
         import PIL.Image
     except ImportError:
@@ -76,7 +76,7 @@ def _fitted(image: Image, formats: Sequence[str]) -> Image:
         if kind in formats and len(image.data) <= MOST_BYTES and max(picture.size) <= MOST_PIXELS:
             return Image(image.data, kind)
         picture = picture.convert("RGBA")
-        picture.thumbnail((_SMALLER, _SMALLER))
+        picture.thumbnail((_RESIZE_TO, _RESIZE_TO))
         picture.save(buffer := io.BytesIO(), "PNG")
         return Image(buffer.getvalue()) if buffer.tell() <= MOST_BYTES else _as_jpeg(picture)
     except (OSError, SyntaxError, PIL.Image.DecompressionBombError):

@@ -15,18 +15,18 @@ def ollama_schema(schema: JsonSchema) -> JsonSchema:
 
 
 def _parameter(part: JsonSchema, root: JsonSchema) -> JsonSchema:
-    part = _followed(part, root)
+    part = _dereferenced(part, root)
     union = "anyOf" if "anyOf" in part else "oneOf"
     if union in part and "type" not in part:
-        part = _merged([_followed(branch, root) for branch in part.pop(union)]) | part
+        part = _merged([_dereferenced(branch, root) for branch in part.pop(union)]) | part
     if kinds := types_of(part):
         part["type"] = kinds[0] if len(kinds) == 1 else kinds
     dropped = {key: value for key, value in part.items() if key not in _KEPT and value is not None}
     return part | ({"description": noted(part.get("description", ""), dropped)} if dropped else {})
 
 
-def _followed(part: Any, root: JsonSchema) -> JsonSchema:
-    """A copy that has what it refers to in place, and a constant as a choice of one."""
+def _dereferenced(part: Any, root: JsonSchema) -> JsonSchema:
+    """A copy of the schema with its `$ref` resolved, and `const` rewritten as an `enum` of one value."""
     part = dict(part) if isinstance(part, dict) else {}
     if "$ref" in part:
         part = resolve(root, part.pop("$ref")) | part

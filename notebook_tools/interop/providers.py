@@ -57,7 +57,7 @@ def _gemini(tool: Definition, schema: JsonSchema, strict: bool) -> Json:
 
 def _bedrock(tool: Definition, schema: JsonSchema, strict: bool) -> Json:
     spec: Json = {"name": tool.name, "inputSchema": {"json": schema}}
-    if tool.description.strip():  # it refuses an empty one
+    if tool.description.strip():  # Bedrock refuses an empty description
         spec["description"] = tool.description
     return {"toolSpec": spec | {"strict": True} if strict else spec}
 
@@ -84,7 +84,7 @@ _PROVIDERS = {
 TARGETS = tuple(_PROVIDERS)
 """The formats that are plain JSON."""
 STRICT_TARGETS = tuple(name for name, provider in _PROVIDERS.items() if provider.dialect)
-"""Those of them that have a strict mode."""
+"""The JSON formats that have a strict mode."""
 FRAMEWORKS = ("langchain", "pydantic-ai", "openai-agents")
 """The targets that take live tools."""
 
@@ -107,20 +107,20 @@ def export_definitions(definitions: Iterable[Definition], target: str, strict: b
 
 
 def strict_problems(definition: Definition, target: str = "openai") -> list[str]:
-    """What the target's strict mode cannot express of this tool. Each names a parameter and the fix."""
+    """What the target's strict mode cannot express about this tool. Each problem names a parameter and the fix."""
     dialect = _provider(target, strict=True).dialect
     return strict_schema(definition.parameters, dialect)[1] if dialect else []
 
 
 def schema_for(tool: Definition, dialect: Dialect | None) -> tuple[JsonSchema, list[str]]:
-    """The tool's schema, in strict form if a dialect is given, and what keeps it from that."""
+    """The tool's schema, in strict form if a dialect is given, and any problems that prevent that form."""
     if dialect is None:
         return with_plain_root(tool.parameters), []
     schema, found = strict_schema(tool.parameters, dialect)
     return schema, [f"Tool {tool.name!r} does not fit strict mode: {p} Or export it without strict." for p in found]
 
 
-class _Entry(NamedTuple):
+class _ExportedEntry(NamedTuple):
     """One tool for one target. It is kept as JSON text, since callers and their SDKs change what they are given."""
 
     text: str
@@ -128,11 +128,11 @@ class _Entry(NamedTuple):
     problems: list[str]
 
 
-_entries: dict[int, dict[tuple[str, bool], _Entry]] = {}
+_entries: dict[int, dict[tuple[str, bool], _ExportedEntry]] = {}
 
 
-def _entry(tool: Definition, target: str, strict: bool) -> _Entry:
-    """A loop exports on every turn, and a definition never changes, so each entry lasts as long as its definition."""
+def _entry(tool: Definition, target: str, strict: bool) -> _ExportedEntry:
+    """A tool's entry for a target. It is cached while the definition lives, since a loop exports on every turn."""
     known = _entries.get(id(tool))
     if known is None:
         known = _entries[id(tool)] = {}
@@ -141,7 +141,7 @@ def _entry(tool: Definition, target: str, strict: bool) -> _Entry:
         provider = _PROVIDERS[target]
         schema, problems = schema_for(tool, provider.dialect if strict else None)
         problems += [f"Tool {tool.name!r}: {problem}" for problem in _name_problems(tool, target)]
-        known[target, strict] = _Entry(json.dumps(provider.entry(tool, schema, strict)), schema, problems)
+        known[target, strict] = _ExportedEntry(json.dumps(provider.entry(tool, schema, strict)), schema, problems)
     return known[target, strict]
 
 
@@ -162,7 +162,7 @@ _is_anthropic_parameter = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
 
 
 def _name_problems(tool: Definition, target: str) -> list[str]:
-    """Every tool's own name already suits the other providers."""
+    """Problems with the names of a tool and its parameters. Only Anthropic and Gemini have rules beyond ours."""
     if target == "anthropic":
         accepts, rule = _is_anthropic_parameter, "'_', '.' or '-'"
     elif target == "gemini":
@@ -180,7 +180,7 @@ def _name_problems(tool: Definition, target: str) -> list[str]:
 
 
 def _cautions(tools: Sequence[Definition], schemas: Sequence[JsonSchema], target: str, strict: bool) -> list[str]:
-    """The limits that depend on the model or the deployment, which an export does not know."""
+    """Warnings about limits that depend on the model or the deployment, which an export cannot know."""
     if target.startswith("openai"):
         long = [repr(tool.name) for tool in tools if len(tool.description) > 1024]
         return [f"Azure OpenAI may refuse a description over 1,024 characters: {', '.join(long[:5])}."] if long else []

@@ -1,4 +1,4 @@
-"""The calls in each provider's reply, and the messages that answer them.
+"""Reading the tool calls in each provider's reply, and writing the messages that answer them.
 
 A reply is an SDK object or a dict: the whole response, or only its message, content blocks or output items.
 """
@@ -38,7 +38,7 @@ class RequestedCall(NamedTuple):
 
     @property
     def other_set(self) -> str | None:
-        """The namespace, toolset or kind of tool that it belongs to, if that is not ours."""
+        """The namespace, toolset or kind of tool that the call is addressed to, or None for one of our tools."""
         return _get(self.source, "namespace", "toolset_name") or ("custom" if _get(self.source, "custom") else None)
 
 
@@ -71,21 +71,22 @@ def _calls(items: Sequence[Any], id_key: str, arguments_key: str) -> list[Reques
     return [RequestedCall(_get(item, id_key), _name(item), _get(item, arguments_key), item) for item in items]
 
 
-def _unless_unanswered(turn: RequestedCalls) -> RequestedCalls:
-    """A reply without calls is taken for the model's answer, so one that is none must not pass as such."""
+def _require_call_or_answer(turn: RequestedCalls) -> RequestedCalls:
+    """Raise if a reply has neither calls nor a final answer. A caller takes any reply without calls for the answer."""
     if not turn.calls and (advice := _NO_ANSWER.get((turn.cut_by or "").lower())):
         raise ReplyError(f"That reply is neither an answer nor a call ({turn.cut_by}). {advice}")
     return turn
 
 
-def _cut(reason: Any, finished: tuple[str, ...]) -> str | None:
+def _abnormal_reason(reason: Any, finished: tuple[str, ...]) -> str | None:
+    """The stop reason as text, or None if there is none or it is one of `finished`."""
     reason = getattr(reason, "value", reason)
     return None if not reason or reason in finished else str(reason)
 
 
 def read_reply(reply: Any) -> RequestedCalls:
-    """Tell the provider by the reply's shape, and read its calls."""
-    return _unless_unanswered(_read(reply))
+    """Recognise the provider by the reply's shape, and read its calls."""
+    return _require_call_or_answer(_read(reply))
 
 
 def _read(reply: Any) -> RequestedCalls:
@@ -99,7 +100,9 @@ def _read(reply: Any) -> RequestedCalls:
     if _get(reply, "candidates", "prompt_feedback", "promptFeedback") is not None:
         candidate = (_get(reply, "candidates") or [None])[0]
         turn = _read_gemini(_get(_get(candidate, "content"), "parts") or [], candidate)
-        has_ended = candidate is None or _cut(_get(candidate, "finish_reason", "finishReason"), (_UNSPECIFIED,))
+        has_ended = candidate is None or _abnormal_reason(
+            _get(candidate, "finish_reason", "finishReason"), (_UNSPECIFIED,)
+        )
         return turn if has_ended else turn._replace(cut_by=_NO_END)
     if _get(reply, "delta") is not None:
         raise ReplyError("That is one chunk of a stream. Give respond() the whole reply that the stream adds up to.")
@@ -127,7 +130,7 @@ def _read(reply: Any) -> RequestedCalls:
 
 
 def _read_chat(message: Any, reply: Any) -> RequestedCalls:
-    """OpenAI's Chat Completions, and Ollama, whose calls have no type and whose arguments are not text."""
+    """Read a reply of OpenAI's Chat Completions, or of Ollama, whose calls have no type and non-text arguments."""
     calls = []
     for item in _get(message, "tool_calls") or ():
         function = _get(item, "function", "custom")
@@ -146,15 +149,18 @@ def _read_chat(message: Any, reply: Any) -> RequestedCalls:
 
 def _read_gemini(parts: Sequence[Any], candidate: Any) -> RequestedCalls:
     found = [call for part in parts if (call := _get(part, "function_call", "functionCall")) is not None]
-    cut_by = _cut(_get(candidate, "finish_reason", "finishReason"), ("STOP", _UNSPECIFIED))
+    cut_by = _abnormal_reason(_get(candidate, "finish_reason", "finishReason"), ("STOP", _UNSPECIFIED))
     if any(_get(call, "will_continue", "willContinue", "partial_args", "partialArgs") for call in found):
         cut_by = "it is part of a stream"
     return RequestedCalls(_calls(found, "id", "args"), _write_gemini, cut_by)
 
 
 def _read_items(items: Sequence[Any], reply: Any) -> RequestedCalls:
-    """Anthropic's and Bedrock's blocks, Responses' items or Gemini's parts. The provider runs its own tools' calls."""
-    cut_by = _cut(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence"))
+    """Read Anthropic's or Bedrock's blocks, Responses' items or Gemini's parts.
+
+    Calls of the provider's own tools are skipped.
+    """
+    cut_by = _abnormal_reason(_get(reply, "stop_reason", "stopReason"), ("tool_use", "end_turn", "stop_sequence"))
     if _get(reply, "usage") is not None and _get(reply, "stop_reason", "stopReason", "status", "output") is None:
         cut_by = _NO_END  # Anthropic's SDK drops an unfinished field, so such a call can look whole
     if found := [item for item in items if _get(item, "type") == "tool_use"]:
@@ -162,7 +168,7 @@ def _read_items(items: Sequence[Any], reply: Any) -> RequestedCalls:
             _calls(found, "id", "input"), _write_anthropic, None if cut_by == "pause_turn" else cut_by
         )
     if found := [item for item in items if _get(item, "type") == "function_call"]:
-        states = (_cut(_get(holder, "status"), ("completed",)) for holder in (reply, *found))
+        states = (_abnormal_reason(_get(holder, "status"), ("completed",)) for holder in (reply, *found))
         return RequestedCalls(_calls(found, "call_id", "arguments"), _write_responses, next(filter(None, states), None))
     if found := [use for item in items if (use := _get(item, "toolUse")) and _get(use, "type") != "server_tool_use"]:
         return RequestedCalls(_calls(found, "toolUseId", "input"), _write_bedrock, cut_by)
@@ -171,11 +177,14 @@ def _read_items(items: Sequence[Any], reply: Any) -> RequestedCalls:
     if reply is None and any(map(_holds_calls_elsewhere, items)):
         raise ReplyError("That is a list of messages, choices or calls. Give respond() the one reply that has them.")
     turn = _read_gemini(items, reply)
-    return turn._replace(cut_by=turn.cut_by or cut_by or _cut(_get(reply, "status"), ("completed",)))
+    return turn._replace(cut_by=turn.cut_by or cut_by or _abnormal_reason(_get(reply, "status"), ("completed",)))
 
 
 def _holds_calls_elsewhere(item: Any) -> bool:
-    """Taken for a block, it would pass for a reply without calls, and the caller's loop would end in silence."""
+    """Whether an item is a message, choice or call rather than a content block.
+
+    If it were taken for a block, the reply would seem to have no calls, and the caller's loop would end silently.
+    """
     try:
         return bool(_get(item, "type") == "tool_call" or _get(item, "tool_calls", "delta") or _read(item).calls)
     except ReplyError:
@@ -224,7 +233,8 @@ def _write_anthropic(answers: Answers) -> list[Json]:
         text, images = fitted(result)
         block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": text}
         if images:
-            block["content"] = [{"type": "text", "text": text}] * bool(text.strip()) + [
+            text_blocks = [{"type": "text", "text": text}] if text.strip() else []
+            block["content"] = text_blocks + [
                 {"type": "image", "source": {"type": "base64", "media_type": image.mime_type, "data": image.base64}}
                 for image in images
             ]
@@ -250,7 +260,7 @@ def _write_bedrock(answers: Answers) -> list[Json]:
     blocks = []
     for call, result in answers:
         text, images = fitted(result)
-        content: list[Json] = [{"text": text if text.strip() else f'"{text}"'}]  # it refuses blank text
+        content: list[Json] = [{"text": text if text.strip() else f'"{text}"'}]  # Bedrock refuses blank text
         content += [{"image": {"format": i.mime_type[6:], "source": {"bytes": i.data}}} for i in images]
         answer = {"toolUseId": call.id, "content": content}
         blocks.append({"toolResult": answer if result.ok else answer | {"status": "error"}})

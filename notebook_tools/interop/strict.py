@@ -47,7 +47,7 @@ _is_advanced_pattern = re.compile(r"\(\?(?!:)|\\[1-9bB]").search
 
 def strict_schema(schema: JsonSchema, dialect: Dialect) -> tuple[JsonSchema, list[str]]:
     """The schema in strict form, and what strict mode cannot express. With any such problem the schema is useless."""
-    rewriter = _Rewriter(schema, dialect)
+    rewriter = _StrictRewriter(schema, dialect)
     if "anyOf" in schema or "oneOf" in schema:
         rewriter.refuse("", "are a choice between several forms. List them as optional parameters")
     strict = rewriter.rewrite({k: v for k, v in schema.items() if k not in ("anyOf", "oneOf")}, "")
@@ -56,7 +56,7 @@ def strict_schema(schema: JsonSchema, dialect: Dialect) -> tuple[JsonSchema, lis
     return strict, rewriter.problems + (_size_problems(strict) if dialect.sized else [])
 
 
-class _Rewriter:
+class _StrictRewriter:
     def __init__(self, root: JsonSchema, dialect: Dialect) -> None:
         self._root, self._dialect = root, dialect
         self.definitions: JsonSchema = {}
@@ -129,7 +129,7 @@ class _Rewriter:
         return branches[0] if len(branches) == 1 else {"anyOf": branches}
 
     def _as_list(self, node: JsonSchema, path: str) -> JsonSchema:
-        """A tuple whose items are all alike is a list of a fixed length."""
+        """Rewrite a tuple as a list of fixed length, which works only if its items all have one type."""
         node = dict(node)
         items = node.pop("prefixItems")
         rest = node.get("items", True)
@@ -169,7 +169,10 @@ class _Rewriter:
 
 
 def with_plain_root(schema: JsonSchema) -> JsonSchema:
-    """Providers refuse a choice of forms at a schema's root. So it lists all their fields, and describes the rest."""
+    """The schema without `anyOf` and the like at its root, which providers refuse.
+
+    The fields of all the alternatives become properties, and the removed keywords go into the description.
+    """
     if schema.keys().isdisjoint(_NOT_AT_THE_ROOT):
         return schema
     plain = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
@@ -197,7 +200,7 @@ def types_of(schema: JsonSchema) -> list[str]:
 
 
 def noted(description: str, keywords: JsonSchema) -> str:
-    """A description that also tells the model of keywords which its provider would not pass on."""
+    """The description with `keywords` appended, to tell the model of constraints that its provider would drop."""
     if not keywords:
         return description
     notes = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keywords.items())

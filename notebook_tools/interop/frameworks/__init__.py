@@ -1,4 +1,4 @@
-"""Tools as the native objects of agent frameworks. None of them checks arguments, so each call goes through ours."""
+"""Tools as the native objects of agent frameworks. No framework validates the arguments: our call path does."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -25,10 +25,10 @@ _LIBRARIES = {
 
 
 class Exported:
-    """A tool with all that an adapter needs.
+    """A tool, with the schema, policy and injected values that a framework's adapter needs.
 
     Attributes:
-        asks: The framework is to have each call approved. It is not, where the hooks have a callback for that.
+        asks: Whether the framework must get each call approved. False if the hooks have their own approval callback.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Exported:
         self.asks = not gated and Governor(hooks).needs_approval(tool)
 
     def invoke(self, arguments: Any, approved: bool, *contexts: Any) -> ToolResult:
-        """`contexts` are what the application gave the framework for this run."""
+        """Run a call under the policy. `contexts` are the objects that the application gave the framework's run."""
         governor = self._governor(approved=approved)
         return _for_a_model(governor.invoke(self._tool, arguments, self._hidden_values(contexts)))
 
@@ -55,7 +55,10 @@ class Exported:
         return _for_a_model(await governor.ainvoke(self._tool, arguments, self._hidden_values(contexts)))
 
     def _hidden_values(self, contexts: Sequence[Any]) -> dict[str, Any]:
-        """For the arguments that are left to the caller: a key or an attribute of that name, or of its claim's."""
+        """Values for the hidden arguments that the caller supplies.
+
+        Each is looked up in `contexts`, as a key or an attribute, by the argument's name or else by its claim's name.
+        """
         values = {}
         for argument in (each for each in self._tool.nonLlmKwargs if each.noDefaults or each.caller):
             found = (

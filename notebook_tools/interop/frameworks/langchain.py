@@ -23,7 +23,7 @@ class ExportedTool(StructuredTool):
         return _content(await self.exported.ainvoke(arguments, self._approved(arguments), *_contexts()))
 
     def _approved(self, arguments: dict[str, Any]) -> bool:
-        """Outside a graph there is nothing to interrupt, so the call path asks the person."""
+        """Ask for approval through a graph interrupt. Outside a graph, return False, so that the call path asks."""
         if not self.exported.asks or _graph_runtime() is None:
             return False
         from langgraph.types import interrupt
@@ -57,6 +57,8 @@ def _content(result: ToolResult) -> Any:
 
 
 def native(tool: Exported) -> StructuredTool:
+    """The LangChain tool for an exported tool."""
+
     async def coroutine(**arguments: Any) -> Any:
         return await made._arun(**arguments)
 

@@ -10,6 +10,8 @@ from notebook_tools.interop.replies import data_url
 
 
 def native(tool: Exported) -> FunctionTool:
+    """The OpenAI Agents tool for an exported tool."""
+
     async def run(context: object, arguments: str) -> Any:
         approved = isinstance(context, ToolContext) and context.is_tool_approved(tool.name, context.tool_call_id)
         result = await tool.ainvoke(arguments, bool(approved), getattr(context, "context", None))

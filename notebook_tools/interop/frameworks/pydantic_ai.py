@@ -9,6 +9,8 @@ from notebook_tools.interop.frameworks import Exported
 
 
 def native(tool: Exported) -> Tool[Any]:
+    """The Pydantic AI tool for an exported tool."""
+
     async def run(context: RunContext[Any], /, **arguments: Any) -> Any:
         result = await tool.ainvoke(arguments, context.tool_call_approved, context.deps)
         if result.error is not None:

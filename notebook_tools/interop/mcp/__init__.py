@@ -1,1 +1,1 @@
-"""The Model Context Protocol: listing tools as it does, and bringing in those of another server."""
+"""The Model Context Protocol: listing our tools in its format, and using the tools of another server."""

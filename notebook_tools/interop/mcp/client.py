@@ -41,7 +41,7 @@ _NOT_PUBLISHED = (
     "An MCP server's tools run there, so they cannot be published. To give them to the project's agents, declare the "
     "server under [mcp_servers.NAME] in tools.toml."
 )
-_coded = re.compile(r"([A-Z][A-Z0-9_]{2,}): (.*)", re.DOTALL).fullmatch
+_match_coded_error = re.compile(r"([A-Z][A-Z0-9_]{2,}): (.*)", re.DOTALL).fullmatch
 
 
 class McpTool(Tool):
@@ -56,31 +56,31 @@ class McpTool(Tool):
         return super().call(**kwargs).value
 
     async def acall(self, /, **kwargs: Any) -> Any:
-        """As `call`."""
+        """The async form of `call`."""
         return (await super().acall(**kwargs)).value
 
     def publish(self, *_: Any, **__: Any) -> NoReturn:
-        """Refused: there is no code here to store."""
+        """Raise `DefinitionError`: there is no code here to store."""
         raise DefinitionError(_NOT_PUBLISHED)
 
 
 class McpToolset(Toolset):
     """The tools of one server. It stays connected until it is closed, or until none of its tools is left in use."""
 
-    def __init__(self, link: "_Link", earlier: Iterable[McpTool] = ()) -> None:
-        super().__init__(link.tools(earlier))
-        self._link = link
+    def __init__(self, handle: "_ConnectionHandle", earlier: Iterable[McpTool] = ()) -> None:
+        super().__init__(handle.tools(earlier))
+        self._handle = handle
 
     def listed_again(self) -> "McpToolset":
-        """The server's tools as they are now, over the same connection. One that has not changed is the same object."""
-        return McpToolset(self._link, [tool for tool in self if isinstance(tool, McpTool)])
+        """The server's current tools, over the same connection. An unchanged tool is the same object."""
+        return McpToolset(self._handle, [tool for tool in self if isinstance(tool, McpTool)])
 
     def close(self) -> None:
-        """Disconnect, and stop the server if it was started for this."""
-        self._link.connection.close()
+        """Disconnect, and stop the server if `from_mcp` started it."""
+        self._handle.connection.close()
 
     def publish(self, *_: Any, **__: Any) -> NoReturn:
-        """Refused: there is no code here to store."""
+        """Raise `DefinitionError`: there is no code here to store."""
         raise DefinitionError(_NOT_PUBLISHED)
 
     def __enter__(self) -> Self:
@@ -90,8 +90,11 @@ class McpToolset(Toolset):
         self.close()
 
 
-class _Link:
-    """What the tools hold of a connection. Its own thread holds the connection too, so that cannot be collected."""
+class _ConnectionHandle:
+    """The tools' reference to a connection, which closes it once they have all been garbage collected.
+
+    The connection cannot do that itself, since its own thread keeps it alive.
+    """
 
     def __init__(self, connection: "Connection", prefix: str, connect_timeout: float, call_timeout: float) -> None:
         self.connection, self._prefix = connection, prefix
@@ -104,7 +107,7 @@ class _Link:
 
         connection = self.connection
         try:
-            listed, problems = connection.submit(partial(_list, seconds=self._connect_timeout)).result()
+            listed, problems = connection.submit(partial(_list_tools, seconds=self._connect_timeout)).result()
         except ConnectionFailed:
             raise
         except Exception as error:
@@ -127,7 +130,7 @@ class _Link:
         schema, wrapped = _value_schema(remote.get("outputSchema"))
 
         async def forward(**arguments: Any) -> ToolResult:
-            made = its_tool()
+            made = tool_ref()
             seconds = max(self._call_timeout, (made and made.timeout) or 0)
             reply, structured = await self._call(remote["name"], as_json(arguments), seconds)
             return _result(reply, structured, wrapped, self.connection.secrets)
@@ -138,7 +141,7 @@ class _Link:
         description = next((text for key in ("description", "title") if isinstance(text := remote.get(key), str)), "")
         spec = Spec(description=description, action=_action(remote.get("annotations")))
         tool = McpTool.create(name, implementation, spec, Origin("executor", forward, "forward"))
-        tool.remote_name, tool._listing, its_tool = remote["name"], remote, weakref.ref(tool)
+        tool.remote_name, tool._listing, tool_ref = remote["name"], remote, weakref.ref(tool)
         return tool
 
     async def _call(self, name: str, arguments: Json, seconds: float) -> "tuple[types.CallToolResult, Any]":
@@ -192,11 +195,11 @@ def from_mcp(
         address = Address(command=_words(server), env=env or {}, cwd=None if cwd is None else os.fspath(cwd))
     if (env or cwd) if address.url else (token or headers):
         raise DefinitionError("from_mcp takes env and cwd with a command, and token and headers with a URL.")
-    link = _Link(Connection(address, connect_timeout), prefix, connect_timeout, call_timeout)
+    handle = _ConnectionHandle(Connection(address, connect_timeout), prefix, connect_timeout, call_timeout)
     try:
-        return McpToolset(link)
+        return McpToolset(handle)
     except BaseException:
-        link.connection.close()
+        handle.connection.close()
         raise
 
 
@@ -221,7 +224,7 @@ def split_command(line: str, *, is_windows: bool) -> list[str]:
     return list(words)
 
 
-async def _list(client: "Client", seconds: float) -> tuple[dict[str, Json], list[str]]:
+async def _list_tools(client: "Client", seconds: float) -> tuple[dict[str, Json], list[str]]:
     """The tools by name, and what kept any others from being listed."""
     from mcp import MCPError
 
@@ -237,7 +240,8 @@ async def _list(client: "Client", seconds: float) -> tuple[dict[str, Json], list
                 await client.list_tools(cursor=cursors[-1])
                 named = listed_in(pages[-1])
                 tools |= {tool["name"]: tool for tool in named}
-                problems += ["A tool with no name is left out."] * (len(named) < len(pages[-1].get("tools") or ()))
+                if len(named) < len(pages[-1].get("tools") or ()):
+                    problems.append("A tool with no name is left out.")
                 if (cursor := pages[-1].get("nextCursor")) is None:
                     break
                 if str(cursor) in cursors or len(cursors) == _MOST_PAGES:
@@ -252,7 +256,7 @@ async def _list(client: "Client", seconds: float) -> tuple[dict[str, Json], list
 
 
 def _local_name(name: str, taken: set[str]) -> str:
-    """MCP allows longer names than providers do, and more characters."""
+    """A name that providers accept for a remote tool. MCP allows longer names, and more characters."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if 0 < len(plain) <= 64 and (plain == name or plain not in taken):
         return plain
@@ -260,7 +264,7 @@ def _local_name(name: str, taken: set[str]) -> str:
 
 
 def _action(hints: object) -> str:
-    """A hint that is missing has the specification's default: not read-only, and reaching the outside world."""
+    """The action family for a tool's hints. A missing hint has MCP's default: not read-only, and open-world."""
     given = hints if isinstance(hints, dict) else {}
     if given.get("readOnlyHint") is True:
         return "read"
@@ -286,14 +290,14 @@ def _result(reply: "types.CallToolResult", structured: Any, wrapped: bool, secre
         texts.append(value if isinstance(value, str) else to_json(value).decode())
     text = "\n".join(texts)
     if reply.is_error:
-        coded = _coded(text)
+        coded = _match_coded_error(text)
         code, message = coded.groups() if coded else ("EXECUTION_FAILED", text or "The tool failed.")
         raise DomainError(code, mask(message, secrets))
     return success(ToolResult(text, text if structured is None else value, images), secrets)
 
 
 def _repeats(texts: list[str], value: Any) -> bool:
-    """Whether the text says all that the value does: in one block, or in one for each of its items."""
+    """Whether the text blocks already hold the value: in one block, or in one block for each of its items."""
 
     def says(text: str, item: Any) -> bool:
         with suppress(ValueError):

@@ -43,7 +43,7 @@ class Address:
 
     @property
     def label(self) -> str:
-        """Names the server without the parts that may hold a credential."""
+        """A name for the server, without the parts that may hold a credential."""
         return urlsplit(self.url).netloc.rpartition("@")[2] if self.url else os.path.basename(self.command[0])
 
     def secrets(self) -> list[str]:
@@ -59,10 +59,10 @@ class Address:
 
 @dataclass
 class _Session:
-    """One stretch of being connected.
+    """One period of being connected to the server.
 
     Attributes:
-        statuses: Those of the HTTP responses that refused something, while it connected or for no one request.
+        statuses: The HTTP error statuses that were received while connecting, or outside any one request.
     """
 
     client: asyncio.Future[Client]
@@ -71,21 +71,21 @@ class _Session:
 
 
 _refusals: ContextVar[list[tuple[int, bool]] | None] = ContextVar("refusals", default=None)
-"""Gets the status of each HTTP response that refuses this context's request, and whether that named a session."""
+"""Receives the HTTP error status of this context's request, and whether the request named a session."""
 
 
 class Connection:
-    """Connects when it is first used, and again after the server has gone. What may have run is not repeated."""
+    """A connection that opens on first use, and again if it is lost. A request that may have run is never repeated."""
 
-    def __init__(self, address: Address, patience: float) -> None:
+    def __init__(self, address: Address, connect_timeout: float) -> None:
         self.label, self.secrets = address.label, address.secrets()
-        self._address, self._patience = address, patience
+        self._address, self._timeout = address, connect_timeout
         self._may_sign_in = bool(address.url) and "authorization" not in map(str.lower, address.headers)
         self._signs_in = self._may_sign_in and file_for(address.url).exists()
         self._uses_sse = False
         self._session: _Session | None = None
         self._holders: dict[asyncio.Task[None], _Session] = {}
-        self._last_words: deque[str] = deque(maxlen=10)
+        self._stderr_tail: deque[str] = deque(maxlen=10)
         self._closing = asyncio.Event()
         self._closed = False
         self._loop = asyncio.new_event_loop()
@@ -122,7 +122,7 @@ class Connection:
         if self._session is None or self._session.ended.is_set():
             self._session = _Session(self._loop.create_future())
             _refusals.set(None)
-            holder = asyncio.create_task(self._hold(self._session))
+            holder = asyncio.create_task(self._run_session(self._session))
             self._holders[holder] = self._session
             holder.add_done_callback(self._holders.pop)
         session = self._session
@@ -148,12 +148,12 @@ class Connection:
                 raise ConnectionFailed(f"The MCP server {self.label} answered HTTP {status}: {error}") from None
             raise
 
-    async def _hold(self, session: _Session) -> None:
-        """The SDK's client must be entered and left by one task."""
-        self._last_words.clear()
+    async def _run_session(self, session: _Session) -> None:
+        """Connect, and stay connected until the session ends. One task must both enter and leave the SDK's client."""
+        self._stderr_tail.clear()
         try:
-            async with asyncio.timeout(self._patience) as deadline, AsyncExitStack() as stack:
-                client = await self._connect_somehow(session, stack, deadline)
+            async with asyncio.timeout(self._timeout) as deadline, AsyncExitStack() as stack:
+                client = await self._connect_with_fallbacks(session, stack, deadline)
                 deadline.reschedule(None)
                 session.client.set_result(client)
                 await session.ended.wait()
@@ -164,8 +164,10 @@ class Connection:
             session.ended.set()
             session.client.cancel()
 
-    async def _connect_somehow(self, session: _Session, stack: AsyncExitStack, deadline: asyncio.Timeout) -> Client:
-        """A server says only by refusing that it wants a sign-in, or has the older transport."""
+    async def _connect_with_fallbacks(
+        self, session: _Session, stack: AsyncExitStack, deadline: asyncio.Timeout
+    ) -> Client:
+        """Connect, retrying with a sign-in or with the older SSE transport if the server's refusal suggests it."""
         while True:
             session.statuses.clear()
             try:
@@ -187,7 +189,7 @@ class Connection:
             if not address.url:
                 program, *args = address.command
                 launch = StdioServerParameters(command=program, args=args, env=dict(address.env), cwd=address.cwd)
-                transport = stdio_client(launch, stack.enter_context(_drained(self._last_words)))
+                transport = stdio_client(launch, stack.enter_context(_stderr_pipe(self._stderr_tail)))
             elif self._uses_sse:
                 transport = sse_client(address.url, httpx_client_factory=lambda *_, **__: self._http(session, deadline))
             else:
@@ -205,17 +207,18 @@ class Connection:
         async def note(response: httpx2.Response) -> None:
             refusals, request = _refusals.get(), response.request
             if refusals is None:
-                session.statuses += [response.status_code] * response.is_error
+                if response.is_error:
+                    session.statuses.append(response.status_code)
             elif request.method == "POST":
                 had_session = self._uses_sse or "mcp-session-id" in request.headers
-                refusals[:] = [(response.status_code, had_session)] * response.is_error
+                refusals[:] = [(response.status_code, had_session)] if response.is_error else []
                 if self._uses_sse and response.is_error:  # after which that transport sends nothing more
                     session.ended.set()
 
         address, auth = self._address, None
         if self._signs_in:
             auth = SignIn(address.url, self.secrets, wait_longer, attended=current_caller().attended).provider()
-        timeout = httpx2.Timeout(self._patience, read=None)
+        timeout = httpx2.Timeout(self._timeout, read=None)
         return httpx2.AsyncClient(
             headers=dict(address.headers), timeout=timeout, auth=auth, event_hooks={"response": [note]}
         )
@@ -228,9 +231,9 @@ class Connection:
         if cause or status:
             reason = str(cause) if cause else _denied(status or 0)
             return ConnectionFailed(mask(f"Cannot connect to the MCP server {self.label}: {reason}.", self.secrets))
-        reason = f"it did not answer within {self._patience:g} s" if isinstance(error, TimeoutError) else str(error)
+        reason = f"it did not answer within {self._timeout:g} s" if isinstance(error, TimeoutError) else str(error)
         reason = f"HTTP {session.statuses[-1]}" if session.statuses else reason
-        said = "".join(["\nIt said:\n", *self._last_words]).rstrip() if self._last_words else ""
+        said = "".join(["\nIt said:\n", *self._stderr_tail]).rstrip() if self._stderr_tail else ""
         check = "URL" if self._address.url else "command"
         message = f"Cannot connect to the MCP server {self.label}: {reason.rstrip('.')}. Check its {check}.{said}"
         return ConnectionFailed(mask(message, self.secrets))
@@ -242,8 +245,8 @@ def _denied(status: int) -> str:
 
 
 @contextmanager
-def _drained(lines: deque[str]) -> Iterator[TextIO]:
-    """A file for a server's stderr, whose last lines are kept. A notebook's own stderr is no file to hand on."""
+def _stderr_pipe(lines: deque[str]) -> Iterator[TextIO]:
+    """A pipe for a server's stderr, whose last lines go to `lines`. A notebook's own stderr is not a real file."""
 
     def drain(descriptor: int) -> None:
         with open(descriptor, encoding="utf-8", errors="replace") as stream, suppress(OSError):

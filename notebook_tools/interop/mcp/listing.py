@@ -6,7 +6,7 @@ from notebook_tools.core.definition import Definition, JsonSchema, ToolPermissio
 from notebook_tools.core.schema import map_subschemas, resolve
 from notebook_tools.interop.strict import noted
 
-# Clients skip their question for a tool that is read-only, so a read of personal data does not say that it is.
+# Clients do not ask before calling a read-only tool, so a tool that reads personal data is not marked as one.
 _HINTS: dict[str | None, dict[str, bool]] = {
     "read": {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True},
     "read_personal": {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": True},
@@ -52,7 +52,7 @@ def output_schema(definition: Definition) -> tuple[JsonSchema | None, bool]:
 
 
 def _loosened(schema: JsonSchema) -> JsonSchema:
-    """Clients differ over formats and patterns: some would reject an ordinary datetime for having no time zone."""
+    """The schema without formats and patterns, on which clients differ: some reject a datetime with no time zone."""
     schema = map_subschemas(schema, _loosened)
     schema.pop("pattern", None)
     schema.pop("propertyNames", None)  # it describes keys as they were before they became text

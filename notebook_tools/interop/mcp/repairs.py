@@ -1,4 +1,4 @@
-"""Making the most of what a server sends, before the SDK refuses a whole message for one odd part of it."""
+"""Repairing a server's responses, since the SDK rejects a whole message if one part of it is invalid."""
 
 import base64
 import binascii
@@ -14,13 +14,13 @@ from pydantic import TypeAdapter, ValidationError
 Json = dict[str, Any]
 
 received: ContextVar[list[Json]] = ContextVar("received")
-"""Gets the result of each request of this context, as the server sent it."""
+"""Receives the result of each request made in this context, as the server sent it."""
 
 _block: TypeAdapter[Any] = TypeAdapter(types.ContentBlock)
 
 
 async def repair_results(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
-    """The client's middleware. It passes on only what the SDK needs, in a form that it takes."""
+    """Client middleware that passes the SDK only the parts of a result that it needs, in a valid form."""
     result = await send(message)
     received.get([]).append(result)
     if message.method == "tools/list":
@@ -65,12 +65,12 @@ def _readable(block: Any) -> Json:
 
 @asynccontextmanager
 async def answering_every_request(transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[tuple[Any, Any]]:
-    """A transport on which a malformed response still ends its request. The SDK would drop it, and wait."""
+    """Wrap a transport so that a malformed response still ends its request. The SDK would drop it, and wait."""
     async with transport as (reading, writing):
-        yield _Responses(reading), writing
+        yield _RepairingStream(reading), writing
 
 
-class _Responses:
+class _RepairingStream:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
@@ -93,7 +93,10 @@ class _Responses:
 
 
 def _response_in(error: ValidationError) -> SessionMessage | None:
-    """A response is no request, so one of its faults is a missing method, whose input is the whole of it."""
+    """Recover the response that failed validation, or make an error response for its request.
+
+    A response also fails as a request, for its missing `method`, and that error's input is the whole message.
+    """
     wholes = (fault["input"] for fault in error.errors() if fault["type"] == "missing" and "method" in fault["loc"])
     message = next(wholes, None)
     if not isinstance(message, dict) or type(message.get("id")) not in (int, str):

@@ -1,4 +1,4 @@
-"""The arguments of another server's tool: checked here only as far as that server would surely refuse them."""
+"""Validating the arguments of another server's tool, rejecting only what that server would surely reject."""
 
 from copy import deepcopy
 from functools import reduce
@@ -18,11 +18,12 @@ from notebook_tools.core.signature import SignatureInputs
 from notebook_tools.interop.strict import noted
 
 _LEFT_TO_THE_SERVER = ("pattern", "format", "not", "if", "then", "else", "unevaluatedProperties", "multipleOf")
-"""Validators differ on the first two and the last. Without those, the others could refuse more."""
+"""Keywords that are not checked here. Validators differ on `pattern`, `format` and `multipleOf`, and once those are
+dropped, the other keywords could reject valid arguments."""
 
 
 class RemoteInputs(SchemaInputs):
-    """Nothing is added to what the model gave: the server has its own defaults."""
+    """The inputs of a remote tool. No defaults are filled in, since the server applies its own."""
 
     def __init__(self, schema: object, executor: SignatureInputs) -> None:
         whole = usable(schema)
@@ -46,13 +47,13 @@ class RemoteInputs(SchemaInputs):
 
 
 def as_json(arguments: Kwargs) -> Kwargs:
-    """As they are sent, a hidden secret included."""
+    """The arguments as the JSON data to send, with secret values unwrapped."""
     plain = {name: getattr(value, "get_secret_value", lambda v=value: v)() for name, value in arguments.items()}
     return to_jsonable_python(plain, fallback=str)  # type: ignore[no-any-return]
 
 
 def usable(schema: object) -> JsonSchema:
-    """A valid schema of an object. What is not JSON Schema is left out of it, so that it takes no less than before."""
+    """A valid object schema made from a server's. Invalid parts are dropped, so it accepts at least as much."""
     whole = modernised(deepcopy(schema)) if isinstance(schema, dict) else {}
     whole = {key: value for key, value in _repaired(whole, whole).items() if key != "$schema"} | {"type": "object"}
     while True:

@@ -35,8 +35,8 @@ class SignIn:
     """One user's tokens for one server.
 
     Args:
-        secrets: Gets each token.
-        wait_longer: Is given the seconds for which a person may now be waited for.
+        secrets: A list to which each token is added, so that it is masked.
+        wait_longer: Extends the connection's timeout to the given seconds, while a person signs in.
         attended: Whether there is a person to ask.
     """
 
@@ -50,7 +50,7 @@ class SignIn:
         self._page = ""
 
     def _choose_port(self) -> int:
-        """The one that the client was registered with. If that is taken and there are no tokens, it registers again."""
+        """The callback port: the registered one if there are tokens, else a free one for a new registration."""
         if "port" in self._stored and "tokens" in self._stored:
             return int(self._stored["port"])
         with socket.create_server(("127.0.0.1", 0)) as free:
