@@ -12,6 +12,7 @@ import pytest
 import notebook_tools
 from notebook_tools import delegates
 from notebook_tools.core.definition import Options, Spec
+from notebook_tools.tools.toolset import McpOptions, ServeOptions
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
@@ -33,6 +34,9 @@ names: list[str] = [each.name for each in Toolset([Registry.open(), Echo()])]
 
 rent.timeout = "soon"  # wrong
 tool(timeuot=5)  # wrong
+Tool("t", executor=len, timeuot=5)  # wrong
+Toolset().serve(port="any")  # wrong
+Toolset.from_mcp("server", prefx="a")  # wrong
 length: int = rent.description  # wrong
 rent.invoke().txet  # wrong
 Agent().chat().ask(5)  # wrong
@@ -60,6 +64,11 @@ def test_each_public_name_is_documented(name):
 
 def test_the_keywords_of_the_decorator_are_the_options():
     assert {*Options.__annotations__, "description"} == {field.name for field in fields(Spec)}
+
+
+@pytest.mark.parametrize(("options", "function"), [(McpOptions, "from_mcp"), (ServeOptions, "serve")])
+def test_the_keywords_that_an_editor_offers_are_those_that_are_taken(options, function):
+    assert list(options.__annotations__) == list(inspect.signature(getattr(delegates, function)).parameters)[1:]
 
 
 def test_each_delegate_exists():

@@ -24,6 +24,8 @@ _making_adapter = threading.RLock()
 
 
 class JsonForm(NamedTuple):
+    """A type's JSON Schema, the recursive `$defs` that it refers to, and pydantic's core schema for validating."""
+
     schema: JsonSchema
     definitions: dict[str, JsonSchema]
     core: Mapping[str, Any]
@@ -72,7 +74,7 @@ def split_text(annotation: Any) -> tuple[Any, str]:
         return split_text(annotation.__value__)
     origin = get_origin(annotation)
     if origin in UNIONS and len(parts := annotation.__args__) == 2 and type(None) in parts:
-        inner, text = split_text(parts[parts[0] is type(None)])
+        inner, text = split_text(next(part for part in parts if part is not type(None)))
         return (typing.Optional[inner], text) if text else (annotation, "")  # noqa: UP045 - any annotation takes it
     if origin is not Annotated:
         return annotation, ""
@@ -128,12 +130,12 @@ def classes_in(annotation: Any) -> list[type]:
 
 
 def declines_aliases(kind: Any) -> bool:
-    """Whether a model says that it is written under its fields' names. Any other is written by alias."""
+    """Whether a pydantic model sets `serialize_by_alias=False`. Any other model is serialised by alias."""
     return getattr(kind, "model_config", {}).get("serialize_by_alias") is False
 
 
 def _adjusted(core: Any, engine: str | None) -> Any:
-    """A core schema that takes all that its JSON Schema offers."""
+    """Adjust pydantic's core schema so that it accepts every value that the JSON Schema allows."""
     if isinstance(core, list):
         return [_adjusted(part, engine) for part in core]
     if not isinstance(core, dict):
@@ -151,7 +153,7 @@ def _adjusted(core: Any, engine: str | None) -> Any:
 
 
 def _reading_members(core: Any, members: list[Enum]) -> Any:
-    """Take these members by their JSON form: those of a `Literal`, and those whose value is a tuple or a date."""
+    """Make a core schema accept enum members in JSON form: those in a `Literal`, or with a tuple or date as value."""
     if not members:
         return core
     forms = [(to_jsonable_python(member), member) for member in members]
@@ -204,7 +206,7 @@ def quiet_generator() -> Any:
 
 
 def _finished_record(generated: JsonSchema, core: Any, mode: str) -> JsonSchema:
-    """Describe a class's fields by their `Annotated` text, and close it: a misspelt field would be dropped unseen."""
+    """Add the descriptions from `Annotated` to a class's schema, and forbid unknown fields, which may be typos."""
     kind = core.get("cls")
     if kind is None or "properties" not in generated:
         return generated
@@ -231,7 +233,7 @@ def _hints(kind: Any) -> dict[str, Any]:
 
 
 def _takes_other_names(kind: Any) -> bool:
-    """Whether a class has a say of its own about names that its schema does not list."""
+    """Whether a class may accept field names that its schema does not list, through aliases or validators."""
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     decorators = getattr(kind, "__pydantic_decorators__", None)
     validators = [*decorators.model_validators.values(), *decorators.root_validators.values()] if decorators else []
@@ -256,7 +258,7 @@ def type_adapter(annotation: Any, regex_engine: Literal["python-re"] | None = No
 
 
 def _admit_typed_dicts(annotation: Any, seen: set[type], undo: ExitStack) -> None:
-    """Pydantic refuses Python 3.11's own `TypedDict`, so until `undo` each such class points at a twin."""
+    """Make pydantic accept Python 3.11's `typing.TypedDict`: until `undo`, each such class points at a copy."""
     for part in get_args(annotation):
         _admit_typed_dicts(part, seen, undo)
     annotation = get_origin(annotation) or annotation

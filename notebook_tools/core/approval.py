@@ -18,6 +18,7 @@ from notebook_tools.core.context import Caller, call_secrets, current_caller
 from notebook_tools.core.errors import DomainError, Refusal, ToolError
 from notebook_tools.core.loops import at_once, outside_loop, run_sync
 from notebook_tools.core.masking import mask, mask_answer, mask_fields
+from notebook_tools.core.plain_text import printable
 from notebook_tools.core.secrets import secrets_in
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ ask_with_buttons: "ContextVar[Callable[[str, bool], Future[str | None]] | None]"
 
 
 class Consent(Protocol):
-    """The person's standing approval of one tool, which may not have been given."""
+    """A stored "always" for one tool, which the person may or may not have given yet."""
 
     def is_given(self) -> bool: ...
 
@@ -143,7 +144,7 @@ async def _ask_person(request: Request, caller: Caller, blocking: bool) -> Decis
 
 
 def _question(request: Request, caller: Caller) -> str:
-    """All that will run, unabridged. What a terminal would act on, or not show, is escaped."""
+    """The text that asks for approval. It shows the whole of each argument, with control characters escaped."""
     who = f"The agent {caller.name!r} wants to call" if caller.name else "Approval is needed to call"
     lines = [f"{who} {request.tool}. {mask(request.reason, request.secrets)}"]
     arguments = dict(request.arguments)
@@ -153,7 +154,7 @@ def _question(request: Request, caller: Caller) -> str:
             lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
         else:
             lines.append(f"  {name}: {json.dumps(value, ensure_ascii=False, default=str)}")
-    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _read_line(question: str, prompt: str) -> str | None:

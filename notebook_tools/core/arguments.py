@@ -27,7 +27,7 @@ class Invalid(Exception):
 
 
 class ArgumentReader:
-    """Reads the arguments of one schema."""
+    """Parses, repairs and validates the arguments of calls against one schema."""
 
     def __init__(self, schema: JsonSchema, validators: Validators) -> None:
         self._validators = validators
@@ -36,7 +36,7 @@ class ArgumentReader:
         self._repairer = Repairer(schema)
 
     def read(self, arguments: Arguments) -> Kwargs:
-        """The function's arguments, from a model's."""
+        """Turn a model's JSON arguments into the function's keyword arguments, or raise a `Refusal`."""
         text = arguments if type(arguments) is str else _as_text(arguments)
         if self._exact and len(text) <= MAX_SIZE and not (self._traps and any(trap(text) for trap in self._traps)):
             try:
@@ -50,7 +50,7 @@ class ArgumentReader:
         return self._checked(parse(arguments), self._validators.from_json)[0]
 
     def read_python(self, arguments: Kwargs) -> Kwargs:
-        """The function's arguments, from the author's."""
+        """Validate the Python values that an author passed to `call`."""
         return self._checked(arguments, self._validators.from_python)[1]
 
     def _checked(self, arguments: Kwargs, validate: Callable[[Kwargs], Kwargs]) -> tuple[Kwargs, Kwargs]:
@@ -128,7 +128,7 @@ def _as_data(value: Any) -> Any:
 
 
 def problems_of(error: ValidationError) -> Problems:
-    """Pydantic's findings, without the input that it likes to quote."""
+    """Pydantic's errors by field. The input that it quotes is left out, since it may be private."""
     problems: Problems = {}
     # As text, a million findings take a fraction of the time, and only the first are read.
     details = error.json(include_url=False, include_input=False, include_context=False)

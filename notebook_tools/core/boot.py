@@ -11,7 +11,7 @@ import sys
 
 
 def command(interpreter: str | os.PathLike[str], module: str) -> list[str]:
-    """The equal of `python -m module`, for an interpreter that does not have this package. Arguments may follow."""
+    """The command for `python -m module` in an interpreter that lacks this package. Arguments may follow."""
     return [os.fspath(interpreter), "-P", "-u", __file__, module]
 
 

@@ -34,7 +34,11 @@ def _as_it_is(value: Any, secrets: list[str]) -> Any:
 
 
 class CallPath:
-    """Runs one implementation under one definition."""
+    """Runs the calls of one tool. It is built for one definition, so an edit of the tool makes a new one.
+
+    In its methods, `given` has the caller's values for hidden arguments, `secrets` grows with what the call must mask,
+    and `finish` turns the function's value into what the caller gets.
+    """
 
     def __init__(self, definition: Definition, implementation: Implementation, collector: Collector) -> None:
         inputs, schema, spec = implementation.inputs, definition.parameters, definition.spec
@@ -58,7 +62,7 @@ class CallPath:
         self._run = self._run_guarded if self._guard else self._run_cleared
 
     def invoke(self, arguments: Arguments, injected: Given) -> ToolResult:
-        """The model's way in."""
+        """Run a model's call. Any failure becomes a result."""
         if self.definition.blockers:
             self.definition.offered()
         secrets, started = self.collector.known(), self.collector.has_large_values and time.monotonic()
@@ -83,7 +87,7 @@ class CallPath:
         return masked(result, self.collector.overlooked(result.text, started)) if started else result
 
     def call(self, kwargs: Kwargs) -> Any:
-        """The author's way in."""
+        """Run the author's call, and give the function's own value or exception."""
         __tracebackhide__ = True
         with ForAuthor(self.collector) as secrets:
             return self._run(*self._split(kwargs), secrets, _as_it_is)
@@ -118,7 +122,7 @@ class CallPath:
             await once.on_this_loop()
 
     def concern(self, arguments: Arguments, injected: Given, secrets: list[str]) -> str | None:
-        """Why the tool's guard wants this call approved, if it has one and it does."""
+        """The reason why the tool's guard wants this call approved, or None."""
         return self._concern(self.reader.read(arguments), injected, secrets) if self._guard else None
 
     def _concern(self, kwargs: Kwargs, given: Given, secrets: list[str]) -> str | None:
@@ -127,7 +131,7 @@ class CallPath:
         return self._guard(**filled) if self._guard else None
 
     async def _clear(self, concern: str | None, kwargs: Kwargs, secrets: list[str], *, blocking: bool) -> None:
-        """Have the guard's concern approved, unless the caller has just done that."""
+        """Ask for approval if the guard has a concern, unless the caller has just approved that same one."""
         caller = current_caller()
         if concern and caller.approved != (self, concern):
             named = self._implementation.inputs.by_name(kwargs)
@@ -235,7 +239,7 @@ def ends_the_caller(error: BaseException) -> bool:
 
 
 class ForAuthor:
-    """Lets the function's own exception through with its secrets masked, and raises our refusals as `CallError`."""
+    """A context for the author's calls. It masks secrets in an exception, and turns a `Refusal` into a `CallError`."""
 
     def __init__(self, collector: Collector) -> None:
         self._collector = collector

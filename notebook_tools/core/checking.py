@@ -14,7 +14,7 @@ _MOST = 100
 
 
 def checker(schema: JsonSchema, *, formats: bool = False) -> Callable[[Any], Problems]:
-    """A function that gives the problems of some data, without quoting it. No reference is ever fetched."""
+    """A function that lists where data breaks `schema`, without quoting the data. No `$ref` is ever fetched."""
     validator = Draft202012Validator(
         schema, validate_formats=formats, formats={"date-time": _is_moment}, mask="it", offline=True
     )
@@ -30,7 +30,7 @@ def checker(schema: JsonSchema, *, formats: bool = False) -> Callable[[Any], Pro
 
 
 def _is_moment(text: str) -> bool:
-    """A time zone may be left out, as it may for a `datetime` parameter."""
+    """Whether text is an ISO date and time. The time zone is optional, as it is for a `datetime` parameter."""
     try:
         return bool(datetime.fromisoformat(text))
     except ValueError:

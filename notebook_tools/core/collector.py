@@ -36,7 +36,7 @@ _changes = [0]
 
 
 class Variables:
-    """The process's variables, and behind them those of one project's `.env`, which `in_file` reads."""
+    """A project's environment variables: the process's own, then those in its `.env`, which `in_file` reads."""
 
     def __init__(self, in_file: Callable[[], Mapping[str, str]]) -> None:
         self._in_file = in_file
@@ -50,7 +50,7 @@ class Variables:
         """What is masked in every tool's output: the credentials among the variables, and all tools' hidden secrets."""
         sharing = len(_collectors)
         shell = running_shell() if sharing else None
-        variables = getattr(os.environ, "_data", os.environ)  # which compares without decoding each one
+        variables = getattr(os.environ, "_data", os.environ)  # the public form decodes each, at ten times a call's cost
         state = (self._in_file(), _changes[0], sharing, shell and shell.execution_count)
         if self._known[0] != (variables, state):
             elsewhere = dict.fromkeys(secret for secrets in list(_held_elsewhere.values()) for secret in secrets)
@@ -65,7 +65,7 @@ class Variables:
                     yield from () if os.path.exists(text) else found  # as PWD does
 
     def of_tools(self) -> Iterable[str]:
-        """Those in the hidden arguments of this process's tools."""
+        """The secrets in the hidden arguments of all the tools in this process."""
         collectors = list(_collectors.values())
         public = {text for collector in collectors for text in collector.declared_public()}
         for collector in collectors:
@@ -76,6 +76,8 @@ class Variables:
 
 
 class _Searched(NamedTuple):
+    """The outcome of searching one value for secrets. It is reused until the time `until`, or a change of outline."""
+
     value: Any
     outline: object
     started: float
@@ -86,7 +88,7 @@ class _Searched(NamedTuple):
 
 
 class Collector:
-    """The secrets of one tool. It runs no factory.
+    """Finds the secrets that one tool's output must not show. It never runs a factory.
 
     Args:
         fields: The tool's `redact_fields`.
@@ -108,16 +110,16 @@ class Collector:
         self._in_code: tuple[list[str], list[Variable]] | None = None
 
     def share(self, key: Hashable) -> None:
-        """Have all tools mask the secrets of its hidden arguments, while it lives and no other takes its `key`."""
+        """Have every tool mask this tool's hidden secrets, until it is collected or another shares under `key`."""
         _collectors[key] = self
         _changes[0] += 1
 
     def all(self, given: Mapping[str, Any] | None = None) -> list[str]:
-        """All that a call would mask, with these values given for its hidden arguments."""
+        """Every secret that a call would mask, given these values for its hidden arguments."""
         return [*self.known(), *self.own(given)]
 
     def at_a_glance(self) -> list[str]:
-        """As `all`, for showing the tool. It looks inside no large value."""
+        """The secrets to mask when showing the tool. Unlike `all`, this looks inside no large value."""
         typed, variables = self._in_code = self._in_code or self._read_code()
         named = [
             text for each in variables if isinstance(each.value, str) for text in secrets_in_code(each.name, each.value)
@@ -130,20 +132,20 @@ class Collector:
         ]
 
     def known(self) -> list[str]:
-        """The set that all tools mask, without what this one's author has declared public."""
+        """The secrets that every tool masks, except those that this tool's author marked `secret=False`."""
         secrets = self.environment().secrets()
         public = self.declared_public() if secrets and self._hidden else None
         return [secret for secret in secrets if secret not in public] if public else list(secrets)
 
     def own(self, given: Mapping[str, Any] | None = None) -> list[str]:
-        """What the tool itself holds."""
+        """The secrets that this tool holds, in its hidden arguments, its code and the `given` values."""
         found = [*self.of_arguments(), *self.of_code()]
         for name, value in (given or {}).items():
             found += self.of_value(name, value)
         return found
 
     def of_arguments(self, *, quickly: bool = False) -> list[str]:
-        """Those in the values that its hidden arguments have now.
+        """The secrets in the current values of the hidden arguments.
 
         `quickly` leaves an unmarked object or a large value untouched, and gives what its last call found there.
         """
@@ -161,7 +163,7 @@ class Collector:
         return found
 
     def of_value(self, name: str, value: Any) -> list[str]:
-        """Those in a value of a withheld argument. For one with `env`, that may be the variable's text."""
+        """The secrets in one value of the hidden argument `name`. With `env`, it may be the variable's text."""
         argument = self._hidden.get(name)
         if argument is not None and argument.secret is False:
             return []
@@ -179,7 +181,7 @@ class Collector:
         return found
 
     def of_code(self) -> list[str]:
-        """Those in its source and defaults, in the variables that it names, and in the object of a method."""
+        """The secrets in the tool's source and defaults, in the variables that it uses, and in a method's object."""
         typed, variables = self._in_code = self._in_code or self._read_code()
         found = list(typed)
         for variable in variables:
@@ -207,7 +209,7 @@ class Collector:
         return any(self._in_code)
 
     def declared_public(self) -> set[str]:
-        """What only looks like a credential, since its argument is marked `secret=False`."""
+        """The values that look like credentials, but belong to arguments marked `secret=False`."""
         public: set[str] = set()
         for name, argument in ((name, each) for name, each in self._hidden.items() if each.secret is False):
             default = self._code.inputs.parameters[name].default if self._code else None
@@ -218,7 +220,7 @@ class Collector:
         return public
 
     def _on_the_surface(self, value: Any, source: str) -> list[str]:
-        """However large a client is, its own key is read on each call."""
+        """The secrets in an object's own attributes, such as `api_key`. They are cheap enough to read on each call."""
         held = {} if type(value) in _SCALARS else getattr(value, "__dict__", {})
         named = {name: item for name, item in list(held.items()) if is_credential_name(str(name))}
         return Search(source).run("", named) if named else []
@@ -237,9 +239,10 @@ class Collector:
         return found
 
     def overlooked(self, answer: str, since: float) -> list[str]:
-        """The secrets that were put into a large value in place, if an answer may hold one.
+        """Search large values again if `answer` may hold a credential, and give the secrets that are new.
 
-        A value that was searched `since` the call began, or whose length the call changed, has only what that issued.
+        A value is skipped if it was searched `since` the call began, or if the call changed its length: anything new
+        in it was then issued by the call itself, and so is part of its answer.
         """
         texts = (part for part in set(_BETWEEN_VALUES(answer)) if any(map(str.isalpha, part)))
         if not mentions_a_credential(answer) and all(map(is_ordinary, texts)):
@@ -253,7 +256,7 @@ class Collector:
 
 
 def share_from_elsewhere(key: Hashable, secrets: Collection[str]) -> None:
-    """Have all tools mask the secrets that another process knows, in place of those that it told of before."""
+    """Have every tool mask the secrets that another process reports, in place of its last report."""
     _held_elsewhere[key] = secrets
     _changes[0] += 1
 
@@ -265,7 +268,7 @@ def stop_sharing(key: Hashable) -> None:
 
 
 def _outline(value: Any) -> object:
-    """A large value is searched again at once when this changes: its length, or the notebook's cell."""
+    """A cheap sign that a large value may have changed: its length, and the number of the notebook's last cell."""
     shell = None if type(value) in _SCALARS else running_shell()
     is_sized = isinstance(value, dict | list | set) or type(value).__name__ == "DataFrame"
     return is_sized and len(value), shell and shell.execution_count

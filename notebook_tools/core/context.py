@@ -45,7 +45,7 @@ class Caller:
 
 _DIRECT = Caller()
 _caller: ContextVar[Caller] = ContextVar("caller", default=_DIRECT)
-current_caller, set_caller, reset_caller = _caller.get, _caller.set, _caller.reset
+current_caller = _caller.get
 call_secrets: ContextVar[Collection[str]] = ContextVar("call_secrets", default=())
 """The secrets of the call that is running."""
 
@@ -74,10 +74,10 @@ class calling_as:
         self._caller = caller
 
     def __enter__(self) -> None:
-        self._token = set_caller(self._caller)
+        self._token = _caller.set(self._caller)
 
     def __exit__(self, *_: object) -> None:
-        reset_caller(self._token)
+        _caller.reset(self._token)
 
 
 class Ctx:

@@ -82,7 +82,7 @@ def is_credential_name(name: str) -> bool:
 
 
 def may_name_a_credential(name: str) -> bool:
-    """Whether text under this name is one if it looks issued: `api_key`, but also `key`."""
+    """Whether a name suggests a credential, strongly (`api_key`) or weakly (`key`)."""
     return _HINT(name.lower()) is not None and _strength(name) is not None
 
 
@@ -116,7 +116,7 @@ def credentials_in_prose(text: str) -> list[str]:
 
 
 def credentials_in_text(name: str, text: str) -> list[str]:
-    """What must be kept secret of `text`, given that it is held under `name`."""
+    """The credentials in `text`, judged by its shape and by the `name` that it is held under."""
     strength = _strength(name)
     named = strength == "strong" or (strength == "weak" and _is_opaque(text))
     if named and text.strip().lower() not in _NOT_CREDENTIALS and not re.fullmatch(r"<[\w /|-]*>|\[[A-Z]+\]", text):

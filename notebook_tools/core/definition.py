@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from hashlib import sha256
 from typing import Any, TypedDict
 
 from notebook_tools.core.errors import DefinitionError, did_you_mean
@@ -19,7 +20,8 @@ ACTIONS = ("read", "read_personal", "write_or_delete", "send_external", "execute
 CURRENT_RUNTIME = "NOTEBOOK_TOOLS_RUNTIME"
 """The environment variable in which a worker has the name of its runtime."""
 
-_is_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
+LONGEST_NAME = 64
+_is_name = re.compile(rf"[A-Za-z0-9_-]{{1,{LONGEST_NAME}}}").fullmatch
 
 
 class ToolPermission(StrEnum):
@@ -72,7 +74,7 @@ class Spec:
         return cls(**{name: value for name, value in options.items() if value is not None})
 
     def problems(self) -> dict[str, str]:
-        """What is wrong with each option, taken by itself."""
+        """A message for each option whose value is invalid, by the option's name."""
         found: dict[str, str] = {}
         if self is NO_OPTIONS:
             return found
@@ -127,10 +129,15 @@ def _is_positive(number: object) -> bool:
 
 
 def name_problems(name: object) -> list[str]:
-    """What keeps `name` from being a tool's name."""
+    """A message if `name` is not valid for a tool; otherwise an empty list."""
     if isinstance(name, str) and _is_name(name):
         return []
     return ["a tool's name is 1 to 64 letters (A-Z, a-z), digits, '_' or '-'. Give it such a name."]
+
+
+def shortened_name(start: str, whole: str) -> str:
+    """A tool's name that begins as `start` does and ends in a hash of `whole`, so that two cut names stay distinct."""
+    return f"{start[: LONGEST_NAME - 9]}_{sha256(whole.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
@@ -153,7 +160,7 @@ class Definition:
     blockers: Sequence[str] = ()
 
     def offered(self) -> "Definition":
-        """Itself, if a model can be given it; otherwise raises with the advice."""
+        """Return this definition if it can be offered to a model; otherwise raise a `DefinitionError`."""
         if self.blockers:
             raise DefinitionError.of(self.name, self.blockers)
         return self
@@ -163,5 +170,5 @@ class Definition:
 
 
 def is_elsewhere(runtime: str | None) -> bool:
-    """Whether a tool that names this runtime needs another process: not if this one is a worker of it."""
+    """Whether a tool with this runtime must run in another process. It need not in a worker of that runtime."""
     return runtime is not None and runtime != os.environ.get(CURRENT_RUNTIME)

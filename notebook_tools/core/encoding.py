@@ -37,7 +37,7 @@ class Encoder:
         """The last object whose JSON form is its text."""
 
     def encode(self, value: Any) -> str:
-        """Raises `INVALID_RESULT` for an object that has no form but its name."""
+        """The value as JSON text. Raises `INVALID_RESULT` for an object whose content would be lost."""
         options: Any = {"inf_nan_mode": "null", "by_alias": not _holds_unaliased_model(value)}
         try:
             text = to_json(value, fallback=self._convert, **options)
@@ -76,7 +76,7 @@ class Encoder:
         return self._items_or_text(value)
 
     def _items_or_text(self, value: Any) -> Any:
-        """A class that defines `__str__` has said how it reads as text, as an exception or a formula does."""
+        """The last resort: an array, the text of a class that defines `__str__`, or a collection's items."""
         kind, is_array = type(value), hasattr(type(value), "shape")
         if is_array and hasattr(kind, "__array__") and "numpy" in sys.modules:
             return sys.modules["numpy"].asarray(value)
@@ -118,7 +118,7 @@ def _holds_unaliased_model(value: Any, depth: int = 2) -> bool:
 
 
 def _scrubbed(value: Any) -> Any:
-    """Replace the few values that pydantic takes for its own and then cannot write."""
+    """Replace the values that pydantic fails to serialise, such as lone surrogates and bytes that are not text."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     if isinstance(value, bytes | bytearray):

@@ -27,7 +27,7 @@ def require(module: str, extra: str | None = None, *, package: str | None = None
 
 
 def _with_extra(extra: str) -> str:
-    """Name the place that we were installed from, since an index does not have this project."""
+    """The requirement that installs `extra` from where this package came from, since no index has it."""
     from importlib.metadata import distribution
 
     record = distribution(DISTRIBUTION).read_text("direct_url.json")

@@ -118,7 +118,7 @@ class Supplier:
 
 
 def _from_identity(claim: str, parameter: Parameter) -> Any:
-    """There is no fallback, not even to the function's default."""
+    """The value of a claim of the caller's. Without it the call is denied, even if the function has a default."""
     claims = current_identity()
     if (value := claim_of(claims, claim)) is None:
         example = '"ada"' if claim == "sub" else f'"ada", {claim}=...'

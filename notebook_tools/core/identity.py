@@ -55,7 +55,7 @@ def claim_of(claims: Claims, name: str) -> Any:
 
 
 def values_of(claims: Claims, name: str) -> list[str]:
-    """All that a claim says. Scopes come in one text, or under `scp`."""
+    """A claim's values as a list of texts. Scopes may come as one text with spaces, or under `scp`."""
     value = claim_of(claims, name) or (claims.get("scp") if name == "scope" else None)
     if name == "scope" and isinstance(value, str):
         return value.split()

@@ -20,6 +20,10 @@ class Image:
     def base64(self) -> str:
         return base64.b64encode(self.data).decode()
 
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.mime_type};base64,{self.base64}"
+
     def __repr__(self) -> str:
         return f"Image({self.mime_type}, {len(self.data)} bytes)"
 

@@ -31,7 +31,7 @@ ENV_TYPES = ("SecretStr", "SecretBytes", "bytes", "int", "float", "bool", "dict"
 
 
 class StoredVariable(str):
-    """The name of a variable as a registry has it. It is taken however it looks, so that the registry opens."""
+    """A variable's name as read from a registry. It is accepted even if it looks like a token."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +119,7 @@ class InjectedArg:
         return self.defaultValue if self.namespace is None else self.namespace.get(self.name, UNSET)
 
     def secrets(self, value: Any, fields: Collection[str] = ()) -> list[str]:
-        """The secrets in `value`, were it this argument's. `fields` are the tool's `redact_fields`."""
+        """The secrets that `value` would hold as this argument's value. `fields` are the `redact_fields`."""
         return [] if self.secret is False else Search(marked=bool(self.secret), fields=fields).run(self.name, value)
 
     def is_secret(self, fields: Collection[str] = ()) -> bool:
@@ -152,7 +152,7 @@ class InjectedArg:
         return MASK if not is_opaque and self.is_secret(fields) else _Brief().repr(value)
 
     def over(self, earlier: "InjectedArg") -> "InjectedArg":
-        """This as an update of `earlier`: a source or a secret mark that it does not restate is kept."""
+        """Apply this as an update to `earlier`, keeping the source or the secret mark that it does not give."""
         if not self.has_source:
             return earlier if self.secret is None else replace(earlier, secret=self.secret)
         return replace(self, secret=True) if earlier.secret and self.secret is None else self
@@ -171,14 +171,14 @@ class InjectedArg:
 
 
 def _names_a_variable(text: object) -> bool:
-    """Unlike a token that was pasted in its place."""
+    """Whether text is the name of a variable, and not a token that was pasted in its place."""
     if isinstance(text, StoredVariable) or (isinstance(text, str) and text in os.environ):
         return text.isidentifier()
     return isinstance(text, str) and text.isidentifier() and not (credentials_by_shape(text) or has_issued_part(text))
 
 
 def _is_settings(kind: type) -> bool:
-    """Of any other object only the type is shown, so it need not be searched."""
+    """Whether a class holds settings or a secret. A preview shows only the type of any other object."""
     return any(hasattr(kind, name) for name in ("get_secret_value", "model_fields", "__dataclass_fields__", "_fields"))
 
 

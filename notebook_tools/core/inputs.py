@@ -55,7 +55,7 @@ class Validators(NamedTuple):
 
 
 def exactly(validate_json: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any] | None:
-    """The fast way of a pydantic validator, made to refuse unknown fields at any depth as `schema` does."""
+    """A strict JSON validator that refuses unknown fields at any depth; None if `schema` allows some."""
     records = [node for node in walk(schema) if "properties" in node and node is not schema]
     if has_open_record(schema):
         return None
@@ -63,7 +63,7 @@ def exactly(validate_json: Callable[..., Any], schema: JsonSchema) -> Callable[.
 
 
 def has_open_record(schema: JsonSchema) -> bool:
-    """Whether a nested class reads its input itself, or collects unknown fields. Strict mode misses those."""
+    """Whether a nested object may have fields that the schema does not list, which strict mode would miss."""
     records = (node for node in walk(schema) if "properties" in node and node is not schema)
     return any(node.get("additionalProperties") is not False for node in records)
 
@@ -98,11 +98,11 @@ class Inputs(ABC):
         """The validators of the arguments that `schema` offers."""
 
     def adapt(self, function: Callable[..., Any], schema: JsonSchema) -> Callable[..., Any]:
-        """`function`, taking as keywords what the validators give and what is injected."""
+        """Wrap `function`, if need be, so that it takes the validated and hidden arguments as keywords."""
         return function
 
     def by_name(self, kwargs: Kwargs) -> Kwargs:
-        """What the validators gave, as a value for each parameter."""
+        """The validated arguments, as one value for each parameter."""
         return kwargs
 
     def call_plainly(

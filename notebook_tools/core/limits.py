@@ -47,13 +47,13 @@ class RateLimiter:
 
 
 class Deadline:
-    """The time that a call has left. It stands still while the call is `off_the_clock`."""
+    """The time that a call has left. The count stops while the call is inside `off_the_clock`."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self.end, self.is_paused = seconds, time.monotonic() + seconds, False
 
     def left(self, grace: float = 0) -> float:
-        """How long to wait before asking again; no time once it has passed."""
+        """The seconds left, or 0 once the deadline and `grace` have passed. While paused, the whole timeout."""
         return self.seconds if self.is_paused else max(self.end + grace - time.monotonic(), 0)
 
 
@@ -130,7 +130,7 @@ def _is_write() -> bool:
 
 
 def _is_done(work: "Future[Any] | asyncio.Future[Any]") -> bool:
-    """Work that is not done is left running, and a model's next call is to wait for it."""
+    """Whether the work has ended. If not, it is noted as still running, so that a later call waits for it."""
     if not (is_done := work.done()) and (call := current_caller().timed_call):
         call.leave_running(work)
     return is_done
@@ -151,7 +151,7 @@ async def await_job(job: ThreadJob[T], seconds: float) -> T:
 
 
 async def cancel_after(start: Callable[[], Coroutine[Any, Any, T]], seconds: float) -> T:
-    """Await a coroutine, cancelling it at the deadline. One that ignores that is left behind, as a write is."""
+    """Await a coroutine, and cancel it at the deadline. A write, or one that ignores cancelling, runs on."""
     __tracebackhide__ = True
     return await _cancel_at(start, Deadline(seconds))
 

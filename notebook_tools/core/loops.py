@@ -116,7 +116,7 @@ def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def finish(function: Callable[[], Any]) -> Any:
-    """Call a sync or async function, and give its final value."""
+    """Call a sync or async function without arguments, and give its value."""
     __tracebackhide__ = True
     value = outside_loop(function)
     return run_sync(value) if isinstance(value, CoroutineType) else value

@@ -27,7 +27,7 @@ _NAME_BEFORE = re.compile(r"""([\w-]+)\\?["']?[ ]*[:=][ ]*\\?["']?(?:(?:Bearer|B
 
 
 def mask(text: str, secrets: Collection[str]) -> str:
-    """An error, a log or source, with each secret replaced by `MASK`."""
+    """Replace every secret in an error, a log or source with `MASK`, guessed ones too."""
     found = spelled_in(text, secrets)
     return _pattern(found).sub(MASK, text) if found else text
 

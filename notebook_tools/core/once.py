@@ -36,11 +36,14 @@ class Once:
             with self._lock:
                 if not self.done:
                     value = outside_loop(self.function)
-                    run_sync(self._finish(value)) if type(value) is CoroutineType else self._keep(value)
+                    if type(value) is CoroutineType:
+                        run_sync(self._finish(value))
+                    else:
+                        self._keep(value)
         return self.value
 
     async def on_this_loop(self) -> None:
-        """Have the value ready for the running loop. An async function runs again if what it made needs another."""
+        """Make the value ready for the running loop. It is made again if it holds on to another loop."""
         import asyncio
 
         if self._suits(loop := asyncio.get_running_loop()):
@@ -51,7 +54,10 @@ class Once:
         try:
             if not self._suits(loop):
                 value = outside_loop(self.function)
-                await self._finish(value) if type(value) is CoroutineType else self._keep(value)
+                if type(value) is CoroutineType:
+                    await self._finish(value)
+                else:
+                    self._keep(value)
         finally:
             self._is_awaited = False
             self._lock.release()
@@ -92,5 +98,5 @@ _shared: WeakValueDictionary[Callable[[], Any], Once] = WeakValueDictionary()
 
 
 def shared_once(function: Callable[[], Any]) -> Once:
-    """One `Once` for all tools with this set-up, so that the second does not undo what came after the first."""
+    """The `Once` that all tools with this set-up share, so that a second tool does not reset their state."""
     return _shared.setdefault(function, Once(function)) if isinstance(function, Hashable) else Once(function)

@@ -41,7 +41,7 @@ def is_ordinary(text: str, name: str = "") -> bool:
 
 
 def is_setting(name: str, text: str) -> bool:
-    """Whether a variable's text is ordinary. Joined words may be a password, unless the name says what they are."""
+    """Whether a variable's text is a harmless setting. Joined words count only if its name suggests one."""
     may_be_password = re.fullmatch(r"[^\W\d_]+([-_][^\W\d_]+)+", text) and len(text) > _SHORT
     return is_ordinary(text, name) and not (may_be_password and not _NAMES_A_SETTING(name))
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from notebook_tools.core.approval import Consent, Decision, Request, seek_approval
-from notebook_tools.core.context import Caller, calling_as, current_caller, reset_caller, set_caller
+from notebook_tools.core.context import Caller, calling_as, current_caller
 from notebook_tools.core.definition import READING, Definition, ToolPermission
 from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.loops import at_once
@@ -53,7 +53,7 @@ class ToolFilter:
 
 
 def is_named(tool: "Governed | str", patterns: Sequence[str]) -> bool:
-    """An installed tool also answers to its full name, and to its plain one after a clash has renamed it."""
+    """Whether a pattern matches a tool's name. An installed tool also matches by its full and its plain name."""
     name = tool if isinstance(tool, str) else tool.definition.name
     full = getattr(tool, "qualified_name", name)
     names = {name, full, full.rpartition("/")[2]}
@@ -64,7 +64,7 @@ def is_named(tool: "Governed | str", patterns: Sequence[str]) -> bool:
 
 
 def _listed(value: Any) -> list[Any]:
-    """One item stands for a list of one. Were text taken letter by letter, a deny list would deny nothing."""
+    """A value as a list. A single string is one item: letter by letter, a deny list would deny nothing."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] if value else []
 
 
@@ -117,7 +117,7 @@ class PolicyHooks:
 
 
 def expect(option: str, value: object, kind: type) -> None:
-    """Refuse a rule of the wrong type, which would otherwise be a rule that does not hold."""
+    """Raise unless `value` is None or a `kind`. A rule of the wrong type would silently not apply."""
     if value is not None and not isinstance(value, kind):
         raise PolicyError(f"{option} takes {kind.__name__}(...), not a {type(value).__name__}.")
 
@@ -141,7 +141,7 @@ class Governed(Protocol):
 G = TypeVar("G", bound=Governed)
 
 
-def _warn_of_slip(denied: str, permitted: Iterable[Governed]) -> None:
+def _warn_of_typo(denied: str, permitted: Iterable[Governed]) -> None:
     names = {tool.definition.name.lower(): tool.definition.name for tool in permitted}
     for near in get_close_matches(denied.lower(), names, n=1, cutoff=0.8):
         warnings.warn(f"denied_tools has {denied!r}, which denies nothing. Did you mean {names[near]!r}?", stacklevel=1)
@@ -157,11 +157,8 @@ class Admitted:
     caller: Caller
 
     def invoke(self) -> ToolResult:
-        token = set_caller(self.caller)  # `calling_as` would take half as long as a quick call does
-        try:
+        with calling_as(self.caller):
             return self.tool.invoke(self.arguments, self.injected)
-        finally:
-            reset_caller(token)
 
     async def ainvoke(self) -> ToolResult:
         with calling_as(self.caller):
@@ -213,12 +210,12 @@ class Governor:
         return all(given.is_allowed(tool) for given in self._filters)
 
     def permitted(self, tools: Collection[G]) -> list[G]:
-        """The tools to show a model. Filters are shared, so a name may fit none; but a near miss is likely a slip."""
+        """The tools that the filters allow. A denied name that nearly matches a tool gives a warning."""
         kept = list(filter(self.permits, tools))
         for given in self._filters:
             for name in given.denied_tools:
                 if not any(is_named(tool, [name]) for tool in tools):
-                    _warn_of_slip(name, kept)
+                    _warn_of_typo(name, kept)
         return kept
 
     def needs_approval(self, tool: Governed) -> bool:
@@ -238,23 +235,23 @@ class Governor:
     async def admit(
         self, tool: Governed, arguments: "Arguments", injected: "Given", *, blocking: bool = False
     ) -> Admitted | ToolResult:
-        """The call, ready to run, or the failure that the model is to read."""
+        """Apply the filters and seek approval. Gives the call, ready to run, or the failure for the model."""
         definition = tool.definition
         if self._filters and not self.permits(tool):
             return ToolResult.failed("DENIED", f"The tool {definition.name!r} may not be used here.")
         call, action = Admitted(tool, arguments, injected, self._caller), definition.spec.action
-        takes_care = action not in READING and (definition.spec.timeout is not None or still_running)
-        if not (needs_approval := self.needs_approval(tool)) and not takes_care:
+        may_overtake = action not in READING and (definition.spec.timeout is not None or still_running)
+        if not (needs_approval := self.needs_approval(tool)) and not may_overtake:
             return call
         secrets = list(self._caller.secrets)
         try:
-            call = await self._after_unfinished(call, blocking) if takes_care else call
+            call = await self._after_unfinished(call, blocking) if may_overtake else call
             return await self._cleared(call, secrets, blocking) if needs_approval else call
         except Exception as error:  # a refusal, or a fault in the tool's own check: either way it does not run
             return failure(error, secrets)
 
     async def _after_unfinished(self, call: Admitted, blocking: bool) -> Admitted:
-        """A write that timed out must not land after the next one."""
+        """Wait for earlier calls that timed out, so that a late write does not land after this one."""
         if still_running:
             await wait_for_unfinished([call.tool, *self._beside], blocking=blocking)
         if (spec := call.tool.definition.spec).timeout is None:
@@ -273,6 +270,7 @@ class Governor:
         return [permission for permission in definition.spec.permissions if permission in self._permissions]
 
     async def _cleared(self, call: Admitted, secrets: list[str], blocking: bool) -> Admitted:
+        """Ask for approval of a call, with its arguments validated and the reasons listed."""
         path = call.tool.call_path
         definition = path.definition.offered()
         arguments: Mapping[str, Any] = path.reader.repaired(call.arguments)

@@ -27,7 +27,7 @@ def as_record(value: Any) -> dict[Any, Any] | None:
 
 
 def _by_name(names: list[str], row: Any) -> dict[str, Any]:
-    """A join may give two columns one name."""
+    """A row as a dict. A name that repeats, as after a join, gets its position added."""
     fields: dict[str, Any] = {}
     for position, (name, cell) in enumerate(zip(names, row, strict=True)):
         fields[f"{name}.{position}" if name in fields else name] = cell
@@ -35,7 +35,7 @@ def _by_name(names: list[str], row: Any) -> dict[str, Any]:
 
 
 def _mapped(instance: Any, around: tuple[Any, ...]) -> dict[str, Any]:
-    """SQLAlchemy's columns, and the relationships that are loaded, without the way back."""
+    """An SQLAlchemy object's columns and loaded relationships, except those that lead back to an outer object."""
     state, around = sys.modules["sqlalchemy"].inspect(instance), (*around, instance)
     fields = {column.key: getattr(instance, column.key) for column in state.mapper.column_attrs}
     for relationship in state.mapper.relationships:

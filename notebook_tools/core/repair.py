@@ -54,7 +54,7 @@ _LONG_NUMBER = re.compile(r"\d[\d.]{15}|\d[eE]-?\d{3}").search
 
 
 def exact_data(text: str, data: Any) -> Any:
-    """`data`, which is `text` parsed; or if a number in it may have been rounded, one with `LongNumber` for those."""
+    """The parsed `data`; or, if a float may have rounded a number, `text` parsed again with `LongNumber`s."""
     if not _LONG_NUMBER(text):
         return data
     return json.loads(text, parse_float=lambda digits: LongNumber(digits) if _LONG_NUMBER(digits) else float(digits))
@@ -80,7 +80,7 @@ def _is_decimal(branches: Iterable[JsonSchema]) -> bool:
 
 
 def _exact(number: float) -> Decimal | None:
-    """The number that was meant. None if it has come through a float, and may have been rounded on the way."""
+    """The exact value of a JSON number, or None if it may have been rounded on its way through a float."""
     meant = Decimal(number.text if isinstance(number, LongNumber) else repr(number))
     is_whole = isinstance(number, LongNumber) or len(meant.normalize().as_tuple().digits) <= _FLOAT_DIGITS
     return meant if is_whole and meant.is_finite() and abs(meant.adjusted()) <= _LARGEST_EXPONENT else None
@@ -186,14 +186,12 @@ class Repairer:
         ]
 
     def _needing_nothing(self, schema: Any) -> set[type]:
-        """The types whose every value passes this schema's repair unchanged."""
+        """The Python types whose values never need repair under this schema."""
         taken = {kind for option, kinds in self._alternatives(schema) if "format" not in option for kind in kinds}
-        is_decimal = _is_decimal(option for option, _ in self._alternatives(schema))
-        return {kind for kind, name in _KINDS.items() if name in taken} - {
-            list,
-            dict,
-            *[float, LongNumber] * is_decimal,
-        }
+        may_need_repair: set[type] = {list, dict}
+        if _is_decimal(option for option, _ in self._alternatives(schema)):
+            may_need_repair |= {float, LongNumber}
+        return {kind for kind, name in _KINDS.items() if name in taken} - may_need_repair
 
     def _object(self, members: Any, schema: JsonSchema, at: Location, problems: _Search) -> Any:
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
@@ -252,5 +250,6 @@ def _show(value: Any) -> str:
     if isinstance(value, str):
         return "text that is not valid JSON" if value.lstrip()[:1] in ("[", "{") else "this text"
     if isinstance(value, float) and (isinstance(value, LongNumber) or value.is_integer()):
-        return f"{getattr(value, 'text', value)}"[:40] + " (write a whole number without a point)" * value.is_integer()
+        advice = " (write a whole number without a point)" if value.is_integer() else ""
+        return str(getattr(value, "text", value))[:40] + advice
     return _WORDS[_KINDS[type(value)]] if isinstance(value, list | dict) else json.dumps(value)[:40]

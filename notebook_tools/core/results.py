@@ -20,7 +20,7 @@ from notebook_tools.core.tables import Table, as_table
 from notebook_tools.core.tracebacks import traceback_of
 from notebook_tools.core.typed_secrets import mask_source
 
-__all__ = ["MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "masked", "success"]
+__all__ = ["INTERRUPTED", "MAX_ITEMS", "MAX_TEXT", "Failure", "Image", "ToolResult", "failure", "masked", "success"]
 
 MAX_TEXT = 50_000
 """The most characters of a result that a model is given."""
@@ -120,8 +120,11 @@ class ToolResult:
 
     def __repr__(self) -> str:
         text = self.text if len(self.text) <= 300 else self.text[:300] + "…"
-        more = f", images={len(self.images)}" * bool(self.images) + ", masked" * bool(self.masked)
-        return f"ToolResult(ok={self.ok}, text={text!r}{more})"
+        images, masked = f", images={len(self.images)}" if self.images else "", ", masked" if self.masked else ""
+        return f"ToolResult(ok={self.ok}, text={text!r}{images}{masked})"
+
+
+INTERRUPTED = ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
 
 
 def _cut(text: str) -> str:
@@ -157,7 +160,7 @@ def success(value: Any, secrets: Collection[str]) -> ToolResult:
 
 
 def _of_its_own_kind(value: Any, secrets: Collection[str]) -> ToolResult | None:
-    """For a table, for pictures and content blocks, and for what is a result already. None for anything else."""
+    """The result for a table, pictures, MCP content blocks or a `ToolResult`; None for any other value."""
     kind = type(value)
     if kind is ToolResult:
         return masked(value, secrets)
@@ -207,7 +210,7 @@ def _of_blocks(blocks: Sequence[Any], value: Any = None, is_error: bool = False)
 
 
 def with_value_up_to(result: ToolResult, most: int) -> ToolResult:
-    """A result to send on: without its value if `most` is 0, and a failure if the value's JSON has more bytes."""
+    """The result with at most `most` bytes of value. With 0 the value is dropped; a larger one is a failure."""
     if result.error is not None or (most and type(result._value) in _PLAIN_CELLS and len(result.text) < MAX_TEXT // 2):
         return result
     if not most:
@@ -227,7 +230,7 @@ def _read_back(text: str) -> Any:
 
 
 def within_limit(items: list[Any]) -> list[Any]:
-    """What a generator gave, unless it seems endless."""
+    """Return a generator's items, or raise `INVALID_RESULT` if there are more than `MAX_ITEMS`."""
     if len(items) > MAX_ITEMS:
         raise Refusal("INVALID_RESULT", f"The tool yielded more than the limit of {MAX_ITEMS} items.")
     return items
@@ -245,7 +248,7 @@ def failure(error: BaseException, secrets: Collection[str]) -> ToolResult:
         result = ToolResult.failed("EXECUTION_FAILED", f"The tool called exit({error.code!r}).")
     else:
         text = "\n".join(map(_without_typed_secrets, mask(traceback_of(error, _summary), secrets).split("\n")))
-        advice = HOW_TO_INSTALL * (isinstance(error, ModuleNotFoundError) and 'File "<tool ' in text)
+        advice = HOW_TO_INSTALL if isinstance(error, ModuleNotFoundError) and 'File "<tool ' in text else ""
         result = ToolResult.failed("EXECUTION_FAILED", _summary(error), None, advice, text)
         secrets = [*secrets, *credentials_by_shape(text)]
     # A library's message may quote a credential that the tool read by itself, such as the key in a URL.
@@ -273,7 +276,7 @@ def _summary(error: BaseException) -> str:
 
 
 def masked(result: ToolResult, secrets: Collection[str]) -> ToolResult:
-    """A result without these secrets."""
+    """The result with these secrets masked, in its text, its value and its error."""
     if not secrets:
         return result
     if error := result.error:

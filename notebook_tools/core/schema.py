@@ -1,9 +1,10 @@
 """Working on JSON Schemas: visiting their parts, following references, and making them easy for a model to read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from notebook_tools.core.definition import JsonSchema
+from notebook_tools.core.masking import mask_answer
 
 _ONE = frozenset(
     {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else", "contentSchema"}
@@ -42,10 +43,12 @@ def map_subschemas(schema: JsonSchema, change: Callable[[JsonSchema], JsonSchema
     return changed
 
 
-def map_written(schema: JsonSchema, change: Callable[[Any], Any]) -> JsonSchema:
-    """A copy with `change` applied to what the author wrote, at any depth, and not to the schema's own words."""
-    written = {keyword: change(schema[keyword]) for keyword in _WRITTEN if keyword in schema}
-    return map_subschemas(schema, lambda part: map_written(part, change)) | written
+def masked_schema(schema: JsonSchema, secrets: Collection[str]) -> JsonSchema:
+    """The schema with secrets masked in what the author wrote, at any depth. Its own keywords are left alone."""
+    if not secrets:
+        return schema
+    written = {keyword: mask_answer(schema[keyword], secrets) for keyword in _WRITTEN if keyword in schema}
+    return map_subschemas(schema, lambda part: masked_schema(part, secrets)) | written
 
 
 def walk(schema: JsonSchema) -> Iterator[JsonSchema]:

@@ -49,12 +49,12 @@ class Secret(str):
 
 
 def is_guess(secret: str) -> bool:
-    """Whether it may be no secret at all. Plain text that is given as a secret is certain."""
+    """Whether a secret is only suspected. A plain `str` counts as certain."""
     return isinstance(secret, Secret) and secret.is_guess
 
 
 def source_of(secret: str) -> str:
-    """Where it comes from, in words for the author."""
+    """Where a secret comes from, in words for the author."""
     return (secret.source if isinstance(secret, Secret) else "") or "a credential"
 
 
@@ -77,7 +77,7 @@ def is_text_token(name: str, value: object) -> bool:
 
 
 def secrets_in_variable(name: str, text: str, source: str, *, is_injected: bool = False) -> list[str]:
-    """Those of an environment variable. One that `is_injected` is a secret whatever its name, unless it is ordinary."""
+    """The secrets in an environment variable. If `is_injected`, any text but an ordinary setting is one."""
     found = Search(source=source).run(name, text)
     if is_injected and not is_setting(name, text):
         found += [Secret(part, source, part != text and is_ordinary(part)) for part in with_parts(text)]
@@ -85,7 +85,7 @@ def secrets_in_variable(name: str, text: str, source: str, *, is_injected: bool 
 
 
 class Search:
-    """One search. Values under one name are taken together, so that a million rows cost a pass for each column.
+    """A search of one value for secrets. Values under one name go together, so a table costs a pass per column.
 
     Args:
         source: For each secret that is found.
@@ -106,7 +106,7 @@ class Search:
         self._pending: list[tuple[str, list[Any], bool, int]] = []
 
     def run(self, name: str, value: object) -> list[str]:
-        """The secrets, each once."""
+        """Search `value`, which is held under `name`, and give each secret once."""
         is_scalar = isinstance(value, str | bytes | int | float) or _library(type(value)) in _WRITTEN_AS_TEXT
         is_scalar |= type(value).__module__ in _URL_MODULES
         is_pair = isinstance(value, tuple) and len(value) == 2 and all(isinstance(part, str) for part in value)

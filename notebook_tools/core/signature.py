@@ -220,14 +220,14 @@ def output_schema(annotation: Any, description: str = "") -> JsonSchema | None:
 
 
 def _written(function: Any) -> Any:
-    """The function as its author wrote it, under decorators and partials."""
+    """The function that the author wrote, inside any decorators and partials."""
     if hasattr(function, "__wrapped__"):
         function = inspect.unwrap(function)
     return _written(function.func) if isinstance(function, functools.partial) else function
 
 
 def _lost_under_decorator(written: Any) -> str | None:
-    """The name of the function that `written` wraps, if it is a `wrapper(*args, **kwargs)` that does not say so."""
+    """The name of the function whose signature a `wrapper(*args, **kwargs)` hides, or None."""
     if not inspect.isfunction(written) or not written.__code__.co_flags & inspect.CO_VARARGS:
         return None
     with suppress(ValueError):  # a variable of the outer function has no value yet
@@ -244,7 +244,7 @@ def _is_context(annotation: Any) -> bool:
 
 
 def _foreign_type(annotation: Any) -> str:
-    """A type that only another framework can fill in, or only an older pydantic can check, and what to do. Or empty."""
+    """Advice, if the type is another framework's context or a model of pydantic 1; otherwise empty."""
     for kind in () if annotation in _PLAIN else classes_in(annotation):
         library = kind.__module__.partition(".")[0]
         if library in _FRAMEWORKS and re.search(

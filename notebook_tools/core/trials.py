@@ -30,7 +30,7 @@ class Trial:
 
 
 class Trials:
-    """The calls of one tool.
+    """The count and the last few of one tool's calls.
 
     Attributes:
         count: How many there have been, also of earlier versions of the tool.

@@ -33,19 +33,19 @@ class TimedCall:
     is_write: bool
 
     def leave_running(self, work: "Future[Any] | asyncio.Future[Any]") -> None:
-        """Its caller has stopped waiting for this."""
+        """Note that the caller has stopped waiting for `work`, which runs on."""
         still_running[work] = self
         work.add_done_callback(still_running.pop)
 
 
 def unfinished(tools: Collection[Any]) -> list[TimedCall]:
-    """Those of these tools. A tool whose cell has been run again starts afresh."""
+    """These tools' calls that timed out and still run. Calls from before a tool's cell ran again are left out."""
     calls = list(still_running.values())
     return [call for call in calls if any(call.tool is tool for tool in tools) and call.tool.call_path is call.path]
 
 
 async def wait_for_unfinished(tools: Collection[Any], *, blocking: bool, writes_only: bool = False) -> None:
-    """Return when these tools have no such call, or else raise `BUSY`."""
+    """Wait until no timed-out call of these tools is running. After `PATIENCE` seconds, raise `BUSY`."""
     import asyncio
 
     deadline = time.monotonic() + PATIENCE
@@ -53,4 +53,7 @@ async def wait_for_unfinished(tools: Collection[Any], *, blocking: bool, writes_
         if time.monotonic() > deadline:
             name = calls[0].path.definition.name
             raise Refusal("BUSY", f"An earlier call of {name!r} timed out and is still running. This one did not run.")
-        time.sleep(0.01) if blocking else await asyncio.sleep(0.01)
+        if blocking:
+            time.sleep(0.01)
+        else:
+            await asyncio.sleep(0.01)

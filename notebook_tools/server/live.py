@@ -160,12 +160,7 @@ def serve(
     """Start serving, and return at once.
 
     It takes over the port and token of a server that an earlier run of this cell started, or that has this `port`.
-
-    Args:
-        port: By default, any free port.
-        token: By default, a new random token.
-        origins: Web origins that may call, beside this machine's own.
-        injected: Values for hidden arguments.
+    `ServeOptions` describes the keywords.
     """
     require("mcp", "mcp")
     from notebook_tools.server.http import HttpServer

@@ -29,7 +29,7 @@ def find(name: str) -> "Tool | None":
 
 
 def is_paused() -> bool:
-    """Whether tools that are made now are set aside."""
+    """Whether this code is inside `paused`, so that new tools do not become drafts."""
     return _set_aside.get() is not None
 
 

@@ -21,7 +21,7 @@ Parts = tuple[str, Implementation, Spec, Origin]
 def from_executor(
     name: str | None, schema: Mapping[str, Any] | None, executor: Callable[..., Any] | None, spec: Spec
 ) -> Parts:
-    """An executor is called with each argument as a keyword."""
+    """The parts of `Tool(name, description, input_schema, executor)`. The executor takes keywords."""
     attribute = getattr(executor, "__name__", "")
     name = attribute if name is None else name
     if not callable(executor):
@@ -40,7 +40,7 @@ def from_executor(
 
 
 def from_subclass(tool: "Tool") -> Parts:
-    """A subclass gives its options as attributes, and has a `run` that takes one model."""
+    """The parts of a subclass's instance, from its attributes and its `run`, which takes one pydantic model."""
     from pydantic import BaseModel
 
     from notebook_tools.core.model_inputs import AnyInput, ModelInputs

@@ -10,7 +10,7 @@ Hidden = dict[str, InjectedArg]
 
 
 def edits_to_keep(edits: Hidden, declared: Hidden, spec: Spec) -> Hidden:
-    """All but those of which the cell now says something other than it had `declared`."""
+    """The edits that survive a new run of the cell: all but those of arguments that it now hides differently."""
     restated = {
         argument.name
         for argument in spec.nonLlmKwargs

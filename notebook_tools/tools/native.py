@@ -103,7 +103,7 @@ class NativePy(Tool):
         self._bind_in_source()
 
     def _bind_in_source(self) -> None:
-        """Source that calls its tool by name gets the tool, as a cell does, once that differs from the function."""
+        """In source given as text, bind the function's name to the tool if its code needs that, as a cell does."""
         origin = self.origin
         names = origin.namespace or {}
         if origin.style == "source" and origin.attribute in names and self._is_needed_in(names, origin.attribute):
@@ -119,7 +119,7 @@ class NativePy(Tool):
 
 
 def checked_spec(tool: str, spec: object) -> definition.Spec:
-    """The spec that a factory was given."""
+    """The `spec` argument of a `createFrom...` method as a `Spec`. It may be None or a dict."""
     if spec is None or isinstance(spec, Mapping):
         return definition.Spec.of(spec or {})
     if not isinstance(spec, definition.Spec):

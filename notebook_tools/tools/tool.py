@@ -4,16 +4,16 @@ import os
 import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex, Unpack
 
 from notebook_tools import delegates
 from notebook_tools.core.arguments import Arguments
 from notebook_tools.core.call import CallPath
 from notebook_tools.core.collector import Collector, stop_sharing
-from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Spec, ToolPermission, is_elsewhere
+from notebook_tools.core.definition import OPTIONS, Definition, JsonSchema, Options, Spec, ToolPermission, is_elsewhere
 from notebook_tools.core.errors import DefinitionError, did_you_mean
 from notebook_tools.core.implementation import Implementation, define
 from notebook_tools.core.injection import InjectedArg
@@ -28,32 +28,14 @@ from notebook_tools.tools.classes import from_executor, from_subclass
 from notebook_tools.tools.edits import edits_to_keep, with_edits
 from notebook_tools.tools.families import family_of
 from notebook_tools.tools.origin import Origin
+from notebook_tools.tools.state import ToolState
 
 _FIXED = ("name", "initFunction", "actionRequirement")
 
 
-@dataclass(repr=False)
-class _State:
-    """All that a tool holds, in one attribute so that a subclass's own attributes cannot collide with it.
-
-    Attributes:
-        folder: A folder of the project whose `.env` the tool reads.
-        declared: What the tool's cell or decorator says is hidden.
-        edits: What was hidden through the API. It outlives a re-run of the cell.
-    """
-
-    definition: Definition
-    implementation: Implementation
-    origin: Origin
-    folder: str
-    declared: dict[str, InjectedArg]
-    edits: dict[str, InjectedArg]
-    trials: Trials
-    collector: Collector | None = None
-    family: tuple[int, str | None] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "collector": None}
+class _ToolOptions(Options, total=False):
+    input_model: Any
+    output_model: Any
 
 
 class _Option:
@@ -129,7 +111,7 @@ class Tool(metaclass=_ToolType):
     is_draft: ClassVar[bool] = True
     """Whether a new instance of this class joins the catalogue."""
 
-    _tool_state: _State
+    _tool_state: ToolState
 
     def __init__(
         self,
@@ -137,10 +119,18 @@ class Tool(metaclass=_ToolType):
         description: str | None = None,
         input_schema: Mapping[str, Any] | None = None,
         executor: Callable[..., Any] | None = None,
-        **options: Any,
+        **options: Unpack[_ToolOptions],
     ) -> None:
-        """Without `input_schema`, the executor's signature gives the schema. `options` are those of `Spec`."""
-        given = {"name": name, "description": description, **options}
+        """Make a tool from a function and, if you have one, a JSON Schema.
+
+        Args:
+            name: What a model calls it. By default, the executor's name.
+            description: What a model is told that it does. By default, the executor's docstring.
+            input_schema: A JSON Schema, or a map of properties. By default it is made from the executor's signature.
+            executor: The sync or async function to run. It gets each argument as a keyword.
+            **options: Any other option of `Spec`.
+        """
+        given: dict[str, Any] = {"name": name, "description": description, **options}
         if executor is None and input_schema is None and type(self) is not Tool:
             Spec.of({key: value for key, value in options.items() if key not in ("input_model", "output_model")})
             vars(self).update({key: value for key, value in given.items() if value is not None})
@@ -159,7 +149,7 @@ class Tool(metaclass=_ToolType):
     def _install(
         self, name: str, code: Implementation, spec: Spec, origin: Origin, *, draft: bool, root: Path | None = None
     ) -> None:
-        """Give the tool its code. If it has some already, that stays in place unless the new version is sound."""
+        """Give the tool its code and options. If they are invalid this raises, and an earlier version stays."""
         earlier = vars(self).get("_tool_state")
         edits = edits_to_keep(earlier.edits, earlier.declared, spec) if earlier and not spec.problems() else {}
         definition = define(name, code, with_edits(spec, edits, code) if edits else spec)
@@ -173,7 +163,7 @@ class Tool(metaclass=_ToolType):
         trials = Trials(is_recording=draft and not catalogue.is_paused() and code.runner is None)
         trials.count = earlier.trials.count if earlier else 0
         folder = os.fspath(root or os.getcwd())
-        vars(self)["_tool_state"] = _State(definition, code, origin, folder, declared, edits, trials)
+        vars(self)["_tool_state"] = ToolState(definition, code, origin, folder, declared, edits, trials)
         vars(self).pop("call_path", None)
         self._share_secrets(is_draft=draft and not catalogue.is_paused())
         if draft:
@@ -217,7 +207,7 @@ class Tool(metaclass=_ToolType):
         )
 
     def _action_family(self) -> str | None:
-        """The declared one; else the one that its code plainly has, if that writes, deletes or executes."""
+        """The declared action; else `write_or_delete` or `execute_code` if its code plainly does that."""
         state = self._tool_state
         if state.definition.spec.action is not None:
             return state.definition.spec.action
@@ -228,7 +218,7 @@ class Tool(metaclass=_ToolType):
         return state.family[1]
 
     def _collector(self) -> Collector:
-        """What knows its secrets. It is made when it is first needed, and again after an edit."""
+        """The collector of its secrets. It is made when first needed, and again after an edit."""
         state = self._tool_state
         if state.collector is None:
             spec, environment = state.definition.spec, cache(lambda: environment_of(project_root(state.folder)))
@@ -236,7 +226,7 @@ class Tool(metaclass=_ToolType):
         return state.collector
 
     def _share_secrets(self, *, is_draft: bool) -> None:
-        """A draft takes the place of the earlier one of its name, whose marks then hold no longer."""
+        """Have every tool mask this one's hidden secrets. A draft's replace those of its earlier version."""
         state = self._tool_state
         state.collector = None
         key = (state.folder, state.definition.name) if is_draft else id(self)
@@ -246,7 +236,7 @@ class Tool(metaclass=_ToolType):
             stop_sharing(key)
 
     def invoke(self, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
-        """The model's way in: JSON text or a dict. A failure is a result, not an exception.
+        """Run a model's call, whose arguments are JSON text or a dict. A failure is a result, not an exception.
 
         `injected` gives values for hidden arguments, for this call alone.
         """
@@ -261,21 +251,21 @@ class Tool(metaclass=_ToolType):
         return self.trials.end("invoke", trial, result) if trial else result
 
     def call(self, /, **kwargs: Any) -> Any:
-        """The author's way in: validates, applies limits, and gives the function's own value or exception."""
+        """Call the tool from Python, with validation and limits. Gives the function's own value or exception."""
         __tracebackhide__ = True
         trial = self.trials.begin((), kwargs)
         value = self.call_path.call(kwargs)
         return self.trials.end("call", trial, value) if trial else value
 
     async def acall(self, /, **kwargs: Any) -> Any:
-        """As `call`."""
+        """As `call`, to be awaited."""
         __tracebackhide__ = True
         trial = self.trials.begin((), kwargs)
         value = await self.call_path.acall(kwargs)
         return self.trials.end("call", trial, value) if trial else value
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The plain function, with injected values and `Ctx` filled in."""
+        """Call the plain function, without validation or limits. Hidden values and `Ctx` are filled in."""
         __tracebackhide__ = True
         trial = self.trials.begin(args, kwargs)
         value = self.call_path.plain(args, kwargs)
@@ -293,7 +283,7 @@ class Tool(metaclass=_ToolType):
         return self
 
     def removeNonLlmKwargs(self, names: Iterable[str]) -> Self:
-        """Show hidden arguments to the model again. One that it is shown already stays so."""
+        """Show hidden arguments to the model again. Naming one that is not hidden changes nothing."""
         hidden = {argument.name: argument for argument in self.definition.spec.nonLlmKwargs}
         revealed = [getattr(name, "name", name) for name in ([names] if isinstance(names, str) else names)]
         known = {*hidden, *self.implementation.inputs.parameters}
@@ -384,5 +374,5 @@ def folder_of(tool: Tool) -> str:
 
 
 def collector_of(tool: Tool) -> Collector:
-    """What knows a tool's secrets. A published tool is not loaded for it."""
+    """The collector of a tool's secrets. A published tool's code is not loaded for this."""
     return tool._collector()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from notebook_tools import delegates
 from notebook_tools.core.arguments import Arguments
@@ -17,6 +17,40 @@ if TYPE_CHECKING:
     from notebook_tools.server.live import LiveServer
 
 _MOST_LISTED = 30
+
+
+class McpOptions(TypedDict, total=False):
+    """The keywords of `Toolset.from_mcp`."""
+
+    env: Mapping[str, str] | None
+    """Variables for a command. Of this process's own, it gets only `PATH`, `HOME` and the like."""
+    cwd: str | os.PathLike[str] | None
+    """The folder in which to start a command."""
+    token: str | None
+    """A bearer token for a URL. Without one, a server that wants OAuth has you sign in with a browser."""
+    headers: Mapping[str, str] | None
+    """More headers for a URL."""
+    prefix: str
+    """Goes before each tool's name, to keep two servers' tools apart."""
+    connect_timeout: float
+    """The seconds that connecting may take, and then listing."""
+    call_timeout: float
+    """The seconds that a call may take, unless its tool is given a longer `timeout`."""
+
+
+class ServeOptions(TypedDict, total=False):
+    """The keywords of `Toolset.serve`."""
+
+    host: str
+    """The address to listen on. By default, only this machine can connect."""
+    port: int
+    """By default, any free port."""
+    token: str | None
+    """By default, a new random token."""
+    origins: Sequence[str]
+    """Web origins that may call, beside this machine's own."""
+    injected: Mapping[str, Any] | None
+    """Values for hidden arguments."""
 
 
 class Toolset:
@@ -42,11 +76,12 @@ class Toolset:
         return Toolset(C3Method.createFromObjAndMethodName(obj, name) for name in names)
 
     @staticmethod
-    def from_mcp(server: str | Sequence[str | os.PathLike[str]], **options: Any) -> "McpToolset":
-        """The tools of an MCP server, given by its URL or by the command that starts it. `close()` disconnects.
+    def from_mcp(server: str | Sequence[str | os.PathLike[str]], **options: Unpack[McpOptions]) -> "McpToolset":
+        """The tools of an MCP server. `close()` disconnects, as does the end of a `with` block.
 
-        The options are `env` and `cwd` for a command, `token` and `headers` for a URL, `prefix` for the tools' names,
-        `connect_timeout` and `call_timeout`.
+        Args:
+            server: An HTTP URL, or the command that starts the server: a list of words, or a line to split into them.
+            **options: Those of `McpOptions`.
         """
         return delegates.from_mcp(server, **options)
 
@@ -87,7 +122,7 @@ class Toolset:
         return ToolResult.failed("UNKNOWN_TOOL", no_such_tool(name, self._tools))
 
     def _meant_for(self, tool: Tool, injected: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A name that no tool hides is passed on, so that the tool reports it."""
+        """The injected values for this tool. One that no tool hides is passed on, so that the tool reports it."""
         return {
             name: value
             for name, value in injected.items()
@@ -134,10 +169,11 @@ class Toolset:
         """As `respond`. Async tools run side by side."""
         return await delegates.arespond(self, reply, hooks, injected)
 
-    def serve(self, **options: Any) -> "LiveServer":
+    def serve(self, **options: Unpack[ServeOptions]) -> "LiveServer":
         """Serve the live tools over MCP, on loopback and behind a new token. Returns at once; `stop()` ends it.
 
-        The options are `host`, `port`, `token`, `origins` and `injected`.
+        Args:
+            **options: Those of `ServeOptions`.
         """
         return delegates.serve(self, **options)
 
@@ -162,7 +198,7 @@ def no_such_tool(name: object, known: Mapping[str, object]) -> str:
 
 
 def hidden_by(tool: Tool, injected: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Of values that are meant for several tools, those for this one."""
+    """The values in `injected` whose names this tool hides."""
     return {name: value for name, value in injected.items() if _hides(tool, name)} if injected else {}
 
 

@@ -1,7 +1,6 @@
 """Another server's tools as ordinary tools."""
 
 import asyncio
-import hashlib
 import os
 import re
 import shlex
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from pydantic_core import from_json, to_json
 
 from notebook_tools.core.content_blocks import block_text
-from notebook_tools.core.definition import JsonSchema, Spec
+from notebook_tools.core.definition import LONGEST_NAME, JsonSchema, Spec, shortened_name
 from notebook_tools.core.errors import DefinitionError, DomainError
 from notebook_tools.core.extras import require
 from notebook_tools.core.implementation import Implementation
@@ -174,16 +173,7 @@ def from_mcp(
     connect_timeout: float = 60,
     call_timeout: float = 300,
 ) -> McpToolset:
-    """Connect to a server and list all of its tools.
-
-    Args:
-        server: An HTTP URL, or the command that starts a stdio server: a list of words, or a line to split into them.
-        env: Variables for that command. Of this process's own, it gets only `PATH`, `HOME` and the like.
-        token: A bearer token for the URL. Without one, a server that wants OAuth has you sign in with a browser.
-        prefix: Goes before each tool's name, to keep two servers' tools apart.
-        connect_timeout: The seconds that connecting may take, and then listing.
-        call_timeout: The seconds that a call may take, unless its tool is given a longer `timeout`.
-    """
+    """Connect to a server and list all of its tools. `McpOptions` describes the keywords."""
     require("mcp", "mcp")
     from notebook_tools.interop.mcp.connection import Address, Connection
 
@@ -258,9 +248,9 @@ async def _list_tools(client: "Client", seconds: float) -> tuple[dict[str, Json]
 def _local_name(name: str, taken: set[str]) -> str:
     """A name that providers accept for a remote tool. MCP allows longer names, and more characters."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if 0 < len(plain) <= 64 and (plain == name or plain not in taken):
+    if 0 < len(plain) <= LONGEST_NAME and (plain == name or plain not in taken):
         return plain
-    return f"{plain[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return shortened_name(plain, name)
 
 
 def _action(hints: object) -> str:
