@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from notebook_tools.agents.secrets import make_secrets
+from notebook_tools.core.collector import Variables
 from notebook_tools.core.definition import Definition
 from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.core.masking import mask_answer
 from notebook_tools.core.policy import Governor
-from notebook_tools.core.schema import map_written
+from notebook_tools.core.schema import masked_schema
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.store.project import environment_of, project_root
 from notebook_tools.tools.tool import Tool, collector_of
@@ -35,6 +36,7 @@ class Reach:
         self.fields = frozenset(field.lower() for tool in tools for field in tool.definition.spec.redact_fields)
         self._with_hidden_arguments = [tool for tool in self.tools.values() if tool.definition.spec.nonLlmKwargs]
         self._code_secrets: list[str] | None = None
+        self._environments: set[Variables] = set()
         self._offered: tuple[frozenset[str], list[dict[str, Any]]] | None = None
 
     def check(self, overrides: Overrides) -> None:
@@ -97,7 +99,6 @@ def injection_problem(tool: Tool, argument: str) -> str | None:
 
 def _masked_definition(definition: Definition, secrets: frozenset[str]) -> dict[str, Any]:
     """A tool's definition with `secrets` masked: its description or defaults may hold another tool's secret."""
-    schema = definition.parameters
-    parameters = map_written(schema, lambda value: mask_answer(value, secrets)) if secrets else schema
+    parameters = masked_schema(definition.parameters, secrets)
     description = mask_answer(definition.description, secrets)
     return {"name": definition.name, "description": description, "parameters": parameters}

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from notebook_tools.core.identity import act_as
+from notebook_tools.core.plain_text import columns
 
 
 def add_registry_option(parser: argparse.ArgumentParser) -> None:
@@ -66,9 +67,7 @@ def print_json(value: object) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print rows in aligned columns."""
-    table = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print_text("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
+    print_text("\n".join(columns([header, *rows])))
 
 
 def note(message: str) -> None:

@@ -5,8 +5,9 @@ import sys
 
 from notebook_tools.cli.common import add_json_option, print_json, print_text
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.plain_text import printable_lines
 from notebook_tools.packages.installing import Release
-from notebook_tools.packages.summary import printable, summary, summary_text
+from notebook_tools.packages.summary import summary, summary_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         _install(args)
     except ToolError as error:  # the message may quote untrusted text from the archive
-        raise ToolError("\n".join(map(printable, str(error).split("\n")))) from None
+        raise ToolError(printable_lines(str(error))) from None
     return 0
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from notebook_tools.cli.common import add_json_option, add_registry_option, note, print_json, print_table
 from notebook_tools.cli.selection import registry_file
+from notebook_tools.core.plain_text import opening
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.installed import installed_packages
 
@@ -41,6 +42,4 @@ def _row(entry: Entry, package: str | None) -> dict[str, Any]:
 
 def _line(row: dict[str, Any]) -> tuple[str, ...]:
     name = f"pkg:{row['package']}/{row['name']}" if row["package"] else row["name"]
-    summary = " ".join(row["description"].strip().partition("\n\n")[0].split())
-    summary = summary if len(summary) <= _LONGEST_SUMMARY else summary[: _LONGEST_SUMMARY - 3] + "..."
-    return name, str(row["version"]), row["action"] or "-", summary
+    return name, str(row["version"]), row["action"] or "-", opening(row["description"], _LONGEST_SUMMARY)

@@ -6,8 +6,8 @@ from typing import TextIO
 
 from notebook_tools.agents.wording import duration
 from notebook_tools.cli.common import note
-from notebook_tools.packages.summary import printable
-from notebook_tools.store.traces import Event
+from notebook_tools.core.plain_text import printable, printable_lines
+from notebook_tools.store.traces import Event, tokens_used
 
 _LONGEST_LINE = 200
 
@@ -41,22 +41,16 @@ class TerminalWatcher:
                         event["note"] if event["error"] != "DENIED" else ""
                     )  # a denial's note is about Python hooks
                     for text in filter(None, (advice, event.get("traceback"))):
-                        note(_printable_lines(text))
+                        note(printable_lines(text))
                 case "run_end" if self._answers:
                     self._write(self._written, is_whole=True)
-                    turns = [each for each in events_so_far() if each["event"] == "model_turn"]
-                    tokens = sum(sum((turn["usage"] or {}).values()) for turn in turns)
-                    note(f"({duration(event['at'])}, {tokens:,} tokens)")
+                    note(f"({duration(event['at'])}, {tokens_used(events_so_far()):,} tokens)")
 
     def _write(self, text: str, *, is_whole: bool) -> None:
         if self._answers is not None:
             new = text.removeprefix(self._written) if text.startswith(self._written) else f"\n{text}"
-            print(_printable_lines(new), end="\n" if is_whole and text else "", file=self._answers, flush=True)
+            print(printable_lines(new), end="\n" if is_whole and text else "", file=self._answers, flush=True)
             self._written = "" if is_whole else text
-
-
-def _printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
 
 
 def _note_briefly(text: str) -> None:

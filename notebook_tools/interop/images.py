@@ -37,7 +37,7 @@ def previews(images: Sequence[Image]) -> list[str]:
     """The first four images as data URLs, together small enough for a trace."""
     shown = fitted(ToolResult("", images=images[:4]))[1]
     small = (_preview(image, _PREVIEW_BYTES // len(shown)) for image in shown)
-    return [f"data:{image.mime_type};base64,{image.base64}" for image in small if image]
+    return [image.data_url for image in small if image]
 
 
 def _preview(image: Image, most: int) -> Image | None:

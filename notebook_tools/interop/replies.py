@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.core.results import Image, ToolResult
+from notebook_tools.core.results import ToolResult
 from notebook_tools.interop.images import fitted
 
 Json = dict[str, Any]
@@ -191,11 +191,6 @@ def _holds_calls_elsewhere(item: Any) -> bool:
         return False
 
 
-def data_url(image: Image) -> str:
-    """An image as OpenAI takes it."""
-    return f"data:{image.mime_type};base64,{image.base64}"
-
-
 def _write_chat(answers: Answers) -> list[Json]:
     return [{"role": "tool", "tool_call_id": call.id, "content": fitted(result, ())[0]} for call, result in answers]
 
@@ -217,7 +212,7 @@ def _write_responses(answers: Answers) -> list[Json]:
         text, images = fitted(result)
         item: Json = {"type": "function_call_output", "call_id": call.id, "output": text}
         if images:
-            pictures = [{"type": "input_image", "image_url": data_url(image)} for image in images]
+            pictures = [{"type": "input_image", "image_url": image.data_url} for image in images]
             item["output"] = [{"type": "input_text", "text": text}, *pictures]
         if program := _get(_get(call.source, "caller"), "caller_id"):
             item["caller"] = {"type": "program", "caller_id": program}

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.core.definition import JsonSchema, Spec
+from notebook_tools.core.definition import Spec
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import InjectedArg
 from notebook_tools.core.masking import MASK, mask, mask_answer
-from notebook_tools.core.schema import map_written
+from notebook_tools.core.schema import masked_schema
 from notebook_tools.core.secrets import secrets_in
 from notebook_tools.core.typed_secrets import credentials_in_source, mask_source
 from notebook_tools.jupyter.recipes import recipe_of
@@ -37,7 +37,7 @@ def details_of(tool: Tool, root: Path) -> ToolDetails:
     details = ToolDetails(
         name=definition.name,
         description=mask_answer(definition.description, secrets),
-        schema=_masked_schema(definition.parameters, secrets),
+        schema=masked_schema(definition.parameters, secrets),
         action=definition.spec.action,
         examples=[{name: mask_answer(value, secrets) for name, value in each.items()} for each in definition.examples],
         order=list(parameters),
@@ -65,7 +65,7 @@ def details_of_entry(entry: Entry, root: Path) -> ToolDetails:
     return ToolDetails(
         name=entry.name,
         description=mask(entry.description, secrets),
-        schema=_masked_schema(definition.parameters, secrets),
+        schema=masked_schema(definition.parameters, secrets),
         action=entry.action,
         examples=[dict(example) for example in definition.examples],
         injected=[_injected(argument, definition.spec, secrets) for argument in definition.spec.nonLlmKwargs],
@@ -128,10 +128,6 @@ def _without_decorator(source: str) -> str:
         if syntax.dotted(getattr(decorator, "func", decorator))[-1:] == ["tool"]:
             del lines[decorator.lineno - 1 : decorator.end_lineno]
     return "".join(lines)
-
-
-def _masked_schema(schema: JsonSchema, secrets: list[str]) -> JsonSchema:
-    return map_written(schema, lambda value: mask_answer(value, secrets)) if secrets else schema
 
 
 def _injected(argument: InjectedArg, spec: Spec, secrets: list[str]) -> dict[str, str]:

@@ -6,9 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from notebook_tools.core.credentials import credentials_by_shape
 from notebook_tools.core.errors import ToolError, UnknownToolError
-from notebook_tools.core.masking import mask
+from notebook_tools.core.plain_text import opening
 from notebook_tools.jupyter.display_data import details_of, details_of_entry
 from notebook_tools.store.drafts import ToolDetails, drafts_path, read_drafts
 from notebook_tools.store.entry import Entry
@@ -186,10 +185,7 @@ def _is_obsolete(details: ToolDetails, entry: Entry | None) -> bool:
 
 
 def _row(key: str, status: str, tool: ToolDetails | Entry | Tool) -> dict[str, Any]:
-    opening = tool.description.partition("\n\n")[0]
-    summary = " ".join(mask(opening, credentials_by_shape(opening)).split())
-    if len(summary) > _LONGEST_SUMMARY:
-        summary = summary[:_LONGEST_SUMMARY].rsplit(" ", 1)[0] + "…"
+    summary = opening(tool.description, _LONGEST_SUMMARY, "…")
     row = {"key": key, "name": tool.name, "summary": summary, "status": status, "action": tool.action}
     return row | {"notebook": tool.notebook} if isinstance(tool, ToolDetails) and status != "published" else row
 

@@ -7,10 +7,10 @@ from notebook_tools.core.errors import UnknownToolError
 from notebook_tools.core.extras import require
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.export import tool_code
-from notebook_tools.publishing.export.renaming import source_lines
 from notebook_tools.publishing.export.shared_names import Namespace, joined
 from notebook_tools.publishing.export.tool_code import Imports
 from notebook_tools.publishing.literals import quoted
+from notebook_tools.publishing.outside_names import single_imports
 from notebook_tools.publishing.publish import take_up
 from notebook_tools.store.edits import note_edit
 from notebook_tools.store.entry import Entry
@@ -36,7 +36,7 @@ def begin_editing(file: RegistryFile, entry: Entry, notebook: str | None) -> Non
 
 def what_else_it_sets(entry: Entry, among: Collection[str] | None = None) -> str:
     """A warning that names the other variables which a tool's cell assigns, limited to `among`; empty if none."""
-    body = [each for each in tool_code.statements_of(entry.source) if not tool_code.single_imports(each)]
+    body = [each for each in tool_code.statements_of(entry.source) if not single_imports(each)]
     names = sorted(syntax.bound_names(body) - {entry.name, entry.attribute})
     listed = ", ".join(f"`{name}`" for name in names if among is None or name in among)
     return listed and f"Running that cell also sets {listed} in the notebook, as published."
@@ -77,7 +77,7 @@ def _with_imports(source: str, added: Sequence[str]) -> str:
         if not isinstance(node, ast.Import | ast.ImportFrom) and (index or not isinstance(node, ast.Expr)):
             break
         end = node.end_lineno or end
-    lines = source_lines(source)
+    lines = syntax.source_lines(source)
     return "".join([*lines[:end], *(f"{line}\n" for line in added), "" if end else "\n\n", *lines[end:]])
 
 

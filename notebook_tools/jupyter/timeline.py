@@ -10,7 +10,7 @@ from notebook_tools.agents.trace import Watcher
 from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.context import current_caller
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, table_html, whole
-from notebook_tools.store.traces import Event
+from notebook_tools.store.traces import Event, tokens_used
 
 _MOST_ROWS = 200
 _MOST_IN_A_CELL = 10
@@ -62,7 +62,7 @@ def _heading(events: Sequence[Event]) -> str:
     outcome: str = last.get("outcome", "running")
     tone = {"done": "good", "running": "wait"}.get(outcome, "bad")
     turns = [event for event in events if event["event"] == "model_turn"]
-    tokens = sum(sum((turn.get("usage") or {}).values()) for turn in turns)
+    tokens = tokens_used(turns)
     facts = [first.get("model", ""), f"{len(turns)} step{'s' * (len(turns) != 1)}", duration(last["at"])]
     if tokens:
         facts.append(f"{tokens:,} tokens")
@@ -83,7 +83,7 @@ def _rows(events: Sequence[Event]) -> list[_TimelineRow]:
             case "model_turn":
                 text = whole(event["text"]) if event["text"] else '<span class="nbt-aside">no text</span>'
                 rows.append(_TimelineRow("model", "Model", text, event["at"] - event["seconds"], event["seconds"]))
-                rows[-1].tokens = sum((event.get("usage") or {}).values())
+                rows[-1].tokens = tokens_used([event])
             case "writing" if event["text"]:
                 rows.append(_TimelineRow("wait", "Model", whole(event["text"])))
             case "tool_call":

@@ -20,7 +20,7 @@ from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.workers import environments
 from notebook_tools.workers.environments import Environment
-from notebook_tools.workers.installed import environment_of, owner_label
+from notebook_tools.workers.installed import owner_label, package_environment
 
 
 class UnconfirmedError(ToolError):
@@ -119,11 +119,11 @@ def uninstall(name: str) -> None:
 
 
 def _environments(package: Contents) -> dict[Environment, list[Entry]]:
-    own = environment_of(package)
+    own = package_environment(package)
     has_commands = any(server.command for server in package.manifest.mcp_servers.values())
     found: dict[Environment, list[Entry]] = {own: []} if has_commands else {}
     for entry in package.entries.values():
-        found.setdefault(environment_of(package, entry) if entry.runtime else own, []).append(entry)
+        found.setdefault(package_environment(package, entry) if entry.runtime else own, []).append(entry)
     return found
 
 

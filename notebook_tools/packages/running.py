@@ -31,7 +31,7 @@ from notebook_tools.store.registry_file import RegistryFile, RegistryPath
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset
 from notebook_tools.workers.environments import build
-from notebook_tools.workers.installed import InstalledTool, environment_of, prefixed_name
+from notebook_tools.workers.installed import InstalledTool, package_environment, prefixed_name
 
 if TYPE_CHECKING:
     from notebook_tools.agents import Agent
@@ -185,5 +185,5 @@ def _program(command: str, home: _AgentHome) -> str:
     """The path of an MCP server's program. A bare name such as `python` is sought first in the tools' environment."""
     if os.path.dirname(command):
         return str(home.file.root / command)
-    interpreter = build(environment_of(home.package)) if home.package else Path(sys.executable)
+    interpreter = build(package_environment(home.package)) if home.package else Path(sys.executable)
     return shutil.which(command, path=interpreter.parent) or command

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from notebook_tools.core.errors import ToolError
+from notebook_tools.core.plain_text import opening, printable
 from notebook_tools.packages.checks import foreign_grant_problems
 from notebook_tools.packages.installing import Release
 from notebook_tools.publishing.saved import described
@@ -54,15 +55,10 @@ def summary_text(data: dict[str, Any]) -> str:
     return "\n".join(map(printable, _lines(data)))
 
 
-def printable(line: str) -> str:
-    """Untrusted text with its control and invisible characters escaped, so that it is safe to print."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
-
-
 def _lines(data: dict[str, Any]) -> Iterator[str]:
     yield f"{data['name']} {data['version']}" + (f" (replaces {data['replaces']})" if data["replaces"] else "")
     if data["description"]:
-        yield f"  {_brief(data['description'])}"
+        yield f"  {opening(data['description'], _LONGEST_DESCRIPTION)}"
     sections = {
         "Tools": _tool_lines(data["tools"]),
         "Agents": _agent_lines(data["agents"]),
@@ -81,7 +77,8 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
 def _tool_lines(tools: list[dict[str, Any]]) -> Iterator[str]:
     name_width, action_width = (max((len(tool[key]) for tool in tools), default=0) for key in ("name", "action"))
     for tool in tools:
-        yield f"{tool['name']:{name_width}}  {tool['action']:{action_width}}  {_brief(tool['description'])}".rstrip()
+        about = opening(tool["description"], _LONGEST_DESCRIPTION)
+        yield f"{tool['name']:{name_width}}  {tool['action']:{action_width}}  {about}".rstrip()
         if tool["runtime"]:
             yield f"  runs in {tool['runtime']}"
         yield from _variable_lines(tool)
@@ -105,8 +102,3 @@ def _server_lines(servers: list[dict[str, Any]]) -> Iterator[str]:
 def _variable_lines(item: dict[str, Any]) -> Iterator[str]:
     if item["variables"]:
         yield f"  is given your {', '.join(item['variables'])}"
-
-
-def _brief(description: str) -> str:
-    text = " ".join(description.strip().partition("\n\n")[0].split())
-    return text if len(text) <= _LONGEST_DESCRIPTION else text[: _LONGEST_DESCRIPTION - 3] + "..."

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from notebook_tools.core.context import Caller, calling_as
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal, ToolError
-from notebook_tools.core.results import ToolResult, failure
+from notebook_tools.core.results import INTERRUPTED, ToolResult, failure
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.server.content import Presenter
 from notebook_tools.server.monitoring import Monitor
@@ -204,7 +204,7 @@ class Calls:
 
     def _ended(self, call: _ActiveCall) -> None:
         if not call.answer.done():
-            call.finish(ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted."))
+            call.finish(INTERRUPTED)
         self._active.discard(call)
         self._release(call.served)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from notebook_tools.core.context import calling_as, current_caller
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal, ToolError
-from notebook_tools.core.results import ToolResult, failure, with_value_up_to
+from notebook_tools.core.results import INTERRUPTED, ToolResult, failure, with_value_up_to
 from notebook_tools.core.threads import in_thread
 from notebook_tools.core.used_values import variables_in_reach
 from notebook_tools.publishing.registry import not_loaded
@@ -113,7 +113,7 @@ class InKernel:
         try:
             return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), most_value)
         except KeyboardInterrupt:  # if it escaped a task, it would stop the event loop
-            return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
+            return INTERRUPTED
 
     async def _inspect_tool(self) -> None:
         """Find out whether the tool holds a sqlite3 connection that works only on the notebook's thread."""

@@ -6,7 +6,7 @@ import re
 import threading
 import weakref
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,11 @@ MAX_FILES = 100
 
 _MOST_OPEN_FILES = 16
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+def tokens_used(events: Iterable[Event]) -> int:
+    """The tokens that the model read and wrote in these events."""
+    return sum(sum((event.get("usage") or {}).values()) for event in events if event["event"] == "model_turn")
 
 
 @dataclass(frozen=True)

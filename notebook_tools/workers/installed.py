@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from notebook_tools.core.definition import LONGEST_NAME, shortened_name
 from notebook_tools.core.errors import ToolError, UnknownToolError
 from notebook_tools.publishing.registry import PublishedTool, SharedCode
 from notebook_tools.store.entry import Entry
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from notebook_tools.workers.runner import Runner
 
 AnyTool = TypeVar("AnyTool", bound=Tool)
-
-_LONGEST_NAME = 64
 
 
 class InstalledTool(PublishedTool):
@@ -62,10 +60,10 @@ class InstalledTool(PublishedTool):
 
         if not self.package.file.path.exists():
             raise ToolError(f"The package {self.package.name!r} was upgraded or removed. Look the tool up again.")
-        return stored_runner(self, environment_of(self.package, self.entry), self._project)
+        return stored_runner(self, package_environment(self.package, self.entry), self._project)
 
 
-def environment_of(package: Contents, entry: Entry | None = None) -> Environment:
+def package_environment(package: Contents, entry: Entry | None = None) -> Environment:
     """The environment in which one of a package's tools runs: the package's own, unless the tool names a runtime."""
     from notebook_tools.workers.runtime_names import environment_in
 
@@ -125,6 +123,4 @@ def with_installed(registry: Toolset) -> Toolset:
 def prefixed_name(owner: str, tool: str) -> str:
     """`<owner>__<tool>`. If that is too long for a tool's name, it is cut and ends in a hash of the whole."""
     name = f"{owner}__{tool}"
-    if len(name) <= _LONGEST_NAME:
-        return name
-    return f"{name[: _LONGEST_NAME - 9]}_{sha256(name.encode()).hexdigest()[:8]}"
+    return name if len(name) <= LONGEST_NAME else shortened_name(name, name)

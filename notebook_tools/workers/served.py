@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from notebook_tools.core.collector import share_from_elsewhere
 from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.limits import RateLimiter
-from notebook_tools.core.results import ToolResult, failure, masked
+from notebook_tools.core.results import INTERRUPTED, ToolResult, failure, masked
 from notebook_tools.core.threads import in_thread
 from notebook_tools.publishing.modules import file_text
 from notebook_tools.publishing.registry import PublishedTool, not_loaded
@@ -71,7 +71,7 @@ class InWorkers:
             call = self._call(self._version, arguments or {}, course)
             return self._received(call, await call.run())
         except Interrupted:
-            return ToolResult.failed("EXECUTION_FAILED", "The tool was interrupted.")
+            return INTERRUPTED
         except ToolError as error:
             return not_loaded(error)
         except Refusal as refusal:

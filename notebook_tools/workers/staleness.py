@@ -1,28 +1,23 @@
 """Detecting changes to a tool's files, or to the notebook values that its code was sliced from."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from notebook_tools.publishing.slicing.objects import is_code
 from notebook_tools.store.project import REGISTRY_NAME
+from notebook_tools.store.stamps import stamp
 from notebook_tools.workers.snapshots import Snapshot
 
 _FIXED = (str, bytes, int, float, bool, type(None))
 
-Stamps = dict[Path, tuple[int, int, int] | None]
+Stamps = dict[Path, Hashable]
 
 
 def stamps_of(files: Iterable[Path]) -> Stamps:
     """For each file, something that changes when it does; None if it is missing."""
-    stamps: Stamps = dict.fromkeys(files)
-    for file in stamps:
-        with suppress(OSError):
-            status = os.stat(file)
-            stamps[file] = status.st_mtime_ns, status.st_size, status.st_ino
-    return stamps
+    return {file: stamp(file) for file in files}
 
 
 class Watch:

@@ -1,8 +1,9 @@
 """The same cases on several agents, side by side."""
 
 from notebook_tools import delegates
-from notebook_tools.agents.evaluation.report import Report, columns
+from notebook_tools.agents.evaluation.report import Report
 from notebook_tools.agents.wording import duration
+from notebook_tools.core.plain_text import columns
 
 HEADINGS = ("Agent", "Score", "95% interval", "Tokens a run", "Time a run")
 

@@ -13,7 +13,8 @@ from notebook_tools.agents.evaluation.expectations import brief, shortened
 from notebook_tools.agents.evaluation.judging import Mistake
 from notebook_tools.agents.wording import call_text, duration
 from notebook_tools.core.extras import require
-from notebook_tools.store.traces import Event
+from notebook_tools.core.plain_text import columns
+from notebook_tools.store.traces import Event, tokens_used
 
 MOST_SHOWN = 20
 MOST_LESSONS = 8
@@ -57,7 +58,7 @@ class Case:
     @property
     def tokens(self) -> int:
         """The number of tokens that the agent's model read and wrote for this case."""
-        return sum(sum((event.get("usage") or {}).values()) for event in self.trace)
+        return tokens_used(self.trace)
 
     def as_data(self) -> dict[str, Any]:
         """The case as a dict, with an agent's answer and token count in place of its trace."""
@@ -199,12 +200,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return delegates.report_html(self)
-
-
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows as lines whose cells are aligned."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def mistake_text(mistake: Mistake, count: int) -> str:

@@ -6,7 +6,6 @@ from agents import FunctionTool, ToolOutputImage, ToolOutputText
 from agents.tool_context import ToolContext
 
 from notebook_tools.interop.frameworks import Exported
-from notebook_tools.interop.replies import data_url
 
 
 def native(tool: Exported) -> FunctionTool:
@@ -15,7 +14,7 @@ def native(tool: Exported) -> FunctionTool:
     async def run(context: object, arguments: str) -> Any:
         approved = isinstance(context, ToolContext) and context.is_tool_approved(tool.name, context.tool_call_id)
         result = await tool.ainvoke(arguments, bool(approved), getattr(context, "context", None))
-        images = [ToolOutputImage(image_url=data_url(image)) for image in result.images]
+        images = [ToolOutputImage(image_url=image.data_url) for image in result.images]
         return [ToolOutputText(text=result.text), *images] if images else result.text
 
     return FunctionTool(

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+from notebook_tools.core.plain_text import columns
+
 Data = dict[str, Any]
 
 MOST_ROWS = 30
@@ -121,8 +123,7 @@ def _json(value: object) -> str:
 
 
 def _columns(rows: list[Sequence[str]]) -> list[str]:
-    widths = [min(max(map(len, column)), 30) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [f"  {line}" for line in columns(rows, widest=30)]
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

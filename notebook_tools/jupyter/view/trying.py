@@ -54,7 +54,7 @@ def try_tool(
         "traceback": error.traceback if error else "",
         "question": next((question for question in questions if question not in approved), None),
         "fields": [{"path": _steps(path), "message": text} for path, text in (error.fields if error else {}).items()],
-        "images": [f"data:{image.mime_type};base64,{image.base64}" for image in result.images],
+        "images": [image.data_url for image in result.images],
         "printed": printed and mask(printed, collector_of(tool).all())[:MAX_TEXT],
         "seconds": seconds,
     }
