@@ -89,6 +89,10 @@ agents_of(project_path("."), [on_a_mission])""",
     "InjectedArg('key', env=globals()['planted'])  # raises",
     "tools.publish();",
     "%tool_load careless",
+    """from notebook_tools import Registry
+for t in Registry.open():
+    assert f"def {t.name}(" in (code := CardRequests(t).cell(t.name, "edit")["code"])
+    print(code)""",
 ]
 
 COMMANDS = [

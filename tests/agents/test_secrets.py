@@ -73,6 +73,7 @@ def test_so_is_that_of_a_published_tool(run, stored, source):
     NativePy.createFromPySrc(SOURCE, "fetch", spec=NativePy.Spec(nonLlmKwargs=[argument])).publish()
     done, model = leaky_run(run, Registry.open()["fetch"], overrides)
     assert "orchard" not in json.dumps([model.requests, done.trace]) + stored()
+    assert "cannot reach it with" in stored()  # the tool ran, and quoted its secret
 
 
 def test_a_secret_that_a_call_reveals_is_masked_in_earlier_events_too(stored):
@@ -83,6 +84,7 @@ def test_a_secret_that_a_call_reveals_is_masked_in_earlier_events_too(stored):
     agent.run_sync(f"Is it {PLANTED}?")
     agent.run_sync(f"Is it {PLANTED}?")
     assert "orchard" not in stored() + json.dumps(model.requests[1:])
+    assert stored().count("Is it ***?") == 2
 
 
 def test_a_secret_that_changes_between_runs_is_followed(monkeypatch, stored):
@@ -141,14 +143,14 @@ def test_a_continued_conversation_still_masks_what_was_redacted(stored):
     login = tool("login", redact_fields=["pin"])(lambda pin: "in")
     agent = Agent("a", ScriptedModel([[("login", {"pin": "q93817"})], "ok", "It was q93817."]), [login])
     agent.run_sync("And again?", messages=agent.run_sync("go"))
-    assert "q93817" not in stored()
+    assert "q93817" not in stored() and "It was ***." in stored()
 
 
 def test_a_pasted_key_and_one_in_an_error_stay_out_of_the_trace(stored):
     pasted, quoted = "sk-" + "A1b2" * 8, "ghp_" + "Z9y8" * 8
     with pytest.raises(AgentError, match=r"bad key \*\*\*"):
         Agent("a", ScriptedModel([ValueError(f"bad key {quoted}")])).run_sync(f"Use {pasted} now")
-    assert pasted not in stored() and quoted not in stored()
+    assert pasted not in stored() and quoted not in stored() and "Use *** now" in stored()
 
 
 def test_personal_data_is_masked_in_the_trace_and_still_reaches_the_tool(stored):

@@ -90,7 +90,8 @@ def test_secrets_are_masked_in_results_and_errors(respond):
 def test_a_secret_that_straddles_the_cut_is_masked():
     f = tool("f", nonLlmKwargs=[InjectedArg("token", "Z" * 300)])(lambda token: "a" * 49_800 + token + "a" * 999)
     failing = tool("g", nonLlmKwargs=f.nonLlmKwargs)(lambda token: {}["a" * 49_800 + token + "a" * 999])
-    assert "Z" not in f.invoke().text + failing.invoke().text
+    for text in (f.invoke().text, failing.invoke().text):
+        assert "Z" not in text and "a***a" in text
 
 
 def test_secrets_of_every_source_are_masked(monkeypatch):

@@ -7,7 +7,7 @@ import ollama
 import pytest
 from anthropic.types import ToolParam
 from google.genai import types as gemini
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from mcp_types.methods import serialize_server_result
@@ -203,8 +203,9 @@ def test_strict_never_loses_a_valid_call_silently(sample, dialect):
     before = json.dumps(schema)
     strict, problems = strict_schema(schema, dialect)
     assert Draft202012Validator(schema).is_valid(value)
-    assert problems or Draft202012Validator(strict).is_valid(value)
     assert json.dumps(schema) == before
+    assume(not problems)  # Hypothesis fails the test if nearly every schema is refused
+    assert Draft202012Validator(strict).is_valid(value)
 
 
 def test_ollama_is_told_what_its_client_drops():

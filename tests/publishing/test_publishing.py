@@ -277,7 +277,8 @@ def test_a_signature_edited_by_hand_is_never_served_under_the_old_schema(uncheck
 def test_deleting_an_injection_by_hand_does_not_reveal_it(unchecked):
     make(parameters="a: int = 0", hidden=[InjectedArg("a", 3)]).publish()
     FILE.write_text(FILE.read_text().replace('{ name = "a", value = "3" },', ""))
-    assert not Registry.open().invoke("add", {"a": 1}).ok
+    assert '{ name = "a"' not in FILE.read_text()
+    assert "no longer matches its stored schema" in Registry.open().invoke("add", {"a": 1}).text
 
 
 PUBLISHER = """

@@ -113,7 +113,8 @@ def test_a_requirement_is_never_an_option():
 
 
 def test_a_password_in_a_requirement_is_not_shown():
-    assert "hunter2hunter2" not in str(Environment(None, ("a @ https://me:hunter2hunter2@example.invalid/a.whl",)))
+    shown = str(Environment(None, ("a @ https://me:hunter2hunter2@example.invalid/a.whl",)))
+    assert "hunter2hunter2" not in shown and "example.invalid/a.whl" in shown
 
 
 def test_an_interpreter_of_pyenv_is_found_behind_a_shim_that_fails(tmp_path, monkeypatch):
