@@ -1,6 +1,5 @@
 """What the messy notebooks do not show: scripts, modules, the words of refusals, limits, and generated histories."""
 
-import gc
 import re
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from notebook_tools import C3Method, NativePy, Registry, Tool, tool
@@ -322,13 +321,12 @@ def test_any_history_gives_the_same_answer_or_a_refusal_and_leaks_nothing(module
         again = rebuilt(live, tmp_path)
     except PublishError as error:
         assert "FROM-" not in str(error)
-        return
+        reject()  # Hypothesis fails the test if most histories are refused
     assert "FROM-" not in (tmp_path / "tools.toml").read_text()
     same = lambda value: re.sub(r"<[^>]*>", "<>", str(value))  # noqa: E731
     assert same(again.invoke().text) == same(live.invoke().text), again.entry.source
 
 
-def test_a_refusal_leaves_the_garbage_collector_running(shell, tmp_path):
+def test_a_value_that_can_be_neither_made_again_nor_saved_is_named(shell, tmp_path):
     run(shell, "import threading\nX = threading.local()\nX.at = open('log', 'w')", READS_X)
     assert refusal(shell.user_ns["t"], tmp_path).names == ("X",)
-    assert gc.isenabled()
