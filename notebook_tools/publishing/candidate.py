@@ -1,4 +1,4 @@
-"""A tool on its way into a registry."""
+"""A tool that is being published, with the state that is kept from one round of the check to the next."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from notebook_tools.store.registry_file import RegistryFile
 from notebook_tools.tools.tool import Tool
 
 _NOT_DATA = (".db", ".duckdb", ".ddb", ".sqlite", ".sqlite3", ".wal", ".py", ".pyc")
-"""Databases change all the time, and code is in git."""
+"""Suffixes of files that are not recorded as a tool's inputs: databases change all the time, and code is in git."""
 
 
 @dataclass
@@ -44,10 +44,10 @@ class Account:
 
 
 class Candidate:
-    """A tool, the choices for it, and the plan that those give.
+    """A tool that is being published, the choices for slicing it, and its current plan.
 
     Args:
-        freeze: If None, as the tool was last published, less what `recompute` names. Likewise `recompute`.
+        freeze: None for the names that it was last published with, less those in `recompute`. Likewise `recompute`.
 
     Attributes:
         opened: The files that the check saw it read.
@@ -68,10 +68,10 @@ class Candidate:
         self.choices, self.account = Choices(set(freeze), set(recompute)), Account()
         self.opened: set[Path] = set()
         self.unchecked: dict[str, str] = {}
-        self._first: tuple[str, str | None] | None = None
+        self._first_recipe_and_source: tuple[str, str | None] | None = None
 
     def make_plan(self, saver: Saver | None, notebooks: Notebooks) -> None:
-        """Slice, with the choices as they are now. Without a `saver`, nothing is saved."""
+        """Set `plan` from the current choices. Without a `saver`, nothing is saved."""
         tool = self.tool
         if isinstance(tool, PublishedTool):
             if not tool.edited and (tool.root == self.root or tool.entry.source is not None):
@@ -85,7 +85,10 @@ class Candidate:
         if self.choices.in_folder:
             entry = replace(entry, folder=inside(Path.cwd(), self.root))
         if module is not None:
-            recipe, source = self._first = self._first or (module.recipe, entry.source)
+            recipe, source = self._first_recipe_and_source = self._first_recipe_and_source or (
+                module.recipe,
+                entry.source,
+            )
             entry = replace(entry, recipe=recipe) if module.groups or entry.source != source else entry
         if setup := republishing.setup_of(self.plan, self.file):
             entry = replace(entry, setup=f"{setup}.{entry.name}" if self.choices.apart else setup)
@@ -93,14 +96,14 @@ class Candidate:
 
     @property
     def has_data(self) -> bool:
-        """Whether any statement of its code does more than define something, or give a literal."""
+        """Whether its code has saved values, or a statement that does more than define something or give a literal."""
         module = self.plan.module
         return module is not None and any(
             [module.groups, *(s.body.calls or s.body.changes for s in module.steps.values())]
         )
 
     def is_due(self, *, is_unchanged: bool) -> bool:
-        """Whether it needs the check. One that is published as it is, and has nothing that could differ, does not."""
+        """Whether it needs the check. An unchanged tool with no data and no trial calls does not."""
         return not is_unchanged or self.has_data or bool(self.tool.trials.latest)
 
     def names_used(self) -> set[str]:
@@ -113,7 +116,7 @@ class Candidate:
         return names | {name for name in {*slicer.values, *behind} if not objects.is_code(slicer.live.get(name, type))}
 
     def masked(self, text: str) -> str:
-        """Text from the check's process, fit to show."""
+        """Text from the check's process, with secrets masked and the project's root removed."""
         held = [] if isinstance(self.tool, PublishedTool) else held_secrets(self.tool)
         read = [each for name in self.plan.entry.variables for each in secrets_in(name, os.environ.get(name, ""))]
         among = self.plan.module.secrets if self.plan.module else []
@@ -121,9 +124,9 @@ class Candidate:
         return mask(text, secrets).replace(os.path.join(self.root, ""), "")
 
     def conclude(self) -> None:
-        """Complete the entry, once any check is over."""
+        """Complete the entry after any check: record its input files, drop unused `freeze` and `recompute` names."""
         entry = self.plan.entry
-        if self.plan.module is not None and (entry.freeze or entry.recompute):  # forget what it no longer uses
+        if self.plan.module is not None and (entry.freeze or entry.recompute):
             used = self.names_used()
             entry = replace(
                 entry,

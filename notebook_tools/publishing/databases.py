@@ -1,6 +1,6 @@
-"""Connections to sqlite, DuckDB and SQLAlchemy as values.
+"""Comparing and saving connections to sqlite, DuckDB and SQLAlchemy.
 
-A database in memory is part of its connection's value. One on disk is only named by it.
+An in-memory database counts as part of its connection's value. For a database on disk, only the path does.
 """
 
 from __future__ import annotations
@@ -16,30 +16,31 @@ from typing import Any
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
-def _is(value: object, module: str, kind: str) -> bool:
+def _is_instance(value: object, module: str, kind: str) -> bool:
+    """Whether a value is an instance of `module.kind`, without importing the module."""
     return module in sys.modules and issubclass(type(value), getattr(sys.modules[module], kind))
 
 
 def connection_of(value: Any) -> Any:
     """The sqlite or DuckDB connection, or the engine, behind a connection, a cursor or a session; else None."""
-    if _is(value, "sqlite3", "Cursor"):
+    if _is_instance(value, "sqlite3", "Cursor"):
         return value.connection
-    if _is(value, "sqlalchemy.orm", "Session"):
+    if _is_instance(value, "sqlalchemy.orm", "Session"):
         return connection_of(value.bind)
-    if _is(value, "sqlalchemy", "Connection"):
+    if _is_instance(value, "sqlalchemy", "Connection"):
         return value.engine
     kinds = (("sqlite3", "Connection"), ("duckdb", "DuckDBPyConnection"), ("sqlalchemy", "Engine"))
-    return value if any(_is(value, *kind) for kind in kinds) else None
+    return value if any(_is_instance(value, *kind) for kind in kinds) else None
 
 
 def _file_of(connection: Any) -> str | None:
-    """Empty for a database in memory, and None for one on a server."""
-    if _is(connection, "sqlalchemy", "Engine"):
+    """The path of a connection's database; empty for one in memory, and None for one on a server."""
+    if _is_instance(connection, "sqlalchemy", "Engine"):
         file = connection.url.database or ""
         is_local = connection.url.get_backend_name() in ("sqlite", "duckdb")
         return ("" if "memory" in file else file) if is_local else None
     with closing(connection.cursor()) as cursor:
-        if _is(connection, "sqlite3", "Connection"):
+        if _is_instance(connection, "sqlite3", "Connection"):
             cursor.row_factory = None
             return str(cursor.execute("pragma database_list").fetchone()[2])
         query = "select path from duckdb_databases() where database_name = current_database()"
@@ -56,17 +57,17 @@ def is_in_memory(value: object) -> bool:
 def has_uncommitted_changes(value: object) -> bool:
     """Whether a connection sees rows in a sqlite file that no other process does."""
     with suppress(Exception):
-        return _is(connection := connection_of(value), "sqlite3", "Connection") and bool(
+        return _is_instance(connection := connection_of(value), "sqlite3", "Connection") and bool(
             connection.in_transaction and _file_of(connection)
         )
     return False
 
 
 def contents(connection: Any) -> list[Any]:
-    """What two connections have in common if they give the same answers."""
+    """The data by which to fingerprint a connection. It covers the tables only of an in-memory database."""
     if _file_of(connection) != "":
         return [getattr(connection, "row_factory", None)]
-    if _is(connection, "duckdb", "DuckDBPyConnection"):
+    if _is_instance(connection, "duckdb", "DuckDBPyConnection"):
         with closing(connection.cursor()) as cursor:
             tables = cursor.execute("select schema_name, table_name, sql from duckdb_tables() order by all").fetchall()
             names = ['"{}"."{}"'.format(*(part.replace('"', '""') for part in table[:2])) for table in tables]
@@ -80,9 +81,9 @@ def contents(connection: Any) -> list[Any]:
 
 
 def _sqlite_in(connection: Any) -> Any:
-    if not _is(connection, "sqlalchemy", "Engine"):
+    if not _is_instance(connection, "sqlalchemy", "Engine"):
         return connection
-    if _is(connection.pool, "sqlalchemy", "StaticPool"):  # handing its connection back would roll it back
+    if _is_instance(connection.pool, "sqlalchemy", "StaticPool"):  # handing its connection back would roll it back
         return connection.pool.connection.dbapi_connection
     with closing(connection.raw_connection()) as borrowed:
         return borrowed.dbapi_connection
@@ -100,9 +101,9 @@ def reduced(connection: Any) -> Reduced:
     place = Path(file).absolute() if file else ":memory:"
     if file is None:
         raise TypeError("it is connected to a server")
-    if _is(connection, "sqlalchemy", "Engine"):
+    if _is_instance(connection, "sqlalchemy", "Engine"):
         return _engine, (connection.url.drivername, place, b"" if file else _image_of(_sqlite_in(connection)))
-    if _is(connection, "sqlite3", "Connection"):
+    if _is_instance(connection, "sqlite3", "Connection"):
         settings = {name: getattr(connection, name) for name in ("row_factory", "text_factory", "isolation_level")}
         return _sqlite, (place, b"" if file else _image_of(connection), settings)
     if file:
@@ -115,6 +116,7 @@ def reduced(connection: Any) -> Reduced:
         )
 
 
+# Saved pickles refer to the next three functions by name.
 def _sqlite(place: Path | str, image: bytes, settings: dict[str, Any]) -> Any:
     import sqlite3
 

@@ -28,7 +28,7 @@ def with_schemas(entry: Entry, definition: Definition, root: Path) -> Entry:
 
 
 def _without_local_defaults(schema: Any, root: Path) -> Any:
-    """A default that is a path inside the project differs in each checkout, so the schema does not state it."""
+    """A schema without the defaults that are paths inside the project, which differ in each checkout."""
     folder = json.dumps(str(root), ensure_ascii=False)[1:-1]
 
     def is_local(key: str, value: object) -> bool:
@@ -147,6 +147,7 @@ def check_schema(entry: Entry, definition: Definition, root: Path) -> None:
 
 
 def _shape(schema: Any, are_names: bool = False) -> Any:
+    """A schema without its wording. With `are_names`, the keys are names of properties, and all are kept."""
     if isinstance(schema, list):
         return [_shape(item) for item in schema]
     if not isinstance(schema, dict):
@@ -156,7 +157,7 @@ def _shape(schema: Any, are_names: bool = False) -> Any:
 
 
 def difference(one: JsonSchema, other: JsonSchema) -> str:
-    """Words, to go after "schema", that name the parameters in which two schemas differ."""
+    """The parameters in which two schemas differ, as " (in a, b)" for a message; else empty."""
     ones, others = [schema.get("properties", {}) for schema in (one, other)]
     names = [name for name in {**ones, **others} if ones.get(name) != others.get(name)]
     return f" (in {', '.join(names)})" if names else ""

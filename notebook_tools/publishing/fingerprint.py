@@ -39,7 +39,7 @@ class Fingerprint:
     """A value, reduced to what is compared.
 
     Attributes:
-        summary: Its type and size, or a number itself. It shows no text.
+        summary: Its type and size, or the value of a number. It never quotes a string.
         opaque: The types in it whose content cannot be read.
         secrets: The texts in it that are credentials by their name or shape.
         seconds: How long it took to read.
@@ -53,12 +53,12 @@ class Fingerprint:
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What differs between the notebook and a published tool, and must not count.
+class FingerprintContext:
+    """What differs between the notebook and a published tool, and must not affect a fingerprint.
 
     Attributes:
         folder: The notebook's working directory, against which a relative path is read.
-        published_code: For the author's functions that publishing rewrites, the key of the new code by that of the old.
+        published_code: For each function that publishing rewrites, its old `code_key` mapped to its new one.
             None if code is not to be compared at all.
     """
 
@@ -67,11 +67,11 @@ class Setting:
     published_code: Mapping[str, str] | None = None
 
 
-def fingerprint(value: object, setting: Setting, home: Mapping[str, Any]) -> Fingerprint:
-    """`home` is the namespace of the author's own functions and classes."""
-    reader, started = _Reader(setting, home), time.perf_counter()
-    digest = reader.digest(value).hex()[:24]
-    opaque, secrets = tuple(sorted(reader.opaque)), tuple(dict.fromkeys(reader.secrets))
+def fingerprint(value: object, setting: FingerprintContext, home: Mapping[str, Any]) -> Fingerprint:
+    """The fingerprint of a value. `home` is the namespace of the author's own functions and classes."""
+    value_hasher, started = _ValueHasher(setting, home), time.perf_counter()
+    digest = value_hasher.digest(value).hex()[:24]
+    opaque, secrets = tuple(sorted(value_hasher.opaque)), tuple(dict.fromkeys(value_hasher.secrets))
     return Fingerprint(digest, summary(value), opaque, secrets, time.perf_counter() - started)
 
 
@@ -86,8 +86,10 @@ def summary(value: Any) -> str:
     return f"{kind_of(kind)} of {len(value):,}" if kind in (str, bytes, list, tuple, set, dict) else kind_of(kind)
 
 
-class _Reader:
-    def __init__(self, setting: Setting, home: Mapping[str, Any]) -> None:
+class _ValueHasher:
+    """Hashes one value, and notes the secrets and the unreadable types that it meets."""
+
+    def __init__(self, setting: FingerprintContext, home: Mapping[str, Any]) -> None:
         self.opaque: set[str] = set()
         self.secrets: list[str] = []
         self._setting, self._home, self._searched = setting, home, 0
@@ -185,7 +187,7 @@ class _Reader:
             yield from self._reduced(value)
 
     def _code(self, code: Any) -> Iterator[bytes]:
-        """The author's code by what it does, and a library's by its name."""
+        """Hash a function or class: the author's by its bytecode and members, and a library's by its name."""
         yield code.__name__.encode()
         if not objects.is_from(code, self._home):
             return
@@ -210,7 +212,7 @@ class _Reader:
             yield self.digest(_annotations(code))
 
     def _client(self, client: Any) -> Iterator[bytes]:
-        """By how it is set up. Its open connections and its cookies come and go."""
+        """Hash a client by its configuration, since its open connections and cookies come and go."""
         settings = {name: getattr(client, name, None) for name in ("base_url", "params", "api_key", "auth", "headers")}
         settings["base_url"], settings["params"] = str(settings["base_url"]), str(settings["params"])
         settings["headers"] = dict(settings["headers"]) if isinstance(settings["headers"], Mapping) else None
@@ -218,16 +220,17 @@ class _Reader:
 
     def _array(self, array: Any) -> Iterator[Any]:
         yield self._text((array.shape, str(array.dtype)))
-        if array.dtype.names:  # the gaps between fields hold anything
+        if array.dtype.names:  # the padding between fields holds arbitrary bytes
             yield from (part for name in array.dtype.names for part in self._array(array[name]))
             return
         numpy = sys.modules["numpy"]
         flags = ["external_loop", "buffered", "zerosize_ok", "refs_ok"]
-        is_boxed = array.dtype.hasobject or array.dtype.kind == "T"
-        for piece in () if is_boxed else numpy.nditer(array, flags, order="C", buffersize=_ROWS):
-            yield numpy.ascontiguousarray(piece).view("u1")
-        for start in range(0, array.size if is_boxed else 0, _ROWS):
-            yield self.digest(array.flat[start : start + _ROWS].tolist())
+        if array.dtype.hasobject or array.dtype.kind == "T":  # its buffer holds pointers
+            for start in range(0, array.size, _ROWS):
+                yield self.digest(array.flat[start : start + _ROWS].tolist())
+        else:
+            for piece in numpy.nditer(array, flags, order="C", buffersize=_ROWS):
+                yield numpy.ascontiguousarray(piece).view("u1")
 
     def _pandas(self, value: Any) -> Iterator[Any]:
         pandas = sys.modules["pandas"]
@@ -253,14 +256,14 @@ class _Reader:
             yield pandas.util.hash_array(column.array[start : start + _ROWS], categorize=False).view("u1")
 
     def _reduced(self, value: Any) -> Iterator[bytes]:
-        """By what pickling would keep of it."""
+        """Hash any other object by what pickling would keep of it."""
         reducer = copyreg.dispatch_table.get(type(value))
         parts = reducer(value) if reducer else value.__reduce_ex__(4)
         if isinstance(parts, str):
             yield parts.encode()
             return
         function, arguments, state, items, pairs = (*parts, None, None, None)[:5]
-        if type(value) is partial:  # merely looking at one gives it a dict
+        if type(value) is partial:  # its reduced state changes once its `__dict__` has been read
             state = (value.args, value.keywords, vars(value))
         if type(state) is dict:
             is_ours = not is_library(type(value).__module__)
@@ -282,5 +285,5 @@ def _annotations(function: FunctionType) -> list[Any]:
     """The classes that its parameters take, since a class that was defined again checks them differently."""
     try:
         return [each for each in function.__annotations__.values() if isinstance(each, type)]
-    except NameError:  # one names what is imported only for type checkers
+    except NameError:  # an annotation names something that is imported only for type checkers
         return []

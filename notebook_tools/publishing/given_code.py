@@ -1,4 +1,4 @@
-"""Code that is published as it stands: a module, by its name, and source text, exactly."""
+"""Entries for code that is not sliced: a module is stored by reference, and source text is stored exactly."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def by_reference(entry: Entry, subject: SliceSubject, module: ModuleType) -> Ent
 
 
 def with_text(entry: Entry, subject: SliceSubject) -> Entry:
-    """The entry of a tool from source text. What `entry` has from the notebook, for its factories, goes above that."""
+    """The entry of a tool from source text. Any source that was sliced for its factories goes above that text."""
     stored, sliced = subject.origin.entry, entry.source or ""
     if stored is not None and stored.source is None:
         if sliced:

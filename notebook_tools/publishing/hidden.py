@@ -1,4 +1,4 @@
-"""Hidden arguments in the registry: the author's plain data as it is, secrets as variables, the rest by name."""
+"""How hidden arguments are stored: plain data as a literal, a secret as an environment variable, the rest by name."""
 
 import itertools
 import json
@@ -21,15 +21,15 @@ from notebook_tools.tools.tool import Tool, collector_of
 if TYPE_CHECKING:
     from notebook_tools.publishing.targets import Namer
 
-_DISTINCTIVE = 8  # A shorter secret turns up in other text by chance.
+_SHORTEST_SECRET = 8  # A shorter secret turns up in other text by chance.
 
 
 @dataclass(frozen=True)
 class StoredValue:
-    """What became of one injected argument.
+    """How one hidden argument is stored.
 
     Attributes:
-        made_up: Whether its variable's name is ours, and so may be changed to keep it apart from another tool's.
+        made_up: Whether publishing invented its environment variable's name, which may then be changed if it clashes.
         remark: What the author should know or do about it.
         text: The secret that its variable should hold, where that is plain text. It is compared, and never shown.
     """
@@ -41,22 +41,22 @@ class StoredValue:
 
 
 def held_secrets(tool: Tool) -> list[str]:
-    """The secrets of a tool's hidden arguments that can be told from other text."""
+    """The secrets in a tool's hidden arguments that are distinctive enough to search for."""
     return unmistakable(collector_of(tool).of_arguments())
 
 
 def known_secrets(root: Path) -> list[str]:
-    """Those that this process knows: its variables', the project's, and all tools'."""
+    """The distinctive secrets that this process knows: from its environment, the project's `.env` and all tools."""
     return unmistakable(environment_of(root).secrets())
 
 
 def unmistakable(secrets: Iterable[str]) -> list[str]:
-    """Without those that turn up in other text by chance."""
-    return [text for text in secrets if len(text) >= _DISTINCTIVE and not is_guess(text)]
+    """The secrets that are distinctive enough not to turn up in other text by chance."""
+    return [text for text in secrets if len(text) >= _SHORTEST_SECRET and not is_guess(text)]
 
 
 def store_values(tool: Tool, namer: "Namer", root: Path, *, is_stored: bool = True) -> list[StoredValue]:
-    """Decide how each of a tool's injected arguments is stored. What only goes to a worker may hold secrets."""
+    """Decide how each hidden argument of a tool is stored. Without `is_stored`, for a worker, secrets stay values."""
     arguments = tool.definition.spec.nonLlmKwargs
     if not is_stored:
         return [
@@ -111,6 +111,7 @@ def _names_a_file(name: str, value: object, root: Path) -> bool:
 
 
 def _store_secret(tool: Tool, argument: InjectedArg, value: object) -> StoredValue:
+    """Store a secret as an environment variable, or leave it to the caller if text cannot give it back."""
     kind, parameter = type(value).__name__, _parameter(tool, argument)
     variable = Injection(argument.name, env=variable_name(tool.name, argument.name))
     if value is None or isinstance(value, str):
@@ -119,7 +120,7 @@ def _store_secret(tool: Tool, argument: InjectedArg, value: object) -> StoredVal
         is_json = not isinstance(value, bytes) and not kind.startswith("Secret")
         text = json.dumps(list(value) if isinstance(value, set | frozenset) else value) if is_json else None
         return StoredValue(replace(variable, env_type=kind), made_up=True, text=text or _plain_text(value))
-    if parameter.schema is not None and _says_it_all(parameter.annotation):
+    if parameter.schema is not None and _is_fully_typed(parameter.annotation):
         return StoredValue(variable, made_up=True)
     remark = f"a variable's text cannot give back this {kind}; annotate the parameter, or give it a factory"
     return StoredValue(Injection(argument.name, secret=True), remark=remark)
@@ -131,7 +132,7 @@ def _plain_text(secret: Any) -> str:
 
 
 def _survives_as_text(value: object) -> bool:
-    """Whether all that a container holds is what JSON gives back."""
+    """Whether a container's contents come back equal from JSON. True for any other value."""
     if not isinstance(value, dict | list | tuple | set | frozenset):
         return True
     content = value if isinstance(value, dict) else list(value)
@@ -141,10 +142,10 @@ def _survives_as_text(value: object) -> bool:
         return False
 
 
-def _says_it_all(annotation: Any) -> bool:
+def _is_fully_typed(annotation: Any) -> bool:
     """Whether validating JSON against an annotation restores the types of nested values too."""
     parts = getattr(annotation, "__args__", ())
-    return annotation not in (Any, object, dict, list, tuple, set, frozenset) and all(map(_says_it_all, parts))
+    return annotation not in (Any, object, dict, list, tuple, set, frozenset) and all(map(_is_fully_typed, parts))
 
 
 def _parameter(tool: Tool, argument: InjectedArg) -> Any:
@@ -164,14 +165,15 @@ def variable_name(tool: str, argument: str) -> str:
 
 
 def variables_of(entries: Iterable[Entry]) -> set[str]:
-    """The variables that these tools read."""
+    """The environment variables that these tools' hidden arguments read."""
     return {injection.env for entry in entries for injection in entry.inject if injection.env}
 
 
 def with_own_variables(entry: Entry, made_up: Collection[str], earlier: Entry | None, taken: set[str]) -> Entry:
-    """`entry`, with a number added to each made-up variable that is `taken`, as `a_b`'s `c` is by `a`'s `b_c`.
+    """`entry`, with a number added to each invented environment variable whose name is `taken`.
 
-    A variable that the tool was `earlier` published with stays. Those chosen are added to `taken`.
+    Argument `c` of tool `a_b` and argument `b_c` of tool `a` would both get `A_B_C`. A name that the `earlier` entry
+    has is kept. The chosen names are added to `taken`.
     """
     before = {injection.name: injection.env or "" for injection in earlier.inject} if earlier else {}
     taken |= {injection.env for injection in entry.inject if injection.env and injection.name not in made_up}

@@ -1,4 +1,4 @@
-"""Tools that a published tool calls. `%%tool` and `@tool` do not travel, so a statement makes each one again."""
+"""Tools that a published tool calls. `%%tool` and `@tool` are not published, so a statement makes each one again."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ from notebook_tools.tools.tool import Tool
 
 
 class InnerTools:
-    """Writes those statements for one slice.
+    """Writes, for one slice, the statements that turn functions back into tools.
 
     Attributes:
-        imports: What the statements need.
-        hidden: What became of the tools' hidden arguments, and `secrets` the texts among them.
+        imports: The imports that those statements need.
+        hidden: How the tools' hidden arguments are stored.
+        secrets: The secrets in those arguments.
     """
 
     def __init__(self, slicer: Callable[[], Slicer]) -> None:
@@ -32,9 +33,9 @@ class InnerTools:
         self._made: dict[Step, NameVersion] = {}
 
     def version_of(self, tool: Tool, definition: Step) -> NameVersion:
-        """The tool's name once its function is a tool again, with the options and hidden arguments that it has now."""
+        """The version of a tool's name in which its function is a tool again, with the options that it has now."""
         if definition not in self._made:
-            function = self._made[definition] = definition.outputs[tool.origin.attribute]  # should a part lead back
+            function = self._made[definition] = definition.outputs[tool.origin.attribute]  # in case of a cycle
             step = self._step(self._entry(tool, definition), function)
             self._made[definition] = step.outputs[function.name] = NameVersion(function.name, step, None, function.code)
         return self._made[definition]
@@ -60,7 +61,7 @@ class InnerTools:
         )
 
     def _step(self, entry: Entry, function: NameVersion) -> Step:
-        """It stands after the function and after all that its options name."""
+        """The step that makes the tool, placed after its function and after everything that its options name."""
         slicer = self._slicer()
         ours = {name for name, held in slicer.live.items() if _is_ours(held)}
         imports = Imports("", slicer.live.keys() - ours)

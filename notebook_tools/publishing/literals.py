@@ -41,17 +41,18 @@ _Parts = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class NotPlain(ToolError):
-    """A value cannot be written as source, or a text is not one that was written so."""
+    """A value cannot be written as a literal, or a text cannot be read as one."""
 
 
-def _clock(value: Any, *fields: str) -> _Parts:
+def _time_arguments(value: Any, *fields: str) -> _Parts:
+    """The constructor arguments of a `time` or a `datetime`, without trailing zero seconds."""
     numbers = [getattr(value, field) for field in (*fields, "hour", "minute", "second", "microsecond")]
     while len(numbers) > len(fields) + 2 and not numbers[-1]:
         numbers.pop()
     return tuple(numbers), {key: getattr(value, key) for key in ("tzinfo", "fold") if getattr(value, key)}
 
 
-def _timezone(value: Any) -> _Parts:
+def _timezone_arguments(value: Any) -> _Parts:
     offset, name = value.utcoffset(None), value.tzname(None)
     return ((offset,) if type(value)(offset).tzname(None) == name else (offset, name)), {}
 
@@ -68,13 +69,13 @@ _ARGUMENTS: dict[str, Callable[[Any], _Parts]] = {
     "defaultdict": lambda v: ((v.default_factory, dict(v)) if v else (v.default_factory,), {}),
     "deque": lambda v: ((list(v),), {} if v.maxlen is None else {"maxlen": v.maxlen}),
     "date": lambda v: ((v.year, v.month, v.day), {}),
-    "datetime": lambda v: _clock(v, "year", "month", "day"),
-    "time": _clock,
+    "datetime": lambda v: _time_arguments(v, "year", "month", "day"),
+    "time": _time_arguments,
     "timedelta": lambda v: (
         (),
         {key: getattr(v, key) for key in ("days", "seconds", "microseconds") if getattr(v, key)},
     ),
-    "timezone": _timezone,
+    "timezone": _timezone_arguments,
     "Decimal": lambda v: ((str(v),), {}),
     "Fraction": lambda v: ((v.numerator, v.denominator), {}),
     "PurePosixPath": lambda v: ((str(v),), {}),
@@ -109,7 +110,7 @@ def one_line(text: Text) -> str:
 
 
 def laid_out(text: Text, column: int = 0, indent: str = "") -> str:
-    """The text on one line if that fits after `column`, and otherwise an item a line, which diffs well."""
+    """The text on one line if that fits after `column`, and otherwise with one item per line, which diffs well."""
     if isinstance(text, str) or not text.items or column + len(text.line) <= WIDTH:
         return one_line(text)
     inner = indent + "    "
@@ -130,7 +131,7 @@ def kind_of(kind: type) -> str:
 
 
 def inside(path: PurePath, root: Path) -> str | None:
-    """The path relative to `root` if it lies there, whether or not links lead to either."""
+    """The path relative to `root`, or None if it is outside. It is tried as given, and with symbolic links resolved."""
     for absolute in (os.path.abspath, os.path.realpath):
         full, base = Path(absolute(path)), Path(absolute(root))
         if full.is_relative_to(base):
@@ -139,7 +140,7 @@ def inside(path: PurePath, root: Path) -> str | None:
 
 
 class Writer:
-    """Writes one value. Subclasses add kinds of value in `other`, and choose how names are spelled in `name`."""
+    """Writes one value as an expression. A subclass can add types by overriding `other`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -147,27 +148,23 @@ class Writer:
         self._items = 0
         self._characters = 0
 
-    def name(self, module: str, attribute: str) -> str:
-        """How the text refers to `attribute` of `module`."""
-        return attribute
-
     def other(self, value: Any) -> Text:
-        """A value that is not plain data."""
+        """Write a value of any other type. Here it raises `NotPlain`."""
         raise NotPlain(f"{kind_of(type(value))} cannot be written as source")
 
     def write(self, value: Any) -> Text:
         kind = type(value)
-        self._spend(items=1)
+        self._count_size(items=1)
         if value is None or kind is bool:
             return repr(value)
         if kind is int:
             return repr(value) if value.bit_length() < 2000 else hex(value)
         if kind is float:
-            return repr(value) if math.isfinite(value) else self.call("builtins", "float", repr(value))
+            return repr(value) if math.isfinite(value) else self.call("float", [repr(value)])
         if kind is str and value.startswith(str(self.root)) and self._is_project_path(value):
-            return self.call("builtins", "str", Path(value))
+            return self.call("str", [Path(value)])
         if kind is str or kind is bytes:
-            self._spend(characters=len(value))
+            self._count_size(characters=len(value))
             return quoted(value)
         with self._entering(value):
             return self._compound(value)
@@ -176,10 +173,9 @@ class Writer:
         relative = inside(Path(text), self.root) if len(text) < 1000 and text.isprintable() else None
         return relative is not None and str(self.root / relative) == text and self.root != self.root.parent
 
-    def call(self, module: str, attribute: str, /, *args: Any, **kwargs: Any) -> Group:
-        return self.applied(self.name(module, attribute), args, kwargs)
-
-    def applied(self, function: str, args: Iterable[Any], kwargs: Mapping[str, Any]) -> Group:
+    def call(self, function: str, args: Iterable[Any], kwargs: Mapping[str, Any] | None = None) -> Group:
+        """Write a call of the function with this name."""
+        kwargs = kwargs or {}
         items = [("", self.write(arg)) for arg in args]
         if all(type(key) is str and key.isidentifier() and key not in _KEYWORDS for key in kwargs):
             items += [(f"{key}=", self.write(value)) for key, value in kwargs.items()]
@@ -188,11 +184,11 @@ class Writer:
         return Group(f"{function}(", items, ")")
 
     def path(self, value: Path) -> Text:
-        """A path that means the same file from any working directory."""
+        """Write a path so that it means the same file from any working directory."""
         relative = inside(value, self.root)
         if relative is not None and not str(value).startswith("~"):
-            return self.call("notebook_tools", "project_path", relative)
-        return self.call("pathlib", "Path", (value if str(value).startswith("~") else value.absolute()).as_posix())
+            return self.call("project_path", [relative])
+        return self.call("Path", [(value if str(value).startswith("~") else value.absolute()).as_posix()])
 
     def _compound(self, value: Any) -> Text:
         kind = type(value)
@@ -202,11 +198,11 @@ class Writer:
             return self.path(value)
         if (name := _constructor_of(kind)) in _ARGUMENTS and (name != "ZoneInfo" or value.key):
             if hasattr(kind, "__len__") and name != "range":
-                self._spend(characters=len(value))  # before the copy that its arguments are
+                self._count_size(characters=len(value))  # check the size before the value is copied
             args, kwargs = _ARGUMENTS[name](value)
-            return self.applied(self.name(CONSTRUCTORS[name], name), args, kwargs)
+            return self.call(name, args, kwargs)
         if kind is type and value.__module__ == "builtins" and value.__name__ in CONSTRUCTORS:
-            return self.name("builtins", value.__name__)
+            return str(value.__name__)
         return self.other(value)
 
     def _container(self, value: Any) -> Text:
@@ -216,8 +212,8 @@ class Writer:
             )
         items = [("", self.write(item)) for item in value]
         if type(value) is set:
-            items.sort(key=lambda item: _natural(one_line(item[1])))
-            return Group("{", items, "}") if items else self.call("builtins", "set")
+            items.sort(key=lambda item: _natural_order(one_line(item[1])))
+            return Group("{", items, "}") if items else self.call("set", [])
         return Group("[", items, "]") if type(value) is list else Group("(", items, ")")
 
     @contextmanager
@@ -232,7 +228,7 @@ class Writer:
         finally:
             self._open.pop()
 
-    def _spend(self, items: int = 0, characters: int = 0) -> None:
+    def _count_size(self, items: int = 0, characters: int = 0) -> None:
         self._items += items
         self._characters += characters
         if self._items > MAX_ITEMS or self._characters > MAX_CHARACTERS:
@@ -244,7 +240,7 @@ class Writer:
 _KEYWORDS = frozenset([*kwlist, "__debug__"])
 
 
-def _natural(text: str) -> tuple[int, str]:
+def _natural_order(text: str) -> tuple[int, str]:
     return (len(text) if text.isdigit() else 0, text)
 
 

@@ -40,18 +40,18 @@ from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
 
 Watcher = Callable[[str, Mapping[str, Any]], AbstractContextManager[object]]
-"""Is given the text of each statement and its globals. The statement then runs inside the context that it returns."""
+"""Called with each statement's text and globals. The statement then runs inside the context manager that it returns."""
 
 _SETS_A_CONTEXT = re.compile(r"[gs]etcontext\(|set_printoptions\(|seterr\(").search
 _READS_A_PICKLE = re.compile(r"\bload\(|read_pickle\(").search
-_for_main: list[dict[str, Any]] = []
+_main_fallbacks: list[dict[str, Any]] = []
 
 
 class Loader:
     """Loads the tools of one project. Those of one set-up share their objects, as they did in the notebook.
 
     Args:
-        entries: The registry's entries, among which a tool finds those that it shares with.
+        entries: The registry's entries, among which are the tools that share a module.
         saved: Saved values that are not in `tools.data/`: their bytes or their path, by name.
     """
 
@@ -64,7 +64,7 @@ class Loader:
     ) -> None:
         self.root, self.entries, self.saved = root, list(entries), dict(saved or {})
         self._watcher = watcher
-        self._modules: dict[object, _Module] = {}
+        self._modules: dict[object, _GroupModule] = {}
 
     def group_of(self, entry: Entry) -> tuple[Entry, ...]:
         """The tools that are loaded into one module with this one."""
@@ -73,7 +73,7 @@ class Loader:
         return group_of(entry, self.entries)
 
     def load(self, entry: Entry, spec: Spec | None = None, *, compare: bool = True) -> Tool:
-        """Run a stored tool's code in this process, whatever runtime it names. The tool is no draft.
+        """Run a stored tool's code in this process, whatever runtime it names. The tool does not become a draft.
 
         Args:
             spec: Its options, in place of the entry's.
@@ -95,13 +95,13 @@ class Loader:
             check_schema(entry, tool.definition, self.root)
         return tool
 
-    def _module_for(self, entry: Entry) -> _Module:
+    def _module_for(self, entry: Entry) -> _GroupModule:
         group = self.group_of(entry)
         if entry.source is not None and entry.setup is None and entry.style != "method":
-            return _Module(self, group)
+            return _GroupModule(self, group)
         key = entry.module or tuple(each.source for each in group)
-        module = self._modules.setdefault(key, _Module(self, group))
-        return _Module(self, (entry,)) if entry.name in module.failed else module
+        module = self._modules.setdefault(key, _GroupModule(self, group))
+        return _GroupModule(self, (entry,)) if entry.name in module.failed else module
 
     def _folders(self, entry: Entry) -> list[Path]:
         is_file = (entry.module or "").endswith(".py")
@@ -113,7 +113,7 @@ class Loader:
 
     @contextmanager
     def _as_loaded(self, entry: Entry, settings: Mapping[contextvars.ContextVar[Any], Any]) -> Iterator[None]:
-        """For one call: the project's variables and modules, and the settings that Python keeps for each thread."""
+        """Restore, for one call, the project's variables and modules and the context variables that loading set."""
         project_modules.lend_variables(self.root, entry.variables)
         tokens = [variable.set(value) for variable, value in settings.items()]
         try:
@@ -129,6 +129,8 @@ class Loader:
 
 
 def _within(context: Callable[[], AbstractContextManager[None]], function: Any) -> Any:
+    """Wrap a function, sync or async, so that each call runs inside `context()`."""
+
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with context():
@@ -143,12 +145,13 @@ def _within(context: Callable[[], AbstractContextManager[None]], function: Any) 
     return functools.wraps(function, updated=())(call)
 
 
-class _Module:
+class _GroupModule:
     """The namespace of a group of tools. Each statement runs once, when the first tool that needs it is loaded.
 
     Attributes:
-        made: The arguments whose factory several tools share.
-        failed: The tools of which a statement failed when it was run early. They load apart, and so report it.
+        made: The hidden arguments whose factory several tools share.
+        failed: The tools with a statement that failed while another tool loaded. Each then loads alone, to report it.
+        settings: The context variables that its statements have set, such as the `decimal` context.
     """
 
     def __init__(self, loader: Loader, group: Sequence[Entry]) -> None:
@@ -166,7 +169,7 @@ class _Module:
             self._namespace = vars(_import(entry, root) if entry.module else self._new_module())
         if entry.source is not None:
             if _READS_A_PICKLE(entry.source):
-                _answer_for_main(self._namespace)
+                _expose_through_main(self._namespace)
             before, context = contextvars.copy_context(), contextvars.copy_context()
             for variable, value in self.settings.items():
                 context.run(variable.set, value)
@@ -228,9 +231,10 @@ def project_code(entries: Iterable[Entry], root: Path) -> dict[Path, str]:
 
 
 def module_name(tool: str, root: Path, copy: int = 0) -> str:
-    """The same in each process that has the project. A second `copy` in one process is numbered."""
+    """The name of a tool's module, the same in each process that has the project. A later `copy` is numbered."""
     project = hashlib.sha256(os.fsencode(root)).hexdigest()[:6]
-    return f"{PUBLISHED}{tool.replace('-', '_')}_{project}" + f"_{copy + 1}" * bool(copy)
+    name = f"{PUBLISHED}{tool.replace('-', '_')}_{project}"
+    return f"{name}_{copy + 1}" if copy else name
 
 
 def _file_name(module: str, tool: str) -> str:
@@ -258,16 +262,16 @@ def _execute(node: ast.stmt | ast.Module, entry: Entry, namespace: dict[str, Any
         raise run_problem(error, source, entry.name, lines_run[-1]) from error
 
 
-def _answer_for_main(namespace: dict[str, Any]) -> None:
-    """A pickle that a notebook wrote looks for its classes in `__main__`, so have that ask the loaded tools."""
+def _expose_through_main(namespace: dict[str, Any]) -> None:
+    """Make `__main__` fall back on this namespace, since a pickle from a notebook looks for its classes there."""
 
     def find(name: str) -> Any:
-        homes = (each for each in reversed(_for_main) if callable(each.get(name)) and not name.startswith("__"))
+        homes = (each for each in reversed(_main_fallbacks) if callable(each.get(name)) and not name.startswith("__"))
         if (home := next(homes, None)) is None:
             raise AttributeError(f"module '__main__' has no attribute {name!r}")
         return home[name]
 
-    _for_main[:] = [*(each for each in _for_main if each is not namespace), namespace]
+    _main_fallbacks[:] = [*(each for each in _main_fallbacks if each is not namespace), namespace]
     vars(sys.modules["__main__"]).setdefault("__getattr__", find)
 
 
@@ -295,7 +299,7 @@ def _import_folders(path: str, root: Path) -> list[Path]:
 def import_file(path: str, root: Path) -> ModuleType:
     """Run a file of the project afresh. Its neighbours can be imported by their names, or relatively."""
     file, (_, top) = root / path, _import_folders(path, root)
-    _search(top)
+    _add_to_sys_path(top)
     is_inside = file.is_relative_to(root)
     package = ".".join(file.parent.relative_to(top if top != file.parent else root).parts) if is_inside else ""
     name = f"notebook_tools_module_{len(sys.modules)}_{file.stem.replace('.', '_')}"
@@ -304,7 +308,7 @@ def import_file(path: str, root: Path) -> ModuleType:
 
 def run_file(file: Path, name: str, root: Path) -> ModuleType:
     """Run a project's file as the module `name`."""
-    _search(root)
+    _add_to_sys_path(root)
     spec = spec_from_file_location(name, file, submodule_search_locations=None)
     if spec is None:
         raise ToolError(f"{file} is not a Python module. Give it a name that ends in .py.")
@@ -315,6 +319,6 @@ def run_file(file: Path, name: str, root: Path) -> ModuleType:
     return module
 
 
-def _search(folder: Path) -> None:
+def _add_to_sys_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))

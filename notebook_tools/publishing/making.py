@@ -28,8 +28,11 @@ class MissingName(DefinitionError):
 
 
 def make_tool(entry: Entry, spec: Spec, namespace: dict[str, Any], shared: dict[object, InjectedArg]) -> Tool:
-    """`shared` has the arguments of the module's other tools whose factory makes one value for all."""
-    finder = _Finder(entry, namespace)
+    """Build an entry's tool from the `namespace` in which its code has run.
+
+    `shared` holds the hidden arguments whose factory makes one value for several tools of that namespace.
+    """
+    finder = _PartFinder(entry, namespace)
     target, stored = finder.target(), {injection.name: injection for injection in entry.inject}
     hidden = [finder.argument(each, stored.get(each.name), shared) for each in spec.nonLlmKwargs]
     init = finder.find(entry.init) if entry.init else None
@@ -39,7 +42,7 @@ def make_tool(entry: Entry, spec: Spec, namespace: dict[str, Any], shared: dict[
     return tool
 
 
-class _Finder:
+class _PartFinder:
     """Looks up dotted names in a tool's code."""
 
     def __init__(self, entry: Entry, namespace: dict[str, Any]) -> None:
@@ -91,12 +94,12 @@ class _Finder:
         return argument
 
 
-def _function(entry: Entry, spec: Spec, namespace: dict[str, Any], function: Any) -> Tool:
+def _function_tool(entry: Entry, spec: Spec, namespace: dict[str, Any], function: Any) -> Tool:
     style: Any = "decorator" if entry.source is None else "source"
     return NativePy.from_function(entry.name, spec, Origin(style, function, entry.attribute, entry.source, namespace))
 
 
-def _subclass(entry: Entry, spec: Spec, namespace: dict[str, Any], tool: Tool) -> Tool:
+def _subclass_tool(entry: Entry, spec: Spec, namespace: dict[str, Any], tool: Tool) -> Tool:
     _, code, _, origin = from_subclass(tool)
     init: Any = spec.initFunction
     tool._install(entry.name, code, spec, replace(origin, init=init), draft=False)
@@ -108,18 +111,18 @@ def _subclass(entry: Entry, spec: Spec, namespace: dict[str, Any], tool: Tool) -
     return tool
 
 
-def _executor(entry: Entry, spec: Spec, namespace: dict[str, Any], executor: Any) -> Tool:
+def _executor_tool(entry: Entry, spec: Spec, namespace: dict[str, Any], executor: Any) -> Tool:
     return Tool.create(*from_executor(entry.name, entry.json("input_schema"), executor, spec))
 
 
-def _method(entry: Entry, spec: Spec, namespace: dict[str, Any], owner: Any) -> Tool:
+def _method_tool(entry: Entry, spec: Spec, namespace: dict[str, Any], owner: Any) -> Tool:
     tool = C3Method.createFromObjAndMethodName(owner, entry.attribute.rpartition(".")[2], spec)
     return C3Method.create(entry.name, tool.implementation, spec, tool.origin)
 
 
 _MAKERS: dict[str, Callable[[Entry, Spec, dict[str, Any], Any], Tool]] = {
-    "function": _function,
-    "subclass": _subclass,
-    "executor": _executor,
-    "method": _method,
+    "function": _function_tool,
+    "subclass": _subclass_tool,
+    "executor": _executor_tool,
+    "method": _method_tool,
 }

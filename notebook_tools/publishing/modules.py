@@ -25,7 +25,7 @@ OURS = "notebook_tools"
 PUBLISHED = f"{OURS}.published."
 """Starts the name of each module that is loaded from a registry."""
 
-# For a package that only the tool's runtime has, whose metadata cannot be asked.
+# Distribution names by import name, for packages that only a tool's runtime has, so that there is no metadata here.
 _KNOWN_AS = {
     "PIL": "pillow",
     "attr": "attrs",
@@ -134,7 +134,7 @@ def project_imports(source: str, root: Path, folder: Path | None = None) -> set[
 
 
 def _imports_reached(source: str, root: Path, folder: Path | None) -> Iterator[tuple[str, bool, set[Path]]]:
-    """As `_imports`, through the project's modules, and with the files of the project that each import runs."""
+    """Each import of the source and of the project's modules behind it: (name, is it optional, project files run)."""
     pending, seen = [(source, folder or root)], set[Path]()
     while pending:
         text, near = pending.pop()
@@ -190,17 +190,23 @@ def _holds(distribution: metadata.Distribution, folder: str) -> bool:
 
 
 def _pinned(distribution: metadata.Distribution) -> str:
-    """One that is not from an index gets no version. Nothing installs such a name, which there may be a stranger's."""
+    """A distribution as `name==version`, or as a bare name if it was not installed from an index.
+
+    Nothing installs a bare name, since on the index it may belong to a stranger.
+    """
     return distribution.name if is_installed_directly(distribution) else f"{distribution.name}=={distribution.version}"
 
 
 def is_installed_directly(distribution: metadata.Distribution) -> bool:
-    """From a folder or a repository. conda records the folder of its own build, which is not here."""
+    """Whether a distribution was installed from a repository or a local folder, rather than from an index.
+
+    The folder must exist, because conda records the folder in which it built a package.
+    """
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     return "vcs_info" in origin or bool(origin and Path(unquote(origin["url"].removeprefix("file://"))).exists())
 
 
 @lru_cache(maxsize=1)
 def _owners(*_path: str) -> Mapping[str, list[str]]:
-    """Reads every installed distribution, so it is asked only about a package that is not named like its own."""
+    """The distributions of each top-level package. This is slow, so it is used only when the two names differ."""
     return metadata.packages_distributions()

@@ -22,7 +22,7 @@ class VariableUse(NamedTuple):
 
 
 def variable_uses(nodes: Iterable[ast.AST]) -> Iterator[VariableUse]:
-    """The uses of environment variables among these nodes. It does not look inside them."""
+    """The uses of environment variables among these nodes. Their children are not searched."""
     for node in nodes:
         if isinstance(node, ast.Subscript) and dotted(node.value)[-1:] == ["environ"]:
             name, is_set = text_of(node.slice), not isinstance(node.ctx, ast.Load)

@@ -13,21 +13,21 @@ from notebook_tools.tools.c3 import File
 __all__ = ["NotPlain", "assignment", "decode", "encode", "imports_for"]
 
 
-class _Values(Writer):
+class _RegistryValueWriter(Writer):
     def other(self, value: Any) -> Text:
         if type(value) is not File:
             return super().other(value)
-        return self.applied("c3.File", (), {"url": value.path})
+        return self.call("c3.File", (), {"url": value.path})
 
 
 def encode(value: object, root: Path) -> str:
-    """The same text for equal values. Raises `NotPlain` at the first thing that is not plain data."""
-    return one_line(_Values(root).write(value))
+    """A value as a one-line expression, the same for equal values. Raises `NotPlain` if it is not plain data."""
+    return one_line(_RegistryValueWriter(root).write(value))
 
 
 def assignment(name: str, value: object, root: Path) -> str:
-    """As `encode`, as a statement that is broken over lines if it is long."""
-    return f"{name} = {laid_out(_Values(root).write(value), len(name) + 3)}"
+    """The statement `name = value`, broken over lines if it is long. Raises `NotPlain` as `encode` does."""
+    return f"{name} = {laid_out(_RegistryValueWriter(root).write(value), len(name) + 3)}"
 
 
 def decode(text: str, root: Path) -> Any:

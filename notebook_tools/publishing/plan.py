@@ -40,17 +40,20 @@ class Plan:
 
     @property
     def sliced(self) -> ToolModule | None:
-        """The module, if it is all of the tool's code."""
+        """`module`, if the tool's own code was sliced too, and not only its factories or hidden values; else None."""
         return self.module if self.module and self.module.with_own_code else None
 
     @property
     def made_up(self) -> set[str]:
-        """The arguments whose environment variables we named."""
+        """The hidden arguments for which publishing invented the name of an environment variable."""
         return {value.injection.name for value in self.hidden if value.made_up}
 
 
 def plan(tool: Tool, root: Path, choices: Choices, saver: Saver | None, notebooks: Notebooks) -> Plan:
-    """Raises `PublishError`, naming each value that stands in the way. Without a `saver`, nothing is saved."""
+    """Make a tool's plan. Without a `saver`, nothing is saved.
+
+    Raises `PublishError`, naming each value that stands in the way.
+    """
     definition = tool.definition.offered()
     spec = definition.spec
     options = Entry(
@@ -76,7 +79,7 @@ def plan(tool: Tool, root: Path, choices: Choices, saver: Saver | None, notebook
 def plan_for_worker(
     name: str, origin: Origin, spec: Spec, root: Path
 ) -> tuple[Entry, dict[str, bytes | str], list[str]]:
-    """A live tool's code for its runtime, the values that go with it, and the notebook's names that it rests on."""
+    """For running a live tool in a worker: its entry, its saved values, and the notebook's globals that it uses."""
     saver = Saver(root, in_memory=True)
     found = _with_code(Entry(name), SliceSubject(name, origin, spec, root), Choices(), saver, Notebooks())
     names = list(found.module.slicer.values) if found.module else []
@@ -86,12 +89,14 @@ def plan_for_worker(
 def _with_code(
     options: Entry, subject: SliceSubject, choices: Choices, saver: Saver | None, notebooks: Notebooks
 ) -> Plan:
+    """Add the tool's code to an entry: as a reference to its module, as its source text, or as a slice."""
     origin = subject.origin
     is_text = given_code.is_text(origin)
     home = None if is_text else notebooks.module_of(subject)
     while True:
         module = ToolModule(subject, choices, notebooks, with_own_code=not (is_text or home))
-        given = vars(home) if home else origin.namespace if is_text and origin.style != "cell" else None
+        text_globals = origin.namespace if is_text and origin.style != "cell" else None
+        given = vars(home) if home else text_globals
         namer = Namer(given or {}, lambda module=module: module.slicer, subject.root)  # type: ignore[misc]
         entry = _with_names(options, subject, namer, is_text=is_text)
         hidden = store_values(subject.tool, namer, subject.root) if subject.tool else list(_for_worker(subject, namer))
@@ -121,7 +126,7 @@ def _with_names(options: Entry, subject: SliceSubject, namer: Namer, *, is_text:
 
 
 def _for_worker(subject: SliceSubject, namer: Namer) -> Iterator[StoredValue]:
-    """The caller sends all hidden values but those that factories make."""
+    """The hidden arguments for a worker. Only factories are named, since the caller sends all other values."""
     for argument in subject.spec.nonLlmKwargs:
         if isinstance(argument.factory, StoredName):
             yield StoredValue(argument.factory.injection)
@@ -130,12 +135,13 @@ def _for_worker(subject: SliceSubject, namer: Namer) -> Iterator[StoredValue]:
 
 
 def _with_saved_in_source(entry: Entry, root: Path) -> Entry:
-    """Code that `%tool_load` put back names saved values itself."""
+    """Record the saved values that the source names itself, as code from `%tool_load` does."""
     files = sorted(set(FILE_NAME.findall(entry.source or "")) - {each.file for each in entry.saved})
     return entry.needing((), map(SavedValues.of_project(root).record, files)) if files else entry
 
 
 def _check_text(entry: Entry, secrets: Sequence[str]) -> None:
+    """Refuse an entry that holds a secret, or text that cannot be written as UTF-8."""
     for key in ("source", "description", "parameters", "output_schema", "input_schema", "examples"):
         text = getattr(entry, key) or ""
         position = position_of(secrets if key == "source" else [*secrets, *secrets_in("", text)], text)

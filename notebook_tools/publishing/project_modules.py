@@ -1,4 +1,4 @@
-"""Importing a project's own modules, in a process that may have others of the same names, or older text of them."""
+"""Importing a project's own modules, in a process that may hold older copies, or other modules of the same names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from notebook_tools.store.project import environment
 
 _SEARCHED = re.compile(r"""sys\.path\.insert\(0, str\(project_path\(["']([^"']+)["']\)\)\)""")
 _set_aside: dict[Path, dict[str, ModuleType]] = {}
-"""For each project, its modules whose names another's have now."""
+"""For each project, its modules that were taken out of `sys.modules` to make room for another project's."""
 _imported: dict[Path, dict[str, tuple[Path, int]]] = {}
 """For each project, the modules that loading its tools imported, with their files and when those were last changed."""
 _lent: dict[str, str] = {}
@@ -31,7 +31,7 @@ def folders_of(root: Path, source: str) -> list[Path]:
 
 @contextmanager
 def importing_from(root: Path, folders: list[Path]) -> Iterator[None]:
-    """Within the block, an import gives this project's module as its file is now. Others' are put back afterwards."""
+    """Within the block, imports give this project's modules, up to date. Displaced modules are put back afterwards."""
     _forget_if_edited(root)
     displaced, before = prefer(root, folders), set(sys.modules)
     try:
@@ -46,7 +46,7 @@ def importing_from(root: Path, folders: list[Path]) -> Iterator[None]:
 
 
 def prefer(root: Path, folders: list[Path]) -> dict[str, ModuleType]:
-    """Have imports find this project's modules first. Gives the others that had their names."""
+    """Make imports find this project's modules first. Returns the other modules of those names, which it removes."""
     for folder in map(str, folders):
         sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
     names = {name.removesuffix(".py") for folder in folders if folder.is_dir() for name in os.listdir(folder)}
@@ -61,7 +61,7 @@ def prefer(root: Path, folders: list[Path]) -> dict[str, ModuleType]:
 
 
 def has_rivals() -> bool:
-    """Whether two projects in this process have a module of one name."""
+    """Whether module names may clash: this process has loaded modules of several projects, or has set some aside."""
     return any(_set_aside.values()) or len(_imported) > 1
 
 
@@ -71,7 +71,7 @@ def take_modules(tops: set[str]) -> dict[str, ModuleType]:
 
 
 def _forget_if_edited(root: Path) -> None:
-    """All go together, since each may hold what it took from another."""
+    """If one of a project's imported modules was edited, unload them all, since each may hold parts of another."""
     if any(_changed_at(file) != time for file, time in _imported.get(root, {}).values()):
         for name, (file, _) in _imported.pop(root).items():
             if location(name) == file:

@@ -12,7 +12,7 @@ from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.check.launch import run_check
 from notebook_tools.publishing.check.messages import CheckJob, Stopped, Task
 from notebook_tools.publishing.check.rounds import check, for_each
-from notebook_tools.publishing.fingerprint import Setting
+from notebook_tools.publishing.fingerprint import FingerprintContext
 from notebook_tools.publishing.hidden import variables_of
 from notebook_tools.publishing.registry import PublishedTool
 from notebook_tools.publishing.report import Display, Publication, report
@@ -29,6 +29,7 @@ from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import no_such_tool
 
 _taken_up: dict[tuple[Path, str], list[Entry]] = {}
+"""By registry and tool name, the published versions that were loaded here for editing."""
 
 
 def take_up(registry: Path, entry: Entry) -> None:
@@ -58,8 +59,10 @@ def publish(
     try:
         with closing(Saver(before.root, before.entries.values())) as saver:
             histories = Notebooks()
-            candidates = _planned(tools, before, _names(freeze), _names(recompute), verify, saver, histories)
-            outcomes = _put_all(candidates, RegistryFile.read(before.path), replace)  # whose it is comes first
+            candidates = _planned(
+                tools, before, _variable_names(freeze), _variable_names(recompute), verify, saver, histories
+            )
+            outcomes = _put_all(candidates, RegistryFile.read(before.path), replace)  # a name clash fails early
             pairs = zip(candidates, outcomes, strict=True)
             if due := [each for each, outcome in pairs if verify and each.is_due(is_unchanged=not outcome.changed)]:
                 display.progress("")
@@ -72,15 +75,17 @@ def publish(
             with editing(before.path) as file:
                 outcomes = _put_all(candidates, file, replace)
                 saver.keep([outcome.entry for outcome in outcomes], stage.place(file.path) if stage else file.root)
-        _remember(candidates, outcomes, file, stage)
-        text = report([dataclasses.replace(each, notes=list(_left_behind(each, file))) for each in outcomes], file.path)
+        _record_publication(candidates, outcomes, file, stage)
+        text = report(
+            [dataclasses.replace(each, notes=list(_notes_on_older_tools(each, file))) for each in outcomes], file.path
+        )
     finally:
         display.finish(text)
     return text
 
 
 def checked_entry(tool: Tool, root: Path, saver: Saver) -> Entry:
-    """The entry that publishing would write, for a process that is handed it with the values of `saver`."""
+    """The entry that publishing would write, for sending to another process with the values of `saver`."""
     file = RegistryFile.read(root)
     [candidate] = _planned([tool], file, None, None, True, saver, histories := Notebooks())
     if candidate.has_data:
@@ -88,11 +93,13 @@ def checked_entry(tool: Tool, root: Path, saver: Saver) -> Entry:
     return candidate.plan.entry
 
 
-def _names(given: Iterable[str] | None) -> set[str] | None:
-    names = None if given is None else [given] if isinstance(given, str) else list(given)
-    if names and not all(isinstance(name, str) for name in names):
+def _variable_names(given: Iterable[str] | None) -> set[str] | None:
+    if given is None:
+        return None
+    names = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(name, str) for name in names):
         raise ToolError('`freeze` and `recompute` take the names of variables, in quotes: publish(freeze=["model"]).')
-    return None if names is None else set(names)
+    return set(names)
 
 
 def _planned(
@@ -108,20 +115,21 @@ def _planned(
     if both := sorted((freeze or set()) & (recompute or set())):
         raise ToolError(f"`{both[0]}` is in both `freeze` and `recompute`. Keep it in one.")
     candidates = [Candidate(tool, file, freeze, recompute) for tool in tools]
-    for candidate in () if verify else candidates:
-        candidate.choices.is_checked = False
-        candidate.account.not_compared.append("anything, as you asked with verify=False")
+    if not verify:
+        for candidate in candidates:
+            candidate.choices.is_checked = False
+            candidate.account.not_compared.append("anything, as you asked with verify=False")
     for_each(candidates, lambda candidate: candidate.make_plan(saver, histories))
     used = {name for candidate in candidates if asked for name in candidate.names_used()}
-    for name in sorted(asked - used):
-        listed = ", ".join(sorted(used)) or "none"
+    if unused := asked - used:
+        name, listed = min(unused), ", ".join(sorted(used)) or "none"
         raise ToolError(
             f"Nothing that is being published uses a variable `{name}`.{did_you_mean(name, used)} It uses: {listed}."
         )
     return candidates
 
 
-def _remember(
+def _record_publication(
     candidates: Sequence[Candidate], outcomes: Sequence[Publication], file: RegistryFile, stage: Stage | None
 ) -> None:
     for outcome in outcomes:
@@ -136,8 +144,8 @@ def _remember(
         catalogue.announce(candidate.tool)
 
 
-def _left_behind(outcome: Publication, file: RegistryFile) -> Iterator[str]:
-    """The tools of the same notebook that were published with other values of this one's variables."""
+def _notes_on_older_tools(outcome: Publication, file: RegistryFile) -> Iterator[str]:
+    """A note for each tool of the same notebook that was published with other values of this tool's variables."""
     entry, scope = outcome.entry, republishing.notebook_setup(outcome.entry)
     peers = [each for each in file.entries.values() if scope and republishing.notebook_setup(each) == scope]
     together = group_of(entry, peers) if outcome.changed and len(peers) < 200 else peers
@@ -154,6 +162,7 @@ def publish_drafts() -> None:
 
 
 def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool) -> list[Publication]:
+    """Put each candidate's entry into `file`, in memory. Raises if a name belongs to another notebook's tool."""
     here = notebooks.notebook_name(file.root)
     taken = variables_of(file.entries.values())
     taken |= {v.injection.env for each in candidates for v in each.plan.hidden if v.injection.env and not v.made_up}
@@ -167,7 +176,7 @@ def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool)
         if (
             earlier
             and earlier.setup != entry.setup
-            and all(_was(each, earlier.setup, file) for each in group_of(entry, everything))
+            and all(_is_stored_under_setup(each, earlier.setup, file) for each in group_of(entry, everything))
         ):
             entry = earlier  # it would share with the same tools as before
         notebook = here if earlier is None else _notebook_after(entry, earlier, here, file, replace)
@@ -177,13 +186,13 @@ def _put_all(candidates: Sequence[Candidate], file: RegistryFile, replace: bool)
     return outcomes
 
 
-def _was(entry: Entry, setup: str | None, file: RegistryFile) -> bool:
-    """Whether a tool is in the file as it is now, but for being in this set-up."""
+def _is_stored_under_setup(entry: Entry, setup: str | None, file: RegistryFile) -> bool:
+    """Whether the file already has this entry, except that there its set-up is named `setup`."""
     return entry.name in file.entries and dataclasses.replace(entry, setup=setup).same_tool(file.entries[entry.name])
 
 
 def _notebook_after(entry: Entry, earlier: Entry, here: str | None, file: RegistryFile, replace: bool) -> str | None:
-    """The notebook that a tool belongs to once it is published from `here`. Raises if it is another's."""
+    """The notebook that a tool belongs to once it is published from `here`. Raises if another notebook owns it."""
     owner = earlier.notebook
     if owner is not None and owner != here and notebooks.was_renamed(file.root, owner):
         return here
@@ -241,7 +250,7 @@ def _loaded_afresh(entries: Sequence[Entry], root: Path) -> list[Entry]:
     """The entries with the schemas that their code gives in a fresh process."""
     loaded = {}
     for runtime in dict.fromkeys(entry.runtime for entry in entries):
-        tasks = [Task(each, Setting(str(root), str(root))) for each in entries if each.runtime == runtime]
+        tasks = [Task(each, FingerprintContext(str(root), str(root))) for each in entries if each.runtime == runtime]
         job = CheckJob(str(root), tasks, {}, {})
         found = run_check(job, has_network=True)
         if isinstance(found, Stopped):

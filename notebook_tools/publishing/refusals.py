@@ -15,7 +15,7 @@ class PublishError(ToolError):
 
 
 def choose(name: str, call: str) -> str:
-    """The two lines between which only the author can choose. `call` is the tool's variable."""
+    """The advice to choose `freeze` or `recompute` for the variable `name`. `call` is the tool's variable."""
     return (
         "Say which you mean:\n"
         f'    {call}.publish(freeze=["{name}"])  # keep the value that the notebook has now\n'
@@ -24,7 +24,7 @@ def choose(name: str, call: str) -> str:
 
 
 def make_it_yourself(name: str) -> str:
-    """The fix for a value that can be neither repeated nor saved."""
+    """The advice for a value that can be neither made again nor saved."""
     return (
         f"Have the tool make its own: hide a parameter with `--factory {name}=FUNC`, or assign the global in an "
         "`initFunction`. Those run at each load. Or leave a hidden argument to the caller, with `--supplied`."

@@ -38,7 +38,7 @@ _MAY_CHANGE_A_SETTING = re.compile(r"(?m)^\w+(\.\w+)*(\(|\.\w+ *=|\[.*\] *=)").s
 
 
 class SharedCode:
-    """The loader of one opened registry. It is imported when a tool is first called, so that listing stays quick."""
+    """Holds the one `Loader` of an opened registry. It is made at first use, so that listing tools stays quick."""
 
     def __init__(self, root: Path, entries: Iterable[Entry], saved: Mapping[str, bytes | str] | None = None) -> None:
         self._arguments, self._lock = (root, list(entries), saved), threading.Lock()
@@ -46,7 +46,7 @@ class SharedCode:
 
     @property
     def loader(self) -> "Loader":
-        """The same for each thread."""
+        """The loader, made only once even if several threads ask."""
         from notebook_tools.publishing.loading import Loader
 
         with self._lock:
@@ -80,7 +80,7 @@ class PublishedTool(Tool):
     _code: SharedCode
 
     def load(self) -> Tool:
-        """The tool with its code, which is run once. A load that failed is tried again."""
+        """Run the tool's code, once, and return the working tool. A load that failed is tried again."""
         if self._loaded is None:
             with self._loading:
                 if self._loaded is None:
@@ -94,7 +94,7 @@ class PublishedTool(Tool):
         return self._code.loader.load(self.entry)
 
     def _disturbs_others(self) -> bool:
-        """Such a tool gets a worker, so that the other tools in this process answer as they did in their notebooks."""
+        """Whether loading it would change a library setting that other tools use. If so, it runs in a worker."""
         if len(self.others) == 1 or not any(_MAY_CHANGE_A_SETTING(entry.source or "") for entry in self.group):
             return False
         from notebook_tools.publishing.sharing import disturbs_others
@@ -102,7 +102,7 @@ class PublishedTool(Tool):
         return disturbs_others(self.group, self.others)
 
     def _runner(self) -> "Runner":
-        """Make what runs it in workers."""
+        """Make the runner that calls this tool in worker processes."""
         return delegates.stored_runner(self)
 
     @property
@@ -117,7 +117,7 @@ class PublishedTool(Tool):
 
     @cached_property
     def trials(self) -> Trials:
-        """None of its calls are kept."""
+        """An empty record, since a published tool's calls are not kept for the check."""
         return Trials(is_recording=False)
 
     def _action_family(self) -> str | None:
@@ -141,12 +141,12 @@ class PublishedTool(Tool):
 
     @property
     def definition(self) -> Definition:
-        """What is stored, until the tool is edited."""
+        """The stored definition; or the loaded tool's, once the tool has been edited."""
         return self.load().definition if self.edited else self._stored
 
     @property
     def implementation(self) -> Implementation:
-        """Its code, which this loads."""
+        """The tool's function and inputs. This loads its code."""
         return self.load().implementation
 
     @property
@@ -156,11 +156,11 @@ class PublishedTool(Tool):
 
     @property
     def call_path(self) -> CallPath:
-        """The path of the loaded tool."""
+        """The stages that run a call. This loads the tool's code."""
         return self.load().call_path
 
     def invoke(self, arguments: Arguments = None, injected: Mapping[str, Any] | None = None) -> ToolResult:
-        """As for any tool. Code that cannot be loaded is a failed result too."""
+        """Run one call, as `Tool.invoke` does. Code that cannot be loaded gives a failed result too."""
         try:
             tool = self._loaded or self.load()
         except ToolError as error:
@@ -178,12 +178,12 @@ class PublishedTool(Tool):
         return await tool.ainvoke(arguments, injected)
 
     def updateNonLlmKwargs(self, nonLlmKwargs: Iterable[InjectedArg]) -> Self:
-        """As for any tool. The registry changes only when the tool is published again."""
+        """Add or replace hidden arguments. The registry changes only when the tool is published again."""
         self.load().updateNonLlmKwargs(nonLlmKwargs)
         return self._mark_edited()
 
     def removeNonLlmKwargs(self, names: Iterable[str]) -> Self:
-        """As for any tool."""
+        """Stop hiding these arguments. The registry changes only when the tool is published again."""
         self.load().removeNonLlmKwargs(names)
         return self._mark_edited()
 
@@ -209,14 +209,17 @@ class PublishedTool(Tool):
 
 
 def stored_variable(injection: Injection) -> InjectedArg:
-    """A hidden argument, as far as its secrets are known without its code."""
-    with suppress(DefinitionError):  # which is reported when the tool is used
+    """A stand-in for a stored hidden argument, with only what is needed to find its secrets."""
+    with suppress(DefinitionError):  # the error is reported when the tool is used
         return InjectedArg(injection.name, env=injection.env and StoredVariable(injection.env), secret=injection.secret)
     return InjectedArg(injection.name)
 
 
 def not_loaded(error: ToolError) -> ToolResult:
-    """The reason may quote source or name hidden arguments, so the model reads only its first line."""
+    """The failed result for a tool that could not be loaded.
+
+    The error may quote source or name hidden arguments, so the model is shown only its first line.
+    """
     summary = str(error).partition("\n")[0]
     return ToolResult.failed("EXECUTION_FAILED", f"The tool could not be loaded. {summary}", advice=str(error))
 

@@ -50,7 +50,7 @@ class Publication:
 
 
 class Display:
-    """One place that shows the check's progress, and then the report: a cell's output, or outside IPython stderr."""
+    """Shows the check's progress and then the report in the same place: a cell's output, or outside IPython stderr."""
 
     def __init__(self) -> None:
         self._handle: Any = None
@@ -58,7 +58,7 @@ class Display:
         self._is_kernel = hasattr(running_shell(), "kernel")
 
     def progress(self, statement: str) -> None:
-        """Say what the check is running. Only a statement's names are shown, since it is not yet known to be safe."""
+        """Show which statement is running. It is cut at its first `(`, since its arguments may hold a secret."""
         is_flood = self._count > _MOST_UPDATES and time.monotonic() - self._shown < 0.05
         if statement and (is_definition(statement) or is_flood):
             return
@@ -72,7 +72,7 @@ class Display:
             self._handle = True
 
     def finish(self, text: str) -> None:
-        """Put this in the place of the progress. It is empty if nothing was published."""
+        """Replace the progress line by `text`, which is empty if nothing was published."""
         if not self._is_kernel and self._handle:
             print("\r\033[K", end="", file=sys.stderr)
             self._handle = None
@@ -92,7 +92,7 @@ class Display:
 
 
 def _as_html(text: str) -> str:
-    """The same lines, which wrap at a space and under their last column."""
+    """The report as HTML, in which a long line wraps under the start of its last column."""
     indents = [(len(re.findall(r"^(?:.*  )?", line)[0]), html.escape(line) or " ") for line in text.split("\n")]
     lines = (f'<div style="padding-left: {n}ch; text-indent: -{n}ch">{line}</div>' for n, line in indents)
     style = "font-family: monospace; font-size: 13px; white-space: pre-wrap"
@@ -120,7 +120,7 @@ def report(outcomes: Sequence[Publication], registry: Path) -> str:
 
 
 def shown_path(path: Path) -> str:
-    """A path from the working directory, so that a saved notebook does not hold the author's own folders."""
+    """A path relative to the working directory, so that a saved notebook does not reveal the author's folders."""
     return os.path.relpath(path) if path.drive == Path.cwd().drive else str(path)
 
 
@@ -171,14 +171,15 @@ def _values(outcome: Publication) -> Iterator[str]:
         what = type(held).__name__ if isinstance(held, int | float) else summary(held).partition(" ")[2] or "None"
         if value.form == "saved":
             size = size_text(module.saved[value.name].record.size)
-            how = f"saved ({size}), because {value.why}" + f"; a snapshot of {sources}" * bool(sources)
+            how = f"saved ({size}), because {value.why}" + (f"; a snapshot of {sources}" if sources else "")
         elif value.form == "literal":
             how = "written out"
+        elif slicer.is_set_by_init(value.name):
+            how = "made by your set-up"
+        elif count := sum(not is_import(step.statement.text) for step in steps):
+            how = f"made by {_counted(count, 'statement')}" + (f"; follows {sources}" if sources else "")
         else:
-            count = sum(not is_import(step.statement.text) for step in steps)
-            how = f"made by {count} statement{'s' * (count != 1)}" + f"; follows {sources}" * bool(sources)
-            how = how if count else "imported"
-            how = "made by your set-up" if slicer.is_declared(value.name) else how
+            how = "imported"
         yield f"{value.name:{width}}  {what}: {how}"
 
 
@@ -195,16 +196,16 @@ def _at_load(outcome: Publication) -> Iterator[str]:
     statements = [text for text in split(entry.source or "") if not is_import(text)]
     definitions = [text for text in statements if is_definition(text)]
     others, declared = len(statements) - len(definitions), [entry.init, *(each.factory for each in entry.inject)]
-    parts = [
-        f"{count} {noun}{'s' * (count != 1)}"
-        for count, noun in [(len(definitions), "definition"), (others, "other statement")]
-        if count
-    ]
+    counts = {"definition": len(definitions), "other statement": others}
+    parts = [_counted(count, noun) for noun, count in counts.items() if count]
     parts += [f"{name}()" for name in declared if name]
     if parts and seconds is not None:
-        yield f"{', '.join(parts)}: {seconds:.1f} s with its imports" + f", in the folder {entry.folder}" * bool(
-            entry.folder
-        )
+        folder = f", in the folder {entry.folder}" if entry.folder else ""
+        yield f"{', '.join(parts)}: {seconds:.1f} s with its imports{folder}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _needs(entry: Entry) -> Iterator[str]:
@@ -214,7 +215,7 @@ def _needs(entry: Entry) -> Iterator[str]:
         files.append(f"{len(sizes)} in {DATA_NAME}/ ({size_text(sum(sizes.values()))})")
     for noun, names in (("variables", variables), ("files", files), ("packages", entry.requirements)):
         if names:
-            yield f"{noun}: {', '.join(names[:12])}" + f" and {len(names) - 12} more" * (len(names) > 12)
+            yield f"{noun}: {', '.join(names[:12])}" + (f" and {len(names) - 12} more" if len(names) > 12 else "")
 
 
 def _hidden(outcome: Publication, variables: Mapping[str, str]) -> Iterator[tuple[str, str, bool]]:

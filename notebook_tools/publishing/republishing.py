@@ -1,4 +1,4 @@
-"""How a new entry follows the one that a tool had: what stays as it was, and which set-up it joins."""
+"""Relating a new entry to the tool's earlier one: what stays as it was, and which set-up the tool joins."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _setups: dict[tuple[Path, int], tuple[str, object]] = {}
 
 
 def setup_of(plan: Plan, file: RegistryFile) -> str | None:
-    """The tools of one notebook get one name. A tool that is all in its own function needs none."""
+    """The set-up name for a tool, which all tools of its notebook get. None if its source is a lone function."""
     source = plan.entry.source or ""
     if plan.sliced is None or (sum(not is_import(text) for text in split(source)) < 2 and "global " not in source):
         return None
@@ -43,7 +43,7 @@ def setup_of(plan: Plan, file: RegistryFile) -> str | None:
 
 
 def _earlier_setup(tool: str, file: RegistryFile) -> str:
-    """That of the notebook's other tools; or the tool's own, if the notebook has no name or has been renamed."""
+    """The set-up name of the notebook's published tools; or the tool's own, if the notebook is unnamed or renamed."""
     here, earlier = notebooks.notebook_name(file.root), file.entries.get(tool)
     known = [each for each in file.entries.values() if here and each.notebook == here]
     if earlier and (not (here and earlier.notebook) or notebooks.was_renamed(file.root, earlier.notebook)):
@@ -62,12 +62,12 @@ def _new_setup(tool: str, file: RegistryFile) -> str:
 
 
 def notebook_setup(entry: Entry) -> str:
-    """The name of the set-up of an entry's notebook. A tool that must share nothing has its own name after that."""
+    """An entry's set-up name, without the `.tool` suffix that a tool has when it must share nothing."""
     return (entry.setup or "").partition(".")[0]
 
 
 def succeeding(plan: Plan, earlier: Entry | None, taken: set[str]) -> Entry:
-    """A plan's entry as it follows the `earlier` one, in a registry where these variables are `taken`.
+    """The entry to store for a plan, given the `earlier` entry and the environment variables that are `taken`.
 
     The order in which cells ran makes no new version, nor does running what `%tool_load` has put back.
     """
@@ -85,7 +85,7 @@ def succeeding(plan: Plan, earlier: Entry | None, taken: set[str]) -> Entry:
 
 
 def as_checked(entry: Entry, earlier: Entry) -> Entry:
-    """An entry with all that the check found out when `earlier` was published."""
+    """`entry`, with the fields that depend on the check taken from `earlier`."""
     return replace(entry, **{key: getattr(earlier, key) for key in _FROM_THE_CHECK})
 
 

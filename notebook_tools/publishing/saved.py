@@ -35,7 +35,7 @@ class SavedValues:
     """The saved values of a project, as these entries describe them.
 
     Args:
-        elsewhere: Files that are not in `tools.data/`, by name: their bytes, or the path at which they are for now.
+        elsewhere: Files that are not in `tools.data/`, by name: their bytes, or their temporary path.
     """
 
     def __init__(
@@ -46,11 +46,11 @@ class SavedValues:
 
     @classmethod
     def of_project(cls, root: Path) -> SavedValues:
-        """For code that was not loaded from the registry: an export, or a cell that `%tool_load` wrote."""
+        """A project's saved values, for code that the registry did not load: an export, or a `%tool_load` cell."""
         return cls(root, RegistryFile.read(root).entries.values())
 
     def record(self, file: str) -> SavedValue:
-        """What the registry says of a file. For one that it does not know, the name has the start of the hash."""
+        """The registry's record of a file. For an unknown file, one made from its name, which starts its hash."""
         return self._records[file][0] if file in self._records else SavedValue(file, file, file.partition(".")[0])
 
     def load(self, file: str, namespace: Mapping[str, Any]) -> Any:
@@ -61,10 +61,10 @@ class SavedValues:
 
                 return polars.read_ipc(stream)
             self._check_versions(self.record(file))
-            return _Unpickler(stream, namespace, self.root).load()
+            return _SavedValueUnpickler(stream, namespace, self.root).load()
 
     def problems(self) -> Iterator[str]:
-        """What is missing or altered. Of a very large file only the size is looked at."""
+        """A message for each file that is missing or altered. Of a very large file only the size is checked."""
         for file in self._records:
             try:
                 self.opened(file, is_thorough=False).close()
@@ -72,7 +72,7 @@ class SavedValues:
                 yield str(error)
 
     def opened(self, file: str, *, is_thorough: bool = True) -> IO[bytes]:
-        """A file, once it has been found to be as it was written."""
+        """Open a file, after checking its size and hash. Without `is_thorough`, a very large file is not hashed."""
         if not FILE_NAME.fullmatch(file):
             raise SavedValueError(f"{file[:80]!r} is not the name of a saved value. Publish the tool again.")
         place, record = self._elsewhere.get(file) or self._place_of(file), self.record(file)
@@ -93,7 +93,7 @@ class SavedValues:
         return stream
 
     def _place_of(self, file: str) -> Path:
-        """A notebook that is being run headless finds what it has saved so far."""
+        """A file's path: in the stage of a headless run if it was saved there, and else in `tools.data/`."""
         stage = Stage.active()
         staged = stage and stage.saved_value(self.root / REGISTRY_NAME, file)
         return staged if staged and staged.exists() else self.root / DATA_NAME / file
@@ -117,15 +117,17 @@ class SavedValues:
                 here = "none"
             minor = written.split(".")[:2]
             if written and here.split(".")[:2] != minor:
+                advice = "" if name == "python" else f" {HOW_TO_INSTALL}"
                 raise SavedValueError(
                     f"{DATA_NAME}/{record.file}, which holds `{record.name}`, was written with {name} {written}, and "
                     f"this environment has {here}. Install {name}=={'.'.join(minor)}.*, or publish the tool again here."
-                    + f" {HOW_TO_INSTALL}"
-                    * (name != "python")
+                    + advice
                 )
 
 
-class _Unpickler(pickle.Unpickler):
+class _SavedValueUnpickler(pickle.Unpickler):
+    """Resolves the placeholders `authors` and `in_project`, whose names are stored in pickles."""
+
     def __init__(self, stream: IO[bytes], namespace: Mapping[str, Any], root: Path) -> None:
         super().__init__(stream)
         self._ours = {
@@ -148,7 +150,7 @@ def in_project(relative: str) -> Any:
 
 
 def file_hash(file: Path) -> str:
-    """What an entry records of a file that its tool read; empty if it cannot be read."""
+    """The short hash that an entry records for an input file; empty if the file cannot be read."""
     try:
         with file.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:16]

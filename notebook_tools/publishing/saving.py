@@ -1,4 +1,4 @@
-"""Writing values for `tools.data/`. They stay in a folder of their own until the tool is published."""
+"""Writing saved values. They stay in a temporary folder, and move to `tools.data/` when the tool is published."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ from notebook_tools.store.entry import Entry, SavedValue
 from notebook_tools.store.project import data_dir, state_dir
 
 _PIECE = 1 << 22
-_DISTINCTIVE = 6
+_SHORTEST_SECRET = 6
 
 
 class Unsaveable(ToolError):
-    """A value cannot be saved. The message goes on from "because"."""
+    """A value cannot be saved. The message ends the sentence "it cannot be saved, because ..."."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Saver:
     """Saves values for one publication.
 
     Args:
-        entries: Those of the registry. A value that one of them has saved already is not stored twice.
+        entries: The registry's entries. A value that one of them has saved already is not stored twice.
         in_memory: Write no file. The values are for another process, and are not kept.
 
     Attributes:
-        files: What has been written, by name: the bytes, or the path for now.
+        files: What has been written, by name: the bytes, or the temporary path.
     """
 
     def __init__(self, root: Path, entries: Iterable[Entry] = (), *, in_memory: bool = False) -> None:
@@ -75,11 +75,14 @@ class Saver:
     def _write(self, value: Any, home: Mapping[str, Any], content: str, secrets: Collection[str]) -> SavedFile:
         stream = io.BytesIO() if self._in_memory else self._new_file()
         with stream:
-            sink = _Sink(stream, secrets)
-            pickler = _Pickler(sink, home, self.root)
+            sink = _CheckedStream(stream, secrets)
+            pickler = _SavedValuePickler(sink, home, self.root)
             is_arrow = objects.library_name(value) == "polars" and type(value).__name__ == "DataFrame"
             try:
-                value.write_ipc(sink) if is_arrow else pickler.dump(value)  # its pickle would be a second copy
+                if is_arrow:  # pickling a polars frame would copy it in memory
+                    value.write_ipc(sink)
+                else:
+                    pickler.dump(value)
             except Exception as error:
                 raise sink.problem or (error if isinstance(error, ToolError) else _cannot_pickle(error)) from None
             digest = sink.hash.hexdigest()
@@ -87,12 +90,16 @@ class Saver:
             self.files[file] = stream.getvalue() if isinstance(stream, io.BytesIO) else stream.name
         modules = {"polars"} if is_arrow else pickler.modules
         needs = requirements("".join(f"import {each}\n" for each in modules if is_library(each)), self.root)
-        needs += ("python=={}.{}".format(*sys.version_info),) * pickler.has_code
+        if pickler.has_code:
+            needs += ("python=={}.{}".format(*sys.version_info),)
         own = frozenset(each for each in modules if project_file(each, self.root))
         return SavedFile(SavedValue("", file, digest, sink.size, content, needs), frozenset(pickler.names), own)
 
     def _reused(self, written: SavedFile) -> SavedFile:
-        """Equal values can pickle to other bytes, which would make a new version of an unchanged tool."""
+        """Use the registry's file for an equal value, if it has one.
+
+        Equal values can pickle to different bytes, which would make a new version of an unchanged tool.
+        """
         record, entry = self._earlier.get(written.record.content, (None, None))
         if record is None or entry is None or record.needs != written.record.needs:
             return written
@@ -130,17 +137,18 @@ class Saver:
 
 def _cannot_pickle(error: Exception) -> Unsaveable:
     is_plain = isinstance(error, TypeError | pickle.PicklingError)
-    return Unsaveable(f"pickling it raised {type(error).__name__}" + f" ({str(error)[:80]})" * is_plain)
+    detail = f" ({str(error)[:80]})" if is_plain else ""
+    return Unsaveable(f"pickling it raised {type(error).__name__}{detail}")
 
 
-class _Sink(io.RawIOBase):
-    """Hashes what is written, and looks in it for secrets. A large buffer goes through without being copied whole."""
+class _CheckedStream(io.RawIOBase):
+    """A stream that hashes what is written, and refuses secrets. A large buffer is not copied whole."""
 
     def __init__(self, stream: IO[bytes], secrets: Collection[str]) -> None:
         self.hash, self.size = hashlib.sha256(), 0
         self.problem: ToolError | None = None
         self._stream, self._tail = stream, b""
-        texts = [text for text in secrets if len(text) >= _DISTINCTIVE]
+        texts = [text for text in secrets if len(text) >= _SHORTEST_SECRET]
         self._secrets = [text.encode(code, "replace") for text in texts for code in ("utf-8", "utf-32-le")]
 
     def writable(self) -> bool:
@@ -166,10 +174,10 @@ class _Sink(io.RawIOBase):
         return len(view)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """The author's functions and classes go by name, since the tool's module defines them. A lambda goes as code."""
+class _SavedValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles the author's functions and classes by name, as the tool's module defines them, and lambdas as code."""
 
-    def __init__(self, sink: _Sink, home: Mapping[str, Any], root: Path) -> None:
+    def __init__(self, sink: _CheckedStream, home: Mapping[str, Any], root: Path) -> None:
         super().__init__(sink, protocol=5)
         self.names: set[str] = set()
         self.modules: set[str] = set()

@@ -55,7 +55,7 @@ def typed_behind(slicer: Slicer, steps: Iterable[Step]) -> list[str]:
 
 
 def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found: Fingerprint) -> list[str]:
-    """The texts that must not be in the file of these values. Raises `Unsaveable` if they plainly are secret."""
+    """The texts that must not be in the saved file of these values. Raises `Unsaveable` if one is itself a secret."""
     values = {name: slicer.live[name] for name in names}
     steps = [step for name in names for step in slicer.whole_trace(name)]
     is_text = any(isinstance(held, str | bytes | int | float) for held in values.values())
@@ -79,7 +79,7 @@ def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found:
 
 
 def _may_be_made_of(value: object, variables: Collection[str]) -> bool:
-    """Whether a value may be a variable's text in another form, or a token for it. A count or a sentence is not."""
+    """Whether a value may be a secret derived from environment variables: a short text, or a number in one."""
     if isinstance(value, str | bytes):
         return len(value.split()) < _WORDS_OF_A_SENTENCE
     return isinstance(value, int | float) and str(value) in variables

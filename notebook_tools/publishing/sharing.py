@@ -34,13 +34,13 @@ Key = tuple[str, int]
 
 _MAKES_A_TOOL = re.compile(r"(\w+) = tool_*\(").match
 _HOLDS_NOTHING = re.compile(r"""(async )?def |\w+ = (-?[\d._]+|"[^"]*"|'[^']*'|True|False|None)\s*(#.*)?$""").match
-_SET_HARMLESSLY = {"decimal", "warnings"}  # which is applied for each call, or changes no answer
+_SET_HARMLESSLY = {"decimal", "warnings"}  # decimal's context is set for each call; warnings change no answer
 _RUNS_INIT = "  # set-up"
 
 
 @lru_cache(maxsize=4096)
 def keyed(source: str) -> dict[Key, Statement]:
-    """The statements of a tool's module."""
+    """The statements of a tool's source, in order, by their `Key`."""
     seen: Counter[str] = Counter()
     found = {}
     for statement in statements_of(source):
@@ -50,7 +50,7 @@ def keyed(source: str) -> dict[Key, Statement]:
 
 
 def group_of(entry: Entry, entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """The tools that load into one module with this one, itself included, by name."""
+    """The tools that load into one module with this one, itself included, sorted by name."""
     peers = [e for e in entries if e.setup == entry.setup and e.runtime == entry.runtime and e.name != entry.name]
     if entry.setup is None or not peers:
         return (entry,)
@@ -64,13 +64,16 @@ def _groups(entries: tuple[Entry, ...]) -> dict[str, tuple[Entry, ...]]:
         groups = [linked] if len(linked) == 1 or Merged(linked).is_faithful else []
         for entry in () if groups else linked:
             fitting = next((group for group in groups if Merged([*group, entry]).is_faithful), None)
-            groups.append([entry]) if fitting is None else fitting.append(entry)
+            if fitting is None:
+                groups.append([entry])
+            else:
+                fitting.append(entry)
         found |= {entry.name: whole for whole in map(tuple, groups) for entry in whole}
     return found
 
 
 def _linked(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """Those that have an object in common, directly or through others."""
+    """The entries in groups whose members may have an object in common, directly or through each other."""
     parts: dict[str, list[Entry]] = {}
     for entry in entries:
         texts = [text for text in split(entry.source or "") if not is_import(text)]
@@ -88,7 +91,12 @@ def _linked(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 
 class Merged:
-    """The statements of several tools as one module."""
+    """The statements of several tools, merged into one module.
+
+    Attributes:
+        owners: For each statement, the names of the tools that have it.
+        order: The statements, in the order in which they run.
+    """
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
@@ -101,7 +109,7 @@ class Merged:
                 self.owners[key].add(entry.name)
 
     def _add(self, keys: list[Key]) -> None:
-        """Each new statement goes right after the latest that came before it in its own module."""
+        """Merge in one tool's statements. A new one goes right after the last of those that precede it in that tool."""
         place = 0
         for key in keys:
             if key in self.owners:
@@ -127,7 +135,7 @@ class Merged:
             if not name.isidentifier() and not is_shared_generator(name):
                 return True  # a setting holds for the whole process, whichever module makes it
             if not name.isidentifier() and (own is None or "seed(" not in own.binding.step.statement.text):
-                return True  # a generator without a seed gives nothing that could be kept
+                return True  # an unseeded generator has no particular state to preserve
             if own is None or here is None:
                 return own is here or (own is None and not is_builtin(name))
             is_same_import = own.module is not None and own.module == here.module
@@ -146,13 +154,13 @@ class Merged:
         return dict(zip(self.order, self._flow.steps, strict=True))
 
     def needed_by(self, name: str) -> list[Key]:
-        """What loading a tool runs: its own statements, and those of others that could not be run later."""
+        """The statements that loading a tool runs: its own, and those of other tools that cannot be left for later."""
         wanted = {*self._keys[name], *self._early}
         return [key for key in self.order if key in wanted and not key[0].endswith(_RUNS_INIT)]
 
     @cached_property
     def _early(self) -> set[Key]:
-        """The statements that read what a later one, or a call, changes; with all that leads up to them."""
+        """The statements that read what a later statement or a call changes, and all before them in their tool."""
         if len(self._entries) == 1:
             return set()
         bodies = [inner for step in self._flow.steps for body in step.body.inner for inner in body.with_inner()]
@@ -199,7 +207,7 @@ def _keys_of(entry: Entry) -> list[Key]:
 
 
 def _flow_of(keys: Iterable[Key]) -> Flow:
-    """Making a function a tool leaves it the same function, so that statement counts for nothing."""
+    """The flow of stored statements. `f = tool(f)` is ignored, since it leaves the function as it was."""
     statements = (
         Statement.of("pass" if _MAKES_A_TOOL(text) and "(" + text.split()[0] in text.replace("\n    ", "") else text)
         for text, _ in keys
@@ -208,7 +216,10 @@ def _flow_of(keys: Iterable[Key]) -> Flow:
 
 
 def _by_text_alone(step: Step, changed: set[str]) -> tuple[set[str], set[str]]:
-    """A stored statement was kept for a reason: if it binds nothing, it changes what it calls or is given."""
+    """The `Guess` for stored statements. Each was kept for a reason, so it is taken to change something.
+
+    That is the object of a bare method call; or, if it binds and changes nothing else, each variable that it reads.
+    """
     receivers = (path for call in step.body.bare_calls if len(path := access_path(call.func)) > 1)
     named = {path[0] for path in receivers} | (set() if changed or step.body.binds else step.body.reads)
     changed |= {
@@ -232,7 +243,8 @@ def older_names(entry: Entry, other: Entry) -> list[str]:
         return [each.step.statement.text for each in version.chain()] if version and not version.module else []
 
     both = names_used(entry) & names_used(other)
-    return sorted(name for name in both if [] != texts(flows[0], name) != texts(flows[1], name) != [])
+    made_by = {name: [texts(flow, name) for flow in flows] for name in both}
+    return sorted(name for name, (ours, theirs) in made_by.items() if ours and theirs and ours != theirs)
 
 
 def is_same_module(one: str, other: str) -> bool:

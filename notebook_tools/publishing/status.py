@@ -23,7 +23,7 @@ _published: dict[tuple[Path, str], Moment] = {}
 
 @dataclass(frozen=True)
 class Status:
-    """A tool against the registry.
+    """How a live tool compares with its entry in the registry.
 
     Attributes:
         version: The published version, if there is one.
@@ -79,7 +79,7 @@ def entry_for(tool: Tool, root: Path) -> Entry:
 
 
 def note_publication(registry: Path, name: str) -> None:
-    """From now on, a saved value of this tool that is made again counts as a change."""
+    """Record when a tool was published, so that making one of its saved values again later counts as a change."""
     _published[registry, name] = now()
 
 

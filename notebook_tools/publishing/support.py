@@ -1,4 +1,4 @@
-"""What the source of a published tool calls: its project's files and saved values."""
+"""The functions that a published tool's source calls, to reach its project's files and saved values."""
 
 import os
 import re
@@ -62,7 +62,10 @@ def load_saved(file: str) -> Any:
 
 
 def restore(kind: type[T], /, **state: Any) -> T:
-    """An object with these attributes, made without running its `__init__`. Registries of format 1 call this."""
+    """An object with these attributes, made without running its `__init__`.
+
+    Published source calls this to rebuild a stock tool, and so do registries of format 1.
+    """
     made: Any = object.__new__(kind)
     for name, value in state.items():
         object.__setattr__(made, name, value)

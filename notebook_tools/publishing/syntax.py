@@ -1,4 +1,4 @@
-"""Which global names a piece of code reads, and whether it reads them as it loads or only when called.
+"""Helpers for syntax trees: above all, which globals code reads, and whether as it loads or only when called.
 
 `symtable` says which names are global, but not when they are read or with which attributes. LibCST's scopes do not say
 when either, and take over ten times as long, which every `publish()` would spend on every cell.
@@ -29,17 +29,18 @@ class Use:
     name: str
     attributes: tuple[str, ...] = ()
     eager: bool = False
+    """Read as the statement runs, and not only when a function that it defines is called."""
     optional: bool = False
     """In an annotation or a string, so the code may run without it."""
 
 
 def words(text: str) -> frozenset[str]:
-    """A set of names, written as running text."""
+    """The set of the whitespace-separated words in `text`."""
     return frozenset(text.split())
 
 
 def parse(text: str) -> ast.Module | None:
-    """The tree of a cell, or None if it is not Python. Its warnings were shown when it ran."""
+    """The tree of a cell, or None if it is not Python. Warnings are suppressed, since they were shown when it ran."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -94,11 +95,12 @@ def names_in_text(text: str) -> list[str]:
 
 
 def is_builtin(name: str) -> bool:
-    """Whether every module has this name. IPython adds a few that others lack."""
+    """Whether a name is one of Python's builtins. Those that IPython adds do not count."""
     return hasattr(builtins, name) and name not in ("display", "get_ipython", "_")
 
 
 def imported_name(alias: ast.alias) -> str:
+    """The name that an import binds: `np` for `import numpy as np`, and `os` for `import os.path`."""
     return alias.asname or alias.name.partition(".")[0]
 
 
@@ -108,6 +110,7 @@ def parameters(arguments: ast.arguments) -> list[ast.arg]:
 
 
 def defaults(arguments: ast.arguments) -> dict[str, ast.expr]:
+    """The default of each parameter that has one."""
     positional = reversed([*arguments.posonlyargs, *arguments.args])
     pairs = [
         *zip(positional, reversed(arguments.defaults), strict=False),
@@ -117,7 +120,7 @@ def defaults(arguments: ast.arguments) -> dict[str, ast.expr]:
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Like `ast.walk`, but without entering what has local names of its own."""
+    """Like `ast.walk`, but without entering functions, classes or the targets of comprehensions."""
     stack = list(nodes)
     while stack:
         node = stack.pop()
@@ -152,6 +155,7 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def declared_global(body: Iterable[ast.AST]) -> set[str]:
+    """The names in the `global` statements of a function's body."""
     statements = (n for n in body if isinstance(n, ast.Global) or (isinstance(n, ast.stmt) and is_block(n)))
     return {name for node in walk_scope(statements) if isinstance(node, ast.Global) for name in node.names}
 
@@ -163,32 +167,43 @@ def local_names(function: Function | ast.Lambda) -> set[str]:
 
 def uses(node: ast.AST) -> list[Use]:
     """Every read of a name that the code does not bind in a function or class of its own, in order."""
-    reader = _Reader()
-    reader.read(node, _Place())
+    reader = _UseCollector()
+    reader.read(node, _NodeContext())
     return list(dict.fromkeys(reader.found))
 
 
 @dataclass(frozen=True)
-class _Place:
+class _NodeContext:
+    """Where in the code a node stands.
+
+    Attributes:
+        enclosing: The local names of the functions and comprehensions around it.
+        in_class: The names bound so far in the class body that it is directly in.
+        eager: Whether it is evaluated as the statement runs.
+        annotation: Whether it is in an annotation or a string.
+    """
+
     enclosing: frozenset[str] = frozenset()
     in_class: frozenset[str] = frozenset()
     eager: bool = True
     annotation: bool = False
 
-    def inner(self, names: Iterable[str], eager: bool) -> _Place:
-        return _Place(self.enclosing | set(names), frozenset(), eager)
+    def inner(self, names: Iterable[str], eager: bool) -> _NodeContext:
+        return _NodeContext(self.enclosing | set(names), frozenset(), eager)
 
 
-class _Reader:
+class _UseCollector:
+    """Walks a tree, and collects each read of a global in `found`."""
+
     def __init__(self) -> None:
         self.found: list[Use] = []
 
-    def read(self, start: ast.AST | None, place: _Place) -> None:
+    def read(self, start: ast.AST | None, place: _NodeContext) -> None:
         stack = [start] if start else []
         while stack:
-            stack += reversed(self._step(stack.pop(), place))
+            stack += reversed(self._visit(stack.pop(), place))
 
-    def _step(self, node: ast.AST, place: _Place) -> list[ast.AST]:
+    def _visit(self, node: ast.AST, place: _NodeContext) -> list[ast.AST]:
         """Note what the node itself reads, and return its parts that are still to be read."""
         match node:
             case ast.Name(ctx=ast.Load() | ast.Del()) | ast.Attribute() if path := dotted(node):
@@ -208,9 +223,9 @@ class _Reader:
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 self._comprehension(node, place)
             case ast.Constant(value=str(text)) if place.annotation:
-                self.read(parse(text.strip()), _Place(place.enclosing, place.in_class, False, True))
+                self.read(parse(text.strip()), _NodeContext(place.enclosing, place.in_class, False, True))
             case ast.Subscript(value=generic) if dotted(generic)[-1:] in (["Annotated"], ["Literal"]):
-                return self._described(node, place)
+                return self._literal_or_annotated(node, place)
             case ast.Constant(value=str(text)):
                 self._mentioned(names_in_text(text), place)
             case ast.Call(args=[ast.Constant() | ast.JoinedStr() as code, *_]) if called_name(node) in EVALUATORS:
@@ -220,54 +235,55 @@ class _Reader:
                 return list(ast.iter_child_nodes(node))
         return []
 
-    def _note(self, path: list[str], place: _Place) -> None:
+    def _note(self, path: list[str], place: _NodeContext) -> None:
         if path[0] not in place.enclosing and path[0] not in place.in_class:
             self.found.append(Use(path[0], tuple(path[1:]), place.eager, place.annotation))
 
-    def _mentioned(self, names: Iterable[str], place: _Place) -> None:
+    def _mentioned(self, names: Iterable[str], place: _NodeContext) -> None:
         for name in names:
-            self._note([name], _Place(place.enclosing, place.in_class, place.eager, True))
+            self._note([name], _NodeContext(place.enclosing, place.in_class, place.eager, True))
 
-    def _annotation(self, node: ast.expr | None, place: _Place) -> None:
-        self.read(node, _Place(place.enclosing, place.in_class, place.eager, True))
+    def _annotation(self, node: ast.expr | None, place: _NodeContext) -> None:
+        self.read(node, _NodeContext(place.enclosing, place.in_class, place.eager, True))
 
-    def _described(self, node: ast.Subscript, place: _Place) -> list[ast.AST]:
-        """The strings in `Literal[...]`, and after the first item of `Annotated[...]`, are not types."""
+    def _literal_or_annotated(self, node: ast.Subscript, place: _NodeContext) -> list[ast.AST]:
+        """Read `Literal[...]` or `Annotated[...]`, whose strings are not types, except `Annotated`'s first item."""
         items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         types = items[:1] if dotted(node.value)[-1] == "Annotated" else []
         for item in items[len(types) :]:
-            self.read(item, _Place(place.enclosing, place.in_class, place.eager))
+            self.read(item, _NodeContext(place.enclosing, place.in_class, place.eager))
         return [node.value, *types]
 
-    def _generic(self, node: ast.AST, place: _Place) -> _Place:
+    def _generic(self, node: ast.AST, place: _NodeContext) -> _NodeContext:
+        """Read a node's type parameters, and return the context in which they are bound."""
         variables = getattr(node, "type_params", [])
-        place = _Place(place.enclosing | {variable.name for variable in variables}, place.in_class, place.eager)
+        place = _NodeContext(place.enclosing | {variable.name for variable in variables}, place.in_class, place.eager)
         for variable in variables:
             self._annotation(variable, place)
         return place
 
-    def _function(self, node: Function | ast.Lambda, place: _Place) -> None:
+    def _function(self, node: Function | ast.Lambda, place: _NodeContext) -> None:
         for part in [*getattr(node, "decorator_list", []), *reversed(defaults(node.args).values())]:
-            self.read(part, _Place(place.enclosing, place.in_class, place.eager))
+            self.read(part, _NodeContext(place.enclosing, place.in_class, place.eager))
         place = self._generic(node, place)
         for annotation in [*(arg.annotation for arg in parameters(node.args)), getattr(node, "returns", None)]:
             self._annotation(annotation, place)
         body = node.body if isinstance(node.body, list) else [node.body]
-        inner = _Place((place.enclosing - declared_global(body)) | local_names(node), eager=False)
+        inner = _NodeContext((place.enclosing - declared_global(body)) | local_names(node), eager=False)
         for statement in body:
             self.read(statement, inner)
 
-    def _class(self, node: ast.ClassDef, place: _Place) -> None:
+    def _class(self, node: ast.ClassDef, place: _NodeContext) -> None:
         place = self._generic(node, place)
         for part in [*node.decorator_list, *node.bases, *node.keywords]:
             self.read(part, place)
         enclosing, bound = place.enclosing | {"__class__", "__module__", "__qualname__"}, frozenset[str]()
         for statement in node.body:
             own = bound_names([statement])
-            self.read(statement, _Place(enclosing, bound | own if is_block(statement) else bound, place.eager))
+            self.read(statement, _NodeContext(enclosing, bound | own if is_block(statement) else bound, place.eager))
             bound |= own
 
-    def _comprehension(self, node: Comprehension, place: _Place) -> None:
+    def _comprehension(self, node: Comprehension, place: _NodeContext) -> None:
         self.read(node.generators[0].iter, place)
         inner = place.inner(bound_names(generator.target for generator in node.generators), place.eager)
         for part in ast.iter_child_nodes(node):

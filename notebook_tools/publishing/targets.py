@@ -1,4 +1,4 @@
-"""A tool's own parts as names in its published code: its function or object, its set-up, and its hidden values."""
+"""Finding the names by which a tool's entry refers to its parts: its function or object, set-up and hidden values."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.credentials import typed_credentials
 from notebook_tools.publishing.slicing.flow import END, Step
 from notebook_tools.publishing.slicing.history import listing_of
-from notebook_tools.publishing.slicing.literal import is_typed, own_literal
+from notebook_tools.publishing.slicing.literal import is_hard_coded, own_literal
 from notebook_tools.publishing.slicing.slicer import Slicer
 from notebook_tools.publishing.support import restore
 from notebook_tools.publishing.syntax import Comprehension, argument, called_name, is_block, text_of
@@ -34,11 +34,11 @@ Role = Callable[[ast.Call], ast.expr | None]
 
 
 class Namer:
-    """Gives each part a name, and has the slicer bring along what that name needs.
+    """Gives each part of a tool a name, and asks the slicer for whatever defines that name.
 
     Args:
         given: The globals of code that is published as it stands, where a part may have a name already.
-        slicer: Called when a part is not there.
+        slicer: Returns the slicer. It is called only for a part that is not in `given`.
     """
 
     def __init__(self, given: Mapping[str, Any], slicer: Callable[[], Slicer], root: Path) -> None:
@@ -49,22 +49,28 @@ class Namer:
         if origin.target is None:
             return origin.attribute
         if origin.style == "method":
-            made = [_at(0, "obj", "type", of="createFrom|from_object"), _call_of(type(origin.owner))]
+            made = [
+                _argument_role(0, "obj", "type", of="createFrom|from_object"),
+                _constructor_role(type(origin.owner)),
+            ]
             return f"{self.of(origin.owner, _snake_case(type(origin.owner).__name__), *made)}.{origin.attribute}"
         if origin.style == "subclass" and not self._given and (name := self._restored(origin.target)):
             return name
         if origin.style == "subclass":
             is_class = is_as_constructed(origin.target) and not isinstance(origin.init, MethodType)
             subject = type(origin.target) if is_class else origin.target
-            return self.of(subject, _snake_case(origin.attribute), _call_of(type(origin.target)))
+            return self.of(subject, _snake_case(origin.attribute), _constructor_role(type(origin.target)))
         if not self._given and objects.function_of(self._slicer().live.get(origin.attribute)) is origin.target:
             self._slicer().want(origin.attribute, as_function=True)
             return origin.attribute
         stem = origin.attribute if origin.attribute.isidentifier() else "function"
-        return self.of(origin.target, stem, _at(3, "executor", of="Tool"), _at(0, of="tool$|^$"))
+        return self.of(origin.target, stem, _argument_role(3, "executor", of="Tool"), _argument_role(0, of="tool$|^$"))
 
     def _restored(self, tool: Tool) -> str:
-        """A name for a stock tool, or another of a library's class, whose attributes are plain data; else empty."""
+        """Define a variable that rebuilds a tool of a library's class from its attributes, and return its name.
+
+        Empty for the author's own class, or if the attributes are not plain data.
+        """
         state = {name: part for name, part in own_attributes(tool).items() if name != "name"}
         if not is_library(type(tool).__module__):
             return ""
@@ -85,25 +91,25 @@ class Namer:
             origin.init.__self__ is each for each in (origin.owner, origin.target)
         ):
             return f"{target.rpartition('.')[0] or target}.{origin.init.__name__}"
-        return self.of(origin.init, "set_up", _at(None, "initFunction"))
+        return self.of(origin.init, "set_up", _argument_role(None, "initFunction"))
 
     def factory(self, hidden: InjectedArg) -> str:
         """The name of an argument's factory."""
-        return self.of(hidden.factory, f"make_{hidden.name}", _of_argument(hidden, 4, "factory"), made=hidden)
+        return self.of(hidden.factory, f"make_{hidden.name}", _injected_arg_role(hidden, 4, "factory"), made=hidden)
 
     def variable(self, hidden: InjectedArg, tool: Tool) -> str:
         """The name of the global that has an argument's value."""
         value = hidden.current()
         if self._given.get(name := hidden.expression or hidden.name, MISSING) is value:
             return name
-        if (holder := name_in(self._given, objects.function_of(tool))) and self._is_declared(hidden, tool):
+        if (holder := name_in(self._given, objects.function_of(tool))) and self._is_made_by_module(hidden, tool):
             return name_in(self._given, value) or f"{holder}.{hidden.name}"
         name = self._variable(hidden)
         self._slicer().want(name)
         return name
 
-    def _is_declared(self, hidden: InjectedArg, tool: Tool) -> bool:
-        """Whether importing the tool's module makes the argument too."""
+    def _is_made_by_module(self, hidden: InjectedArg, tool: Tool) -> bool:
+        """Whether importing the tool's module also makes this hidden argument."""
         is_held = tool.origin.style != "source" and any(each is tool for each in self._given.values())
         return is_held and hidden.name not in tool._tool_state.edits
 
@@ -113,18 +119,18 @@ class Namer:
             return hidden.name
         is_object = bool(objects.holdings(value)) or objects.is_handle(value)
         held = name_in(slicer.live, value) if is_object else ""
-        return held or self._from_history(value, hidden.name, [_of_argument(hidden, 1, "defaultValue")], hidden)
+        return held or self._from_history(value, hidden.name, [_injected_arg_role(hidden, 1, "defaultValue")], hidden)
 
     def is_own_data(self, hidden: InjectedArg, tool: Tool) -> bool:
-        """Whether an argument's plain value is the author's own, with no file or the like behind it, and not shared."""
+        """Whether an argument's value may be a literal: the author's code alone made it, and it is not shared."""
         value = hidden.current()
         with suppress(NotPlain):
             if hidden.expression is not None and decode(hidden.expression, self._root) == value:
                 return True
         if isinstance(value, Path) or type(value).__name__ == "File":
             return True
-        if self._given and self._is_declared(hidden, tool):
-            return not objects.holdings(value) and is_typed(
+        if self._given and self._is_made_by_module(hidden, tool):
+            return not objects.holdings(value) and is_hard_coded(
                 value, [listing_of(file_text(self._given.get("__file__", ""))).tree]
             )
         slicer = self._slicer()
@@ -134,18 +140,18 @@ class Namer:
         if name in slicer.choices.freeze | slicer.choices.recompute or hidden.name in slicer.choices.freeze:
             return False
         if slicer.flow.at(name) is None:
-            return is_typed(value, slicer.notebook.trees())
+            return is_hard_coded(value, slicer.notebook.trees())
         is_secret = any(typed_credentials(step.statement.text, slicer.live) for step in slicer.whole_trace(name))
         return bool(own_literal(name, slicer)) and not is_secret
 
     def of(self, value: Any, stem: str, *roles: Role, made: InjectedArg | None = None) -> str:
-        """A name for any part. One that has none gets one from `stem`, bound to the expression that gave it."""
+        """A name for any part. A part with no name gets a variable named after `stem`, bound to its expression."""
         if name := name_in(self._given, value):
             return name
         slicer = self._slicer()
         name = name_in(slicer.live, value)
         if isinstance(value, MethodType) and not name:
-            return f"{self.of(value.__self__, 'owner', _call_of(type(value.__self__)))}.{value.__name__}"
+            return f"{self.of(value.__self__, 'owner', _constructor_role(type(value.__self__)))}.{value.__name__}"
         if type(value) is FunctionType and (
             not name or (name != value.__name__ and objects.is_tool(slicer.live.get(name)))
         ):
@@ -168,6 +174,7 @@ class Namer:
         return slicer.define(f"{function.__name__}_function", function.__name__, step.position + 0.5, function)
 
     def _from_history(self, value: Any, stem: str, roles: Sequence[Role], made: InjectedArg | None) -> str:
+        """A variable for a value that has no name, bound to the expression that `roles` find in the history."""
         slicer = self._slicer()
         if known := next(
             (name for name, held in slicer.live.maps[0].items() if held is value and name.startswith(stem)), ""
@@ -184,7 +191,7 @@ class Namer:
         return slicer.define(stem, text, position, value)
 
     def _expression(self, roles: Sequence[Role], moment: Moment | None) -> tuple[str, float]:
-        """The latest expression in one of these roles, up to the statement that was running at `moment`."""
+        """The text and position of the latest expression that `roles` find. `moment` limits it to one statement."""
         steps = self._slicer().flow.steps
         if moment is not None:
             same = [
@@ -208,15 +215,19 @@ def _calls_in(step: Step) -> list[ast.Call]:
     return [each for each in pending if isinstance(each, ast.Call)]
 
 
-def _at(position: int | None, *keywords: str, of: str = "") -> Role:
+def _argument_role(position: int | None, *keywords: str, of: str = "") -> Role:
+    """The role of an argument, by position or keyword, in a call whose name matches the pattern `of`."""
     return lambda call: argument(call, position, *keywords) if re.search(of, called_name(call)) else None
 
 
-def _call_of(kind: type) -> Role:
+def _constructor_role(kind: type) -> Role:
+    """The role of a call that constructs this class."""
     return lambda call: call if called_name(call) == kind.__name__ else None
 
 
-def _of_argument(hidden: InjectedArg, position: int, keyword: str) -> Role:
+def _injected_arg_role(hidden: InjectedArg, position: int, keyword: str) -> Role:
+    """The role of an argument in the `InjectedArg(...)` call that made `hidden`."""
+
     def role(call: ast.Call) -> ast.expr | None:
         is_it = called_name(call) == "InjectedArg" and text_of(argument(call, 0, "name")) == hidden.name
         return argument(call, position, keyword) if is_it else None

@@ -1,4 +1,4 @@
-"""The module that is published for a tool: its slice, with saved values and set-up in their places, as source."""
+"""Building a tool's published source from its slice, its literals and its saved values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 from notebook_tools.core.definition import READING
 from notebook_tools.core.run_position import Moment
 from notebook_tools.publishing import databases, secret_checks
-from notebook_tools.publishing.fingerprint import Fingerprint, Setting, fingerprint
+from notebook_tools.publishing.fingerprint import Fingerprint, FingerprintContext, fingerprint
 from notebook_tools.publishing.hidden import unmistakable
 from notebook_tools.publishing.inner_tools import InnerTools
 from notebook_tools.publishing.literals import quoted
@@ -38,7 +38,7 @@ from notebook_tools.tools.tool import Tool
 
 
 class ToolModule:
-    """Slices for one tool. No history is read until a part of the tool is asked for.
+    """Slices the notebook for one tool, and builds its source. The history is read at the first use of `slicer`.
 
     Args:
         with_own_code: Whether the tool's own code is part of the slice, and not published as it stands.
@@ -47,7 +47,7 @@ class ToolModule:
         steps: The kept steps, by their text as published.
         call: A step that stands for a call of the tool, with its set-up.
         groups: The names of the saved values, with those that share objects together.
-        saved: The file of each.
+        saved: The file of each saved value.
         secrets: The credentials among the values, which must be in no file.
         recipe: A digest of the statements behind all values, whatever their forms.
     """
@@ -67,7 +67,7 @@ class ToolModule:
 
     @cached_property
     def slicer(self) -> Slicer:
-        """Over the namespace in which the tool was written."""
+        """The slicer for the notebook in which the tool was written."""
         subject, origin = self.subject, self.subject.origin
         notebook = self._notebooks.for_subject(subject, with_own_code=self.with_own_code)
         inits = self._inits(notebook.live, are_placed=not notebook.lifted)
@@ -77,16 +77,16 @@ class ToolModule:
         slicer.own_cell = origin.source if origin.style == "cell" and self.with_own_code else None
         if origin.init in inits:
             text = inits[origin.init][0]
-            slicer.declared = next(s for s in flow.steps if s.statement.text == text and not s.statement.label)
+            slicer.init_step = next(s for s in flow.steps if s.statement.text == text and not s.statement.label)
         return slicer
 
     @property
     def is_used(self) -> bool:
-        """Whether anything has been asked of the notebook."""
+        """Whether the tool needs anything from the notebook."""
         return "slicer" in vars(self) and bool(self.slicer.wanted)
 
     def _inits(self, live: Mapping[str, Any], *, are_placed: bool) -> dict[Any, tuple[str, Moment | None]]:
-        """The set-up that has run for any tool, and this tool's own, each as a call with the moment that it ran."""
+        """This tool's init function, and any other tool's that has run, each with a call's text and when it ran."""
         own, found = self.subject.origin.init, {}
         tools = [tool for tool in (*catalogue.drafts().values(), self.subject.tool) if tool and tool.origin.init]
         for function, once in [(own, None), *((tool.origin.init, tool.implementation.init) for tool in tools)]:
@@ -96,12 +96,12 @@ class ToolModule:
         return found
 
     def finish(self, entry: Entry, saver: Saver | None) -> Entry | None:
-        """The entry with its source. None if a value turned out not to be saveable, so that all must be done again."""
+        """The entry with its source. None if a value could not be saved, so that slicing must start again."""
         slicer = self.slicer
         for names in (self.choices.freeze, self.choices.recompute):  # an argument's name stands for its variable
             names.update([each.variable for each in entry.inject if each.variable and each.name in names])
         self.call = self._call_of(entry.attribute, entry.style, entry.inject, entry.init)
-        slicer.state = self._state() | self.choices.changed_by_calls
+        slicer.state = self._changed_by_trials() | self.choices.changed_by_calls
         self._keep_own_cell(entry)
         while True:
             kept = slicer.decide(self.call)
@@ -130,11 +130,12 @@ class ToolModule:
         """A step that runs all of a tool's code."""
         given = [f"{each.name}={each.variable}" for each in hidden if each.variable and each.name.isidentifier()]
         set_up = [f"{name}()" for name in (init, *(each.factory for each in hidden)) if name]
-        call = f"{target}{'.run' * (style == 'subclass')}({', '.join(given)})"
+        function = f"{target}.run" if style == "subclass" else target
+        call = f"{function}({', '.join(given)})"
         return self.slicer.flow.aside(Statement.of(", ".join([call, *set_up])), END)
 
     def _changed_by(self, tool: Tool) -> set[str]:
-        """The variables that a call of any tool may change, apart from its set-up."""
+        """The variables that a call of `tool` may change, apart from what its set-up changes."""
         slicer, origin, step = self.slicer, tool.origin, self.call
         if tool.name != self.subject.name:
             name = origin.target and name_in(slicer.live, origin.target if origin.owner is None else origin.owner)
@@ -145,17 +146,17 @@ class ToolModule:
             step = self._call_of(
                 f"{name}.{origin.attribute}" if origin.style == "method" else name, origin.style, hidden
             )
-        set_up = slicer.declared.runs if slicer.declared else []
+        set_up = slicer.init_step.runs if slicer.init_step else []
         return set(filter(str.isidentifier, slicer.flow.changed_by(step, [b for b in step.runs if b not in set_up])))
 
-    def _state(self) -> set[str]:
+    def _changed_by_trials(self) -> set[str]:
         """The variables that calls of tools have changed."""
         tools = {*catalogue.drafts().values(), self.subject.tool} if self.subject.tool else ()
         changed = {name for tool in tools if tool.trials.count for name in self._changed_by(tool)}
         return changed | {alias for name in changed for alias in self.slicer.notebook.aliases.get(name, ())}
 
     def _keep_own_cell(self, entry: Entry) -> None:
-        """A `%%tool` cell keeps its imports, definitions and constants, used or not. For a runtime it keeps all."""
+        """Keep the imports, definitions and constants of a `%%tool` cell, used or not. For a runtime, keep it all."""
         slicer = self.slicer
         own = list(filter(slicer.is_own, slicer.flow.steps))
         own = [step for step in own if step.statement.moment == own[-1].statement.moment]  # its latest run
@@ -171,20 +172,20 @@ class ToolModule:
                 slicer.also_keep.append(step)
 
     def is_cell(self, source: str) -> bool:
-        """Whether the tool's cell is this source, and nothing else has gone into its values."""
+        """Whether the tool's `%%tool` cell is exactly this source, and needs nothing from other cells."""
         cell = self.slicer.own_cell
         is_all_own = all(self.slicer.is_own(step) or not step.statement.label for step in self.steps.values())
         return cell is not None and not self.groups and is_all_own and split(cell) == split(source)
 
     def fingerprint(self, name: str) -> Fingerprint:
-        """That of a live value."""
+        """The fingerprint of a live variable, computed once."""
         if name not in self._fingerprints:
             self._fingerprints[name] = fingerprint(self.slicer.live[name], self.setting, self.slicer.notebook.home)
         return self._fingerprints[name]
 
     @cached_property
-    def setting(self) -> Setting:
-        """How the live values are to be read, so that they can equal the published ones."""
+    def setting(self) -> FingerprintContext:
+        """The context in which to fingerprint live values, so that they can equal the published ones."""
         published: dict[str, str] = {}
         for text, step in self.steps.items():
             pairs = (
@@ -192,10 +193,10 @@ class ToolModule:
             )
             published |= {objects.code_key(old): objects.code_key(new) for old, new in pairs}
         is_other_code = self.slicer.notebook.lifted or self.subject.spec.actionRequirement  # compiled differently
-        return Setting(str(self.subject.root), os.getcwd(), None if is_other_code else published)
+        return FingerprintContext(str(self.subject.root), os.getcwd(), None if is_other_code else published)
 
     def _save(self, saver: Saver | None) -> bool:
-        """Save the values that have that form. Says whether all could be."""
+        """Save the values whose form is "saved". Returns False if one cannot be, and notes that in `choices`."""
         slicer, tool = self.slicer, self.subject.tool
         saved = {name: slicer.live[name] for name, value in sorted(slicer.values.items()) if value.form == "saved"}
         self.groups = objects.groups_that_share(saved)
@@ -204,7 +205,9 @@ class ToolModule:
             try:
                 if saver and tool:
                     found = fingerprint(
-                        list(values.values()), Setting(str(slicer.root), os.getcwd(), {}), slicer.notebook.home
+                        list(values.values()),
+                        FingerprintContext(str(slicer.root), os.getcwd(), {}),
+                        slicer.notebook.home,
                     )
                     secrets = secret_checks.secrets_to_keep_out(slicer, tool, group, found)
                     written = saver.save(values, slicer.live, "" if found.opaque else found.digest, secrets)
@@ -223,21 +226,24 @@ class ToolModule:
         return tuple(sorted((variables_read(steps) - given) | of_inner_tools))
 
     def _with_init(self, kept: list[Step], init: str | None) -> tuple[list[Step], str | None]:
-        """Set-up that the notebook went on from runs at its place. Otherwise it stays the tool's `initFunction`."""
-        slicer, declared = self.slicer, self.slicer.declared
+        """Decide where the init function runs. Returns the steps to keep, and the entry's `init`.
+
+        If later statements build on what it made, it runs among them. Otherwise it stays the tool's `initFunction`.
+        """
+        slicer, declared = self.slicer, self.slicer.init_step
         if declared is None:
             return kept, init
         used = {
             version for step in kept for version in (*step.inputs.values(), *(v.earlier for v in step.outputs.values()))
         }
         values = [slicer.values[name] for name in declared.outputs if name in slicer.values]
-        is_overruled = any(value.form != "statements" or not slicer.is_declared(value.name) for value in values)
+        is_overruled = any(value.form != "statements" or not slicer.is_set_by_init(value.name) for value in values)
         if is_overruled or not used.isdisjoint(declared.outputs.values()):
             return kept, None
         return [step for step in kept if step is not declared], init
 
     def _refusals(self, kept: list[Step]) -> Iterator[tuple[str, str]]:
-        """What no form of a value can mend."""
+        """The names that cannot be published in any form, each with the reason."""
         slicer, subject = self.slicer, self.subject
         data = {name: slicer.live[name] for name in slicer.values if not objects.is_code(slicer.live.get(name, type))}
         if subject.tool is None:
@@ -266,27 +272,27 @@ class ToolModule:
         modules = [f"import {module}" for each in self.saved.values() for module in each.modules]
         yield from (Line(-1, text) for text in (*self.inner.imports, *futures, *modules))
         for value in (value for value in slicer.values.values() if value.form == "literal"):
-            yield Line(self._position([value.name]), self._with_comments(value.name, value.text))
+            yield Line(self._position_after([value.name]), self._with_comments(value.name, value.text))
             yield from (Line(-1, text) for text in imports_for(value.text.partition(" = ")[2]))
         for group in self.groups:
             written = self.saved.get(group[0])
             file, needs = (written.record.file, written.names) if written else ("...", ())
-            yield Line(self._position([*group, *needs]), f"{', '.join(group)} = load_saved({quoted(file)})")
+            yield Line(self._position_after([*group, *needs]), f"{', '.join(group)} = load_saved({quoted(file)})")
 
     def _with_comments(self, name: str, literal: str) -> str:
-        """A literal keeps the comments of the statement that first gave its variable a value."""
+        """A literal's statement, with the comments of the statement that assigned its variable."""
         version = self.slicer.flow.at(name)
         text = version.binding.step.statement.text if version else ""
         above, after = re.match(r"(#.*\n)*", text), re.search(r"""  # [^"'\n]*\Z""", text)
         return (above[0] if above else "") + literal + (after[0] if after else "")
 
-    def _position(self, names: list[str]) -> float:
-        return (
-            max((version.step.position for name in names if (version := self.slicer.flow.at(name))), default=-1) + 0.1
-        )
+    def _position_after(self, names: list[str]) -> float:
+        """A position just after the last step that set any of these names."""
+        positions = (version.step.position for name in names if (version := self.slicer.flow.at(name)))
+        return max(positions, default=-1) + 0.1
 
     def _recipe(self, kept: list[Step]) -> str:
-        """A value that no statement made counts as itself."""
+        """A digest of the statements behind all values. A value that no statement made counts by its fingerprint."""
         slicer = self.slicer
         saved = [name for group in self.groups for name in group] if self.subject.tool else []
         steps = {*kept, *(step for name in saved for step in slicer.whole_trace(name))}
@@ -295,7 +301,7 @@ class ToolModule:
         return hashlib.sha256(repr(sorted(texts)).encode()).hexdigest()[:12]
 
     def _with_sharing(self, injection: Injection) -> Injection:
-        """Tools get one value from a factory if they do in the notebook, or if they only read it."""
+        """Mark a factory's value as shared if tools share it in the notebook, or if this tool only reads it."""
         spec = self.subject.spec
         if not injection.factory or self.subject.tool is None:
             return injection

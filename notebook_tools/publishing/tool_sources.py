@@ -24,7 +24,7 @@ from notebook_tools.tools.tool import Tool
 
 @dataclass(frozen=True)
 class SliceSubject:
-    """What is being sliced for, in the project at `root`. `tool` is None if the code goes straight to a worker."""
+    """The tool that a slice is made for, in the project at `root`. `tool` is None if the slice is for a worker."""
 
     name: str
     origin: Origin
@@ -44,7 +44,7 @@ class SliceSubject:
 
 
 class Notebooks:
-    """The histories that one publication reads, each once."""
+    """Finds where tools were written, and caches each `Notebook`, so that a publication reads a history only once."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], Notebook] = {}
@@ -78,7 +78,7 @@ class Notebooks:
         return is_held and self._of(home).flow().at(library_of(module.__name__)) is not None
 
     def for_subject(self, subject: SliceSubject, *, with_own_code: bool) -> Notebook:
-        """The history of a tool's parts. Without `with_own_code`, its own code is published as it stands."""
+        """The notebook that made a tool's parts. Without `with_own_code`, only its set-up is looked at."""
         origin = subject.origin
         if origin.style == "cell" and origin.namespace is not None:
             return self._of(origin.namespace, None, None if subject.tool else origin.source)
@@ -110,7 +110,7 @@ def _is_only_local(function: FunctionType, subject: SliceSubject) -> bool:
 
 
 def _functions_in(part: Any) -> Iterator[FunctionType]:
-    """The author's functions that make up a part, the one that it was written as first."""
+    """The author's functions in a part, starting with the part's own function, without its decorators."""
     holder = part.__self__ if isinstance(part, MethodType) else part
     kind = holder if isinstance(holder, type | FunctionType) else type(holder)
     module = sys.modules.get(kind.__module__ or "")

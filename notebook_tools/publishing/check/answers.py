@@ -19,7 +19,7 @@ _ADVICE = (
 
 
 def is_all_replayed(request: RoundRequest, finding: Observation) -> bool:
-    """Whether the check has repeated every call of every draft, so that the state they left must be the same too."""
+    """Whether the check has repeated every call of every draft, so that the state they left must match too."""
     calls = sum(tool.trials.count for tool in catalogue.drafts().values())
     have_run = not any(answer.run.error or answer.run.forbidden for answer in finding.answers)
     is_steady = not (request.call.varies or request.call.reads)
@@ -29,7 +29,7 @@ def is_all_replayed(request: RoundRequest, finding: Observation) -> bool:
 def excuse(
     candidate: Candidate, request: RoundRequest, finding: Observation, trial: Trial | None, answer: Answer
 ) -> str:
-    """Why an answer that is not the notebook's shows no fault; empty if it does. With no `trial`, it is an example."""
+    """Why a differing or failed answer shows no fault; empty if it does show one. `trial` is None for an example."""
     run = answer.run
     if run.forbidden or re.search(r"(?i)read-only (file system|mode)", run.error):
         return f"the call would {run.forbidden or 'write'}"
@@ -40,11 +40,9 @@ def excuse(
     if request.needs_network(request.call.reads):
         return "the call would use the network"
     if trial is None:  # how the notebook would have answered is not known
-        return (
-            ""
-            if run.is_file_missing or _LACKS_SOMETHING(run.error)
-            else f"an example raised {run.error.split(': ')[1]}"
-        )
+        if run.is_file_missing or _LACKS_SOMETHING(run.error):
+            return ""
+        return f"an example raised {run.error.split(': ')[1]}"
     return next(_reasons_to_differ(candidate, request, finding, trial, answer), "")
 
 
@@ -73,7 +71,7 @@ def _reasons_to_differ(
 
 
 def refusal(candidate: Candidate, trial: Trial | None, answer: Answer) -> str:
-    """The difference, to go after the tool's name."""
+    """The error text for an answer that failed or differs. It follows the tool's name in a sentence."""
     if answer.run.error:
         call = "a call that worked in the notebook" if trial else "one of its examples"
         return f"fails in a fresh process, on {call}: {candidate.masked(answer.run.error)[:300]}\n  {_ADVICE}"

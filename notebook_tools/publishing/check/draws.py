@@ -9,19 +9,19 @@ from typing import Any
 
 
 class Draws:
-    """Once made, it watches for the rest of the process. What a library draws as it is imported does not count."""
+    """Watches the global random generators for the rest of the process. Draws during an import do not count."""
 
     def __init__(self) -> None:
         self._states, self._drew, self._is_importing = _states(), False, False
         self._import, builtins.__import__ = builtins.__import__, self._importing
 
     def since_last_asked(self) -> bool:
-        """Whether anything has drawn."""
-        self._look()
+        """Whether anything has drawn a random number since the last call of this method."""
+        self._compare_states()
         drew, self._drew = self._drew, False
         return drew
 
-    def _look(self) -> None:
+    def _compare_states(self) -> None:
         before, self._states = self._states, _states()
         self._drew |= any(self._states[name] != state for name, state in before.items())
 
@@ -30,7 +30,7 @@ class Draws:
             return self._import(name, *args, **kwargs)
         self._is_importing = True
         try:
-            self._look()
+            self._compare_states()
             return self._import(name, *args, **kwargs)
         finally:
             self._states, self._is_importing = _states(), False

@@ -1,6 +1,6 @@
-"""Keeping the check's process from changing anything, and noting what its code tries.
+"""Keeping the check's process from changing anything, and recording what its code attempts.
 
-This sees what goes through Python, sqlite and DuckDB. Where bubblewrap works, it stops all the rest as well.
+This sees what goes through Python, sqlite and DuckDB. Where bubblewrap works, the sandbox stops everything else.
 """
 
 from __future__ import annotations
@@ -48,22 +48,23 @@ class Forbidden(PermissionError):
 
 
 class Guard:
-    """Once made, it holds for the rest of the process.
+    """Hooks that block writes, subprocesses and network use. Once installed, they stay for the rest of the process.
 
     Attributes:
-        run: Where to note what the running code does.
-        network: `none`; `http`, for requests that only read; or `any`.
+        run: Where to record what the running code does.
+        finding: Where to record the modules, environment variables and locked databases that the current tool uses.
+        network: What may be sent: `none`; `http`, for requests that only read; or `any`.
     """
 
     def __init__(self, has_network: bool) -> None:
         self.run, self.finding = Execution(), Observation()
         self.network, self._has_network = "http", has_network
-        self._free = (os.path.realpath(tempfile.gettempdir()) + os.sep, "/dev/", os.devnull)
+        self._writable = (os.path.realpath(tempfile.gettempdir()) + os.sep, "/dev/", os.devnull)
         socket.setdefaulttimeout(_LONGEST_SILENCE)
         sys.addaudithook(self._audit)
-        self._wrap(os.environ.__class__, "__getitem__", self._variable)
-        self._wrap(socket.socket, "send", self._send)
-        self._wrap(socket.socket, "sendall", self._send)
+        self._wrap(os.environ.__class__, "__getitem__", self._record_variable)
+        self._wrap(socket.socket, "send", self._check_send)
+        self._wrap(socket.socket, "sendall", self._check_send)
         self._copies: dict[str, str] = {}
         duckdb = partial(self._wrap, name="connect", around=self._connect_duckdb)
         sys.meta_path.insert(
@@ -71,7 +72,7 @@ class Guard:
         )
 
     def end_network(self) -> None:
-        """From now on nothing is sent, also where set-up has left a connection open."""
+        """Forbid all network use from now on, and shut down the connections that set-up has left open."""
         if self.network != "none" and self._has_network:
             sockets = (each for each in gc.get_objects() if issubclass(type(each), socket.socket))
             for each in (each for each in sockets if each.family != getattr(socket, "AF_UNIX", None)):
@@ -80,7 +81,10 @@ class Guard:
         self.network = "none"
 
     def _forbid(self, what: str, *, is_incidental: bool = False) -> None:
-        """A library that fails to fill a cache carries on, and has done nothing that a load must not repeat."""
+        """Raise `Forbidden`, and record the attempt unless it `is_incidental` or a library is being imported.
+
+        A library that fails to fill a cache carries on, and has done nothing that a load must not repeat.
+        """
         if not is_incidental and not _is_importing():
             self.run.forbidden = self.run.forbidden or what
         raise Forbidden(f"The check does not let code {what}")
@@ -88,12 +92,12 @@ class Guard:
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(args[0], int):
             if args[2] & _WRITING:
-                self._change(args[0])
+                self._check_write(args[0])
             elif not _is_importing():
                 self.run.files.add(os.path.abspath(os.fsdecode(args[0])))
         elif event in _CHANGES and not (event == "os.mkdir" and os.path.isdir(args[0])):
             for position in _CHANGES[event]:
-                self._change(args[position])
+                self._check_write(args[position])
         elif event in _STARTS:
             self._forbid("start a program", is_incidental=is_library(_caller()))
         elif event in _CONNECTS:
@@ -105,21 +109,22 @@ class Guard:
         elif event == "pickle.find_class":
             self.finding.modules.add(args[0])
 
-    def _change(self, place: Any) -> None:
+    def _check_write(self, place: Any) -> None:
         path = "" if isinstance(place, int) else os.path.realpath(os.fsdecode(place))
-        if path and not (path + os.sep).startswith(self._free):
+        if path and not (path + os.sep).startswith(self._writable):
             self._forbid(f"write {os.path.basename(path)}", is_incidental=bool(_CACHE(path)) and is_library(_caller()))
 
     def _wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+        """Replace a function by one that calls `around`, with the original as its first argument."""
         original = getattr(owner, name)
         setattr(owner, name, lambda *args, **kwargs: around(original, *args, **kwargs))
 
-    def _variable(self, original: Any, environ: Any, name: str) -> Any:
+    def _record_variable(self, original: Any, environ: Any, name: str) -> Any:
         if not _is_importing() and sys._getframe(2).f_code.co_name != "__iter__":
             self.finding.variables.add(name)
         return original(environ, name)
 
-    def _send(self, original: Any, channel: Any, data: Any, *args: Any) -> Any:
+    def _check_send(self, original: Any, channel: Any, data: Any, *args: Any) -> Any:
         start = bytes(data[:2000])
         is_local = getattr(channel, "family", None) == getattr(socket, "AF_UNIX", 0) and not channel.getpeername()
         is_read = start.startswith(_HTTP_READ) or (self.network == "any" and not _HTTP(start))
@@ -129,7 +134,7 @@ class Guard:
 
     def _watch_ssl(self, ssl: ModuleType) -> None:
         for owner, name in ((ssl.SSLSocket, "send"), (ssl.SSLSocket, "write"), (ssl.SSLObject, "write")):
-            self._wrap(owner, name, self._send)
+            self._wrap(owner, name, self._check_send)
 
     def _watch_sqlite(self, sqlite: ModuleType) -> None:
         self._wrap(sqlite, "connect", self._connect_sqlite)
@@ -137,7 +142,7 @@ class Guard:
             vars(sys.modules["sqlite3"])["connect"] = sqlite.connect
 
     def _connect_sqlite(self, original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
-        """A connection that refuses each statement which would change a file."""
+        """Open a sqlite connection that refuses each statement which would change a file."""
         name = os.fsdecode(database)
         file = name.removeprefix("file:").partition("?")[0]
         in_memory = is_in_memory(name)
@@ -169,7 +174,7 @@ class Guard:
     def _connect_duckdb(
         self, original: Any, database: Any = "", read_only: bool = False, *args: Any, **kwargs: Any
     ) -> Any:
-        """A file is opened only to read; and if the kernel holds it locked, a copy is."""
+        """Open a DuckDB file read-only. If the kernel holds it locked, open a copy."""
         file = os.fspath(database)
         if not file or file.startswith(":"):
             return original(file or ":memory:", read_only, *args, **kwargs)
@@ -188,7 +193,7 @@ class Guard:
 
 
 def _is_idle_wal(file: str) -> bool:
-    """Whether a sqlite file keeps a write-ahead log when it is open, and nobody has it open."""
+    """Whether a sqlite file is in write-ahead-log mode, and no process has it open."""
     with suppress(OSError), open(file, "rb") as stream:
         return stream.read(20)[18:] == b"\x02\x02" and not os.path.exists(f"{file}-wal")
     return False
@@ -208,19 +213,19 @@ class _AfterImport(MetaPathFinder):
         if action and spec and spec.loader:
             execute = spec.loader.exec_module
             spec.loader.exec_module = lambda module: (execute(module), action(module))  # type: ignore[method-assign, assignment]
-            self._actions[name] = action  # this may be only a question whether it is there
+            self._actions[name] = action  # the caller may only be testing that the module exists
         return spec
 
 
 def _is_importing() -> bool:
-    """Whether a library is being imported. What the author's own modules do as they load is the author's."""
+    """Whether a library is being imported. Importing one of the author's own modules does not count."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is not globals()]
     name = next((frame.f_globals.get("__name__") for frame in frames if frame.f_code.co_name == "<module>"), "__main__")
     return is_library(name) or any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames[:1])
 
 
 def _caller() -> str:
-    """The innermost module on the stack that is neither Python's nor this one."""
+    """The name of the innermost module on the stack, other than this one and the standard library."""
     names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
     others = (name for name in names if name != __name__ and name.partition(".")[0] not in sys.stdlib_module_names)
     return next(others, "")

@@ -26,7 +26,7 @@ _PROCESS = "notebook_tools.publishing.check.process"
 
 
 def is_enforced() -> bool:
-    """Whether the system itself can keep a process from changing files and from reaching the network."""
+    """Whether the sandbox is available, to keep a process from changing files and from reaching the network."""
     return sandbox.why_unavailable() is None
 
 
@@ -38,13 +38,13 @@ def run_check(
     meanwhile: Callable[[], object] = tuple,
     progress: Callable[[str], object] = str,
 ) -> list[Observation] | Stopped:
-    """Give the job to a fresh process, in another folder.
+    """Run a job in a fresh process, in a scratch folder. Returns an observation for each task, or where it stopped.
 
     Args:
         has_network: Whether set-up may read from the network.
         set_here: The environment variables that the notebook has set.
         meanwhile: Work to do while the process starts.
-        progress: Is told each statement that begins.
+        progress: Called with the text of each statement as it begins.
     """
     with tempfile.TemporaryDirectory(prefix="notebook-tools-check-") as scratch, tempfile.TemporaryFile() as errors:
         command = [
@@ -53,7 +53,8 @@ def run_check(
         ]
         variables = _starting_variables(set_here) | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
         variables |= {"MPLBACKEND": "agg", "PYTHONDONTWRITEBYTECODE": "1"}
-        variables |= {CURRENT_RUNTIME: runtime} if (runtime := job.tasks[0].entry.runtime) else {}
+        if runtime := job.tasks[0].entry.runtime:
+            variables[CURRENT_RUNTIME] = runtime
         process = subprocess.Popen(
             [*_sandbox(scratch, has_network), *command] if is_enforced() else command,
             stdin=subprocess.PIPE,
@@ -65,7 +66,7 @@ def run_check(
         )
         with process:
             try:
-                found = _converse(process, job, meanwhile, progress)
+                found = _exchange_messages(process, job, meanwhile, progress)
             finally:
                 _kill(process)
         if isinstance(found, Stopped) and found.status is not None and not found.statement:
@@ -76,15 +77,16 @@ def run_check(
 
 
 def _python_of(entry: Entry, root: Path) -> Path | str:
-    """The interpreter of a tool's runtime, whose environment this builds."""
+    """The interpreter for a tool. If the tool has a runtime, this builds its environment."""
     if entry.runtime is None:
         return sys.executable
     return delegates.interpreter_for(entry, root)
 
 
-def _converse(
+def _exchange_messages(
     process: subprocess.Popen[bytes], job: CheckJob, meanwhile: Callable[[], object], progress: Callable[[str], object]
 ) -> list[Observation] | Stopped:
+    """Send the job, pass on the progress messages, and return the result."""
     assert process.stdin is not None and process.stdout is not None
     with suppress(BrokenPipeError):
         pickle.dump(job, process.stdin, 4)
@@ -103,11 +105,17 @@ def _converse(
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+        if hasattr(os, "killpg"):
+            os.killpg(process.pid, signal.SIGKILL)
+        else:
+            process.kill()
 
 
 def _sandbox(scratch: str, has_network: bool) -> list[str]:
-    """All files can be read, and only the scratch folder changed. Without the network, servers' sockets go too."""
+    """The bubblewrap command line: all files can be read, and only the scratch folder changed.
+
+    Without the network, the Unix sockets of database servers are hidden too.
+    """
     options = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
     options += ["--proc", "/proc", "--dev", "/dev", "--bind", scratch, scratch, "--chdir", scratch]
     sockets = [folder for folder in ("/run/postgresql", "/run/mysqld", "/run/redis") if os.path.isdir(folder)]

@@ -1,11 +1,11 @@
-"""What the kernel asks of the check's process, and what that finds."""
+"""The messages between the kernel and the check's process."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from notebook_tools.core.trials import Trial
-from notebook_tools.publishing.fingerprint import Fingerprint, Setting
+from notebook_tools.publishing.fingerprint import Fingerprint, FingerprintContext
 from notebook_tools.store.entry import Entry
 
 SLOW = 3.0
@@ -19,16 +19,16 @@ class Task:
 
     Attributes:
         names: The globals to compare.
-        after_set_up: Those of them that are compared once the `initFunction` has run.
+        after_set_up: Those of `names` that are compared only once the `initFunction` has run.
         timed: The statements that must not compute for long.
         may_connect: Whether its statements read from a database server, whose protocol the guard does not know.
         runs_set_up: Whether to run its `initFunction` and factories.
         trials: The author's calls to repeat. With none, `examples` are tried.
-        watched: A statement, and globals that other tools use and that nothing after it should change.
+        watched: The last statement shared with other tools, and their globals that later statements must not change.
     """
 
     entry: Entry
-    setting: Setting
+    setting: FingerprintContext
     names: list[str] = field(default_factory=list)
     after_set_up: list[str] = field(default_factory=list)
     timed: set[str] = field(default_factory=set)
@@ -41,7 +41,7 @@ class Task:
 
 @dataclass
 class CheckJob:
-    """All that the process is given. `variables` are secrets, which come this way so that no file has them."""
+    """The input of the process. `variables` are secrets, which are sent this way so that no file has them."""
 
     root: str
     tasks: list[Task]
@@ -58,7 +58,7 @@ class Execution:
         error: The exception that it raised, as text.
         drew: Whether it drew from a shared random generator that nothing had seeded.
         computed: The seconds that it took, apart from reads and imports.
-        files: Those that it opened.
+        files: The files that it opened.
     """
 
     forbidden: str = ""
@@ -86,11 +86,12 @@ class Observation:
 
     Attributes:
         entry: The entry with the schemas that its code gave; None if it did not load, and then `load` says why.
-        statements: By their text.
+        statements: What happened in each statement, by its text.
+        values: The fingerprint of each global that the task names.
         shared: The pairs of globals that hold an object in common.
         changed_by_calls: The globals that the repeated calls changed, with their digests afterwards.
         disturbed: The watched globals that changed.
-        modules: Those that pickles needed.
+        modules: The modules that loading pickles needed.
         variables: The environment variables that were read.
         locked: The database files that another process holds.
     """
@@ -111,7 +112,7 @@ class Observation:
 
 @dataclass
 class Stopped:
-    """The process ended early: at a statement that was too slow, or, with a `status`, by itself."""
+    """The process ended early at `statement`. `status` is its exit status, or None if the statement was too slow."""
 
     statement: str
     status: int | None = None

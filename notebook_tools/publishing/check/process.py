@@ -53,18 +53,18 @@ class Checker:
     def __init__(self, job: CheckJob, send: Callable[[object], None], has_network: bool) -> None:
         self._job, self._send, self._root = job, send, Path(job.root)
         self._guard = Guard(has_network)
-        self._loader = Loader(self._root, [task.entry for task in job.tasks], job.saved, self._statement)
+        self._loader = Loader(self._root, [task.entry for task in job.tasks], job.saved, self._watch_statement)
         self._draws = Draws()
         self._to_time = {text for task in job.tasks for text in task.timed}
         self._runs: dict[str, Execution] = {}
         self._timed: tuple[str, Execution] | None = None
         self._task = job.tasks[0]
         self._namespace: Mapping[str, Any] = {}
-        self._before: dict[str, Fingerprint] = {}
+        self._watched_before: dict[str, Fingerprint] = {}
 
     def check(self) -> list[Observation]:
-        """All are loaded before any is called, since a call may change what they share."""
-        threading.Thread(target=self._keep_time, daemon=True).start()
+        """Check every task. All tools are loaded before any is called, since a call may change what they share."""
+        threading.Thread(target=self._enforce_time_limit, daemon=True).start()
         loaded = [(task, *self._load(task)) for task in self._job.tasks]
         self._guard.end_network()
         for task, finding, tool in loaded:
@@ -77,7 +77,7 @@ class Checker:
         self._task, tool = task, None
         finding = self._guard.finding = Observation()
         self._guard.network = "any" if task.may_connect else "http"
-        with self._running(finding.load):
+        with self._recording(finding.load):
             tool = self._loader.load(task.entry, compare=False)
             finding.entry = with_schemas(task.entry, tool.definition.offered(), self._root)
         texts = [task.entry.source or "", *(text for text, _ in keyed(task.entry.source or ""))]
@@ -86,16 +86,16 @@ class Checker:
             return finding, None
         self._guard.run = Execution()
         self._namespace = tool.origin.namespace or {}
-        finding.disturbed = [name for name, found in self._before.items() if found != self._fingerprint(name)]
+        finding.disturbed = [name for name, found in self._watched_before.items() if found != self._fingerprint(name)]
         finding.values = {name: self._fingerprint(name) for name in task.names if name not in task.after_set_up}
         if task.runs_set_up:
             finding.set_up = Execution()
-            with self._running(finding.set_up):
+            with self._recording(finding.set_up):
                 for once in filter(None, (*(each.made for each in tool.nonLlmKwargs), tool.implementation.init)):
                     once()
         finding.values |= {name: self._fingerprint(name) for name in task.after_set_up}
         finding.shared = shared_pairs({name: self._namespace.get(name) for name in task.names})
-        self._before = {}
+        self._watched_before = {}
         return finding, tool
 
     def _fingerprint(self, name: str) -> Fingerprint:
@@ -104,8 +104,8 @@ class Checker:
         return fingerprint(self._namespace[name], self._task.setting, self._namespace)
 
     @contextmanager
-    def _running(self, run: Execution) -> Iterator[None]:
-        """Note what the block does. An exception ends it, and nothing more."""
+    def _recording(self, run: Execution) -> Iterator[None]:
+        """Record in `run` what the block does. An exception is recorded too, and not raised."""
         outer, self._guard.run, started = self._guard.run, run, time.perf_counter()
         try:
             yield
@@ -117,40 +117,43 @@ class Checker:
             self._guard.run, run.seconds = outer, time.perf_counter() - started
 
     @contextmanager
-    def _statement(self, text: str, namespace: Mapping[str, Any]) -> Iterator[None]:
+    def _watch_statement(self, text: str, namespace: Mapping[str, Any]) -> Iterator[None]:
+        """The loader's watcher: report, time and record one statement as it runs."""
         self._send(text)
         run = self._runs[text] = Execution()
         self._draws.since_last_asked()
         self._timed = (text, run) if text in self._to_time else None
-        with self._running(run):
+        with self._recording(run):
             yield
         self._timed = None
         run.drew = self._draws.since_last_asked() and not is_import(text)
         last, watched = self._task.watched
         if text == last:
             self._namespace = namespace
-            self._before = {name: self._fingerprint(name) for name in watched}
+            self._watched_before = {name: self._fingerprint(name) for name in watched}
 
-    def _keep_time(self) -> None:
-        """Give up on a statement as soon as it has computed for too long, rather than wait for it to end."""
+    def _enforce_time_limit(self) -> None:
+        """The watchdog thread: end the process as soon as a timed statement has computed for too long."""
         main, last = threading.main_thread().ident or 0, time.perf_counter()
         while True:
             time.sleep(0.02)
             timed, elapsed, last = self._timed, time.perf_counter() - last, time.perf_counter()
             if timed and not _is_reading(sys._current_frames()[main]):
-                timed[1].computed += elapsed
-                if timed[1].computed > SLOW:
-                    self._send(Stopped(timed[0]))
+                text, run = timed
+                run.computed += elapsed
+                if run.computed > SLOW:
+                    self._send(Stopped(text))
                     os._exit(0)
 
     def _call(self, tool: Tool, finding: Observation) -> None:
+        """Repeat a tool's trials or run its examples, and record which values the calls changed."""
         self._namespace = tool.origin.namespace or {}
         for trial in self._task.trials:
             self._send(f"{tool.name}(...)")
             finding.answers.append(self._repeated(tool, trial))
         for example in self._task.examples:
             finding.answers.append(Answer(run := Execution()))
-            with self._running(run), _time_limit():
+            with self._recording(run), _time_limit():
                 result = tool.invoke(example)
                 run.error = result.text if result.error and result.error.code == "EXECUTION_FAILED" else ""
         for name, before in finding.values.items() if self._task.trials else ():
@@ -158,10 +161,11 @@ class Checker:
                 finding.changed_by_calls[name] = after
 
     def _repeated(self, tool: Tool, trial: Trial) -> Answer:
+        """Repeat one trial. If the answer differs, call once more to see whether it varies by itself."""
         call_identity.set(trial.identity)
 
         def answer() -> Any:
-            args, kwargs = _Unpickler(trial.arguments, self._namespace).load()
+            args, kwargs = _TrialUnpickler(trial.arguments, self._namespace).load()
             value = getattr(tool, trial.way)(*args, **kwargs)
             if trial.way == "invoke" and value.error:
                 raise RuntimeError(value.text)
@@ -172,11 +176,11 @@ class Checker:
 
         found = Answer(Execution())
         try:
-            expected, _ = (_Unpickler(data, self._namespace).load() for data in (trial.answer, trial.arguments))
+            expected, _ = (_TrialUnpickler(data, self._namespace).load() for data in (trial.answer, trial.arguments))
         except Exception:
             found.run.forbidden = "use what only the notebook has"
             return found
-        with self._running(found.run), _time_limit():
+        with self._recording(found.run), _time_limit():
             if digest(value := answer()) != (wanted := digest(expected)):
                 again = digest(answer())
                 found.varies = again != digest(value) or again == wanted
@@ -184,8 +188,8 @@ class Checker:
         return found
 
 
-class _Unpickler(pickle.Unpickler):
-    """Finds the notebook's classes in the loaded tool's module."""
+class _TrialUnpickler(pickle.Unpickler):
+    """Unpickles a trial, taking the notebook's classes from the loaded tool's module."""
 
     def __init__(self, data: bytes, namespace: Mapping[str, Any]) -> None:
         super().__init__(io.BytesIO(data))
@@ -224,15 +228,18 @@ def _is_reading(innermost: FrameType) -> bool:
         if frame.f_code.co_name == "_find_and_load":
             return True
         called, frame = frame.f_code.co_name, frame.f_back
-    names = [called] if called else frame.f_code.co_names if frame else []
-    return any(
-        READER(name) or name in SQL_RUNNERS or (_WAITS(name) and (called or name not in ("df", "get")))
-        for name in names
-    )
+    if called:  # the library function that the author's code has called
+        return _is_name_of_a_read(called)
+    names = frame.f_code.co_names if frame else ()
+    return any(_is_name_of_a_read(name) for name in names if name not in ("df", "get"))
+
+
+def _is_name_of_a_read(name: str) -> bool:
+    return bool(READER(name) or name in SQL_RUNNERS or _WAITS(name))
 
 
 def main() -> None:
-    """What the loaded code prints goes nowhere, since it may be private."""
+    """Run the job from stdin. What the loaded code prints is discarded, since it may be private."""
     channel, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     job: CheckJob = pickle.load(sys.stdin.buffer)
     os.dup2(os.open(os.devnull, os.O_RDWR), 1)

@@ -18,7 +18,7 @@ _NAMED_IN_AN_ERROR = re.compile(rf"(?:['`\"]|with name )({NAME})").findall
 
 
 class Repairs:
-    """Changes a candidate's choices. Each method says whether it has, so that the tool must be checked again.
+    """Changes a candidate's choices. Each public method returns True if it did, and the tool must be checked again.
 
     Attributes:
         has_network: Whether its set-up has turned out to read from the network.
@@ -30,14 +30,15 @@ class Repairs:
         self._tried: set[str] = set()
         self._failed: set[Step] = set()
 
-    def _once(self, remedy: str) -> bool:
+    def _is_first_try(self, remedy: str) -> bool:
+        """True the first time that it is called with this remedy."""
         is_new = remedy not in self._tried
         self._tried.add(remedy)
         return is_new
 
     def widen(self) -> bool:
-        """Take in more statements, unless that has been tried."""
-        is_new = self._candidate.plan.module is not None and self._once("widen")
+        """Switch to a wide slice, unless that has been tried."""
+        is_new = self._candidate.plan.module is not None and self._is_first_try("widen")
         self._choices.wide |= is_new
         return is_new
 
@@ -62,21 +63,17 @@ class Repairs:
                 *self._choices.also,
                 *(name for step in module.steps.values() for name in step.outputs),
             }
-            if (
-                missing := {
-                    name for name in _NAMED_IN_AN_ERROR(run.error) if name in slicer.live and slicer.flow.at(name)
-                }
-                - have
-            ):
+            named = {name for name in _NAMED_IN_AN_ERROR(run.error) if name in slicer.live and slicer.flow.at(name)}
+            if missing := named - have:
                 self._choices.also |= missing
                 return True
-        if is_loading and run.is_file_missing and not run.forbidden and self._once("folder"):
+        if is_loading and run.is_file_missing and not run.forbidden and self._is_first_try("folder"):
             self._choices.in_folder = True
             return True
         return False
 
-    def of_statements(self, module: ToolModule, finding: Observation) -> bool:
-        """Deal with the statements that did not simply run."""
+    def repair_statements(self, module: ToolModule, finding: Observation) -> bool:
+        """Deal with the statements that failed, were forbidden, drew random numbers or were slow."""
         slicer, changed = module.slicer, False
         runs = {module.steps[text]: run for text, run in finding.statements.items() if text in module.steps}
         self._failed = set()
@@ -86,27 +83,29 @@ class Repairs:
                 self._failed.add(step)
             if follows_a_failure or (finding.locked and "lock" in run.error):
                 continue
-            if self.supply(run) or self._never_ran(module, step, run):
+            if self.supply(run) or self._drop_if_never_ran(module, step, run):
                 return True
-            if step is not slicer.declared and step not in slicer.as_written:
+            if step is not slicer.init_step and step not in slicer.as_written:
                 changed |= self._bar(module, step, run)
         if sum(run.computed for run in runs.values()) > 2 * SLOW:
             slowest = max(runs, key=lambda step: runs[step].computed)
             changed |= self._rule_out(slowest, Obstacle("slow", "is the slowest of several slow statements"))
         return changed
 
-    def _never_ran(self, module: ToolModule, step: Step, run: Execution) -> bool:
-        """Where IPython keeps no record of failures, one that fails now has likely failed in the notebook too."""
-        if not run.error or run.forbidden or step.statement.is_certain or not self._once(step.statement.label):
+    def _drop_if_never_ran(self, module: ToolModule, step: Step, run: Execution) -> bool:
+        """Drop a failing statement from the history if it may also have failed, unrecorded, in the notebook."""
+        if not run.error or run.forbidden or step.statement.is_certain or not self._is_first_try(step.statement.label):
             return False
         module.slicer.notebook.forget_from(step.statement)
         return True
 
     def _bar(self, module: ToolModule, step: Step, run: Execution) -> bool:
+        """Rule out a step that was forbidden, failed, or drew random numbers without a seed."""
         if run.forbidden:
             return self._rule_out(step, Obstacle("acts", f"would {run.forbidden} at each load"))
         if run.error:
-            self._choices.in_folder &= not run.is_file_missing  # that was no help
+            if run.is_file_missing:
+                self._choices.in_folder = False  # loading in the notebook's folder did not help
             error = self._candidate.masked(run.error.partition("\n")[0])[:160]
             return self._rule_out(step, Obstacle("fails", f"fails in a fresh process ({error})"))
         is_seeded = any(seeds(each) for each in module.steps.values() if each.position <= step.position)
@@ -120,7 +119,7 @@ class Repairs:
         self._choices.barred.setdefault(step.statement.text, obstacle)
         return is_new
 
-    def of_values(self, module: ToolModule, finding: Observation, *, is_replayed: bool) -> bool:
+    def repair_values(self, module: ToolModule, finding: Observation, *, is_replayed: bool) -> bool:
         """Deal with the values that differ from the notebook's, or no longer share their objects.
 
         With `is_replayed`, all calls have been repeated, so even what they change can be compared.
@@ -140,11 +139,11 @@ class Repairs:
             return True
         if not forms:
             return False
-        if any(self._was_never_defined(module, name) for name in wrong) or (
+        if any(self._drop_stale_definition(module, name) for name in wrong) or (
             "statements" in forms.values() and self.widen()
         ):
             return True
-        if choices.wide:  # that was no help
+        if choices.wide:  # the wide slice did not help
             choices.wide = False
             return True
         self._save_or_refuse(module, finding, sorted(wrong), sorted(apart - wrong), finding.values.keys() - differing)
@@ -153,8 +152,15 @@ class Repairs:
     def _save_or_refuse(
         self, module: ToolModule, finding: Observation, wrong: list[str], apart: list[str], same: set[str]
     ) -> None:
+        """Have values saved, or raise `PublishError` if the author must choose or saving cannot help.
+
+        Args:
+            wrong: The values that differ.
+            apart: The values that are equal, but no longer share an object.
+            same: All the values that are equal.
+        """
         slicer, to_save = module.slicer, self._choices.to_save
-        # What went into a value that is the same has not changed.
+        # A step behind a value that came out equal cannot be the cause.
         witnesses = [n for n in same if slicer.values[n].form == "statements" and not objects.is_handle(slicer.live[n])]
         unchanged = {step for name in witnesses for step in slicer.whole_trace(name)}
         if questions := {name: text for name in wrong if (text := self._question(module, name, finding, unchanged))}:
@@ -173,7 +179,7 @@ class Repairs:
         to_save |= new
 
     def _excuse(self, module: ToolModule, name: str, finding: Observation, is_replayed: bool) -> str:
-        """Why a value may differ; empty if it may not."""
+        """Why a value is allowed to differ; empty if it is not."""
         slicer, is_made = module.slicer, module.slicer.values[name].form == "statements"
         steps = set(slicer.trace(name).steps if is_made else ())
         if name in slicer.state | finding.changed_by_calls.keys() and name not in self._choices.freeze:
@@ -187,12 +193,15 @@ class Repairs:
             return "it has no seed"
         if finding.locked and steps & self._failed:
             return "the kernel holds its database locked"
-        if slicer.is_declared(name) or slicer.declared in steps & self._failed:
+        if slicer.is_set_by_init(name) or slicer.init_step in steps & self._failed:
             return "your set-up makes it at each load"
         return ""
 
-    def _was_never_defined(self, module: ToolModule, name: str) -> bool:
-        """Without a record of failures, a definition that is not the live one shows that its cell stopped before it."""
+    def _drop_stale_definition(self, module: ToolModule, name: str) -> bool:
+        """Drop the latest definition of `name` from the history if its cell may have failed before it, unrecorded.
+
+        That is likely when the definition does not give the live function or class, and there is an earlier one.
+        """
         slicer, version = module.slicer, module.slicer.flow.at(name)
         if version is None or version.step.statement.is_certain or not objects.is_code(slicer.live[name]):
             return False
@@ -202,7 +211,7 @@ class Repairs:
         return True
 
     def _question(self, module: ToolModule, name: str, finding: Observation, unchanged: set[Step]) -> str:
-        """For a value whose source has changed, the choice that only the author can make; else empty."""
+        """For a value whose source has changed, the message that asks for `freeze` or `recompute`; else empty."""
         slicer = module.slicer
         if slicer.values[name].form != "statements" or objects.is_code(slicer.live[name]):
             return ""

@@ -40,10 +40,10 @@ def check(
     progress: Callable[[str], object] = str,
 ) -> None:
     """Plan and check again until no tool has a difference left. `others` are the rest of the registry."""
-    pending = [_Check(candidate) for candidate in due]
+    pending = [_CandidateCheck(candidate) for candidate in due]
     for _ in range(_MOST_ROUNDS):
         entries = [*others, *(candidate.plan.entry for candidate in due)]
-        pending = [each for each in pending if each.ask(entries)]
+        pending = [each for each in pending if each.prepare_task(entries)]
         again = []
         for runtime in {each.candidate.plan.entry.runtime for each in pending}:
             again += _round([each for each in pending if each.task.entry.runtime == runtime], saver, progress)
@@ -55,11 +55,12 @@ def check(
 
 
 def for_each(items: Sequence[T], action: Callable[[T], object]) -> list[T]:
-    """Those for which the action gives something true. What it raises for several tools is reported in one error."""
+    """Run `action` on every item, and return the items for which it returned true. All errors are raised as one."""
     chosen, errors = [], []
     for item in items:
         try:
-            chosen += [item] if action(item) else []
+            if action(item):
+                chosen.append(item)
         except ToolError as error:
             errors.append(error)
     if len(errors) > 1:
@@ -69,21 +70,21 @@ def for_each(items: Sequence[T], action: Callable[[T], object]) -> list[T]:
     return chosen
 
 
-def _round(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) -> list[_Check]:
-    """Check tools of one runtime in one process. Gives those that must be checked again."""
+def _round(checks: list[_CandidateCheck], saver: Saver, progress: Callable[[str], object]) -> list[_CandidateCheck]:
+    """Check tools of one runtime in one process. Returns the checks that need another round."""
     fresh = [each for each in checks if each.finding is None]
     found = _run(fresh, saver, progress) if fresh else []
     if not isinstance(found, Stopped):
         for each, finding in zip(fresh, found, strict=True):
             each.finding = finding
-        return for_each(checks, _Check.revise)
+        return for_each(checks, _CandidateCheck.revise)
     if not [each for each in fresh if each.repairs.after_stop(found)]:
         place = code_line(found.statement).partition("(")[0]
         raise DefinitionError(f"Nothing was published: a fresh process ended with status {found.status} at `{place}`.")
     return checks
 
 
-def _run(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) -> list[Observation] | Stopped:
+def _run(checks: list[_CandidateCheck], saver: Saver, progress: Callable[[str], object]) -> list[Observation] | Stopped:
     root, tasks = checks[0].candidate.root, [each.task for each in checks]
     modules = [(module, each.task) for each in checks if (module := each.candidate.plan.module)]
     variables = {name: text for each in checks for name, text in each.request.variables().items()}
@@ -97,8 +98,8 @@ def _run(checks: list[_Check], saver: Saver, progress: Callable[[str], object]) 
     )
 
 
-class _Check:
-    """One candidate, from round to round."""
+class _CandidateCheck:
+    """The state of one candidate's check, kept from round to round."""
 
     request: RoundRequest
     task: Task
@@ -108,8 +109,8 @@ class _Check:
         self.finding: Observation | None = None
         self._asked: object = None
 
-    def ask(self, entries: Sequence[Entry]) -> bool:
-        """Work out this round's task. Says whether there is one."""
+    def prepare_task(self, entries: Sequence[Entry]) -> bool:
+        """Prepare this round's task. Returns whether there is one."""
         self.request = RoundRequest(self.candidate, entries, has_network=self.repairs.has_network)
         self.candidate.account = Account(not_compared=list(self.request.skipped))
         if self.request.task is None:
@@ -120,19 +121,21 @@ class _Check:
         return True
 
     def revise(self) -> bool:
-        """Take in what the process found. Says whether the tool must be checked again; raises if it is refused."""
+        """Act on what the process found. Returns whether the tool must be checked again; raises if it is refused."""
         candidate, repairs, finding, module = self.candidate, self.repairs, self.finding, self.candidate.plan.module
         assert finding is not None
         runs = [finding.load, finding.set_up, *finding.statements.values()]
         candidate.opened |= {Path(file) for run in runs if run for file in run.files}
-        if candidate.plan.sliced and repairs.of_statements(candidate.plan.sliced, finding):
+        if candidate.plan.sliced and repairs.repair_statements(candidate.plan.sliced, finding):
             return True
         others = [run for text, run in finding.statements.items() if not (module and text in module.steps)]
         if problem := next((run for run in (*others, finding.load) if run.error or run.forbidden), None):
             return self._not_loaded(problem, finding)
         if finding.set_up and repairs.supply(finding.set_up, is_loading=False):
             return True
-        if module and repairs.of_values(module, finding, is_replayed=answers.is_all_replayed(self.request, finding)):
+        if module and repairs.repair_values(
+            module, finding, is_replayed=answers.is_all_replayed(self.request, finding)
+        ):
             return True
         self._compare_schemas(finding)
         if finding.disturbed and not candidate.choices.apart:
@@ -145,13 +148,14 @@ class _Check:
         return False
 
     def _not_loaded(self, run: Execution, finding: Observation) -> bool:
+        """Deal with a tool that did not load. Returns whether to try again; raises if its code failed."""
         if self.repairs.supply(run):
             return True
         if run.forbidden or (finding.locked and "lock" in run.error):
             reason = f"would {run.forbidden}" if run.forbidden else "opens a database that the kernel holds locked"
             self.candidate.account = Account(not_compared=[f"anything: as it loads, its own code {reason}"])
             return False
-        # An earlier statement's failure is the cause, where that statement was the author's to declare.
+        # Report the first failure. It may be in a statement that is kept whatever it does, such as the init function.
         error = next(each.error for each in (*finding.statements.values(), run) if each.error)
         problem = f"it does not load in a fresh process, so it was not published.\n{self.candidate.masked(error)}"
         raise DefinitionError.of(self.candidate.tool.name, [problem])
@@ -168,6 +172,7 @@ class _Check:
         self.candidate.account.compared.append("the schema")
 
     def _account_for_values(self, finding: Observation) -> None:
+        """Record, for the report, which values were compared and which were not."""
         candidate, account, module = self.candidate, self.candidate.account, self.candidate.plan.module
         account.load_seconds = finding.load.seconds + (finding.set_up.seconds if finding.set_up else 0)
         for name, found in finding.values.items():
@@ -186,6 +191,7 @@ class _Check:
             account.notes.append(f"The kernel holds {file} locked. No other process can open it until you close it.")
 
     def _compare_answers(self, finding: Observation) -> bool:
+        """Judge the repeated calls. Returns whether a repair was made; raises if an answer cannot be repaired."""
         candidate, same = self.candidate, 0
         trials: Sequence[Trial | None] = self.task.trials or [None] * len(finding.answers)
         for trial, answer in zip(trials, finding.answers, strict=False):
@@ -202,7 +208,7 @@ class _Check:
                 )
         if same:
             words = "{} answer{} that you got" if self.task.trials else "that {} example{} ran"
-            candidate.account.compared.append(words.format(same, "s" * (same > 1)))
+            candidate.account.compared.append(words.format(same, "s" if same > 1 else ""))
         return False
 
     def _record_needs(self, finding: Observation) -> None:

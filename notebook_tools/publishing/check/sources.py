@@ -18,7 +18,9 @@ _IMPORTED = time.time()
 
 
 def changed_source(slicer: Slicer, step: Step, trace: Sequence[Step], opened: Iterable[str]) -> str:
-    """What a step reads that may give something else by now, other than by the notebook's own doing; else empty.
+    """The outside input of a step that may have changed since it ran, in words; else empty.
+
+    A file that the notebook itself wrote does not count.
 
     Args:
         trace: All the steps behind the value. If they fit a model, that explains a difference as well.
@@ -42,7 +44,7 @@ def changed_source(slicer: Slicer, step: Step, trace: Sequence[Step], opened: It
 
 
 def _names_the_clock(step: Step) -> bool:
-    """Also in a class that the step uses, as `default_factory=datetime.now` does."""
+    """Whether a step mentions the clock, even in a class that it uses, as `default_factory=datetime.now` does."""
     classes = (version.step.body for version in step.inputs.values() if version)
     bodies = [*step.runs, *(body for body in classes if isinstance(body.node, ast.ClassDef))]
     return any(isinstance(node, ast.Attribute) and node.attr in _CLOCK for body in bodies for node in body.nodes)

@@ -15,7 +15,7 @@ from notebook_tools.publishing.candidate import Candidate
 from notebook_tools.publishing.check import launch
 from notebook_tools.publishing.check.messages import Task
 from notebook_tools.publishing.entries import code_of
-from notebook_tools.publishing.fingerprint import Setting
+from notebook_tools.publishing.fingerprint import FingerprintContext
 from notebook_tools.publishing.sharing import group_of, keyed, names_used
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.code import body_of
@@ -30,7 +30,7 @@ from notebook_tools.store.source_text import is_definition, is_import
 
 
 class RoundRequest:
-    """One round's questions about a candidate, as its plan is now.
+    """Builds one round's `Task` for a candidate, from its current plan.
 
     Args:
         entries: The registry as it will be.
@@ -44,8 +44,8 @@ class RoundRequest:
     def __init__(self, candidate: Candidate, entries: Sequence[Entry], *, has_network: bool) -> None:
         self._candidate, self._entry, self._module = candidate, candidate.plan.entry, candidate.plan.module
         entry, steps = self._entry, list(self._module.steps.values()) if self._module else []
-        set_up = self._calling(entry.init, *(each.factory for each in entry.inject))
-        self.call = self._calling(entry.attribute + ".run" * (entry.style == "subclass"))
+        set_up = self._effects_of_calling(entry.init, *(each.factory for each in entry.inject))
+        self.call = self._effects_of_calling(f"{entry.attribute}.run" if entry.style == "subclass" else entry.attribute)
         """What a call of the tool does."""
         reads = {set_up.reads, *(self._module.slicer.effects(step).reads for step in steps if self._module)}
         self.has_network = has_network or any(map(self.needs_network, reads))
@@ -54,7 +54,9 @@ class RoundRequest:
         if acts := self._acts_as_it_loads():
             self.skipped.append(f"anything: its own set-up calls {acts} as it loads, so it was not run")
             return
-        self.task = task = Task(entry, Setting(str(candidate.root), os.getcwd()), may_connect="a database" in reads)
+        self.task = task = Task(
+            entry, FingerprintContext(str(candidate.root), os.getcwd()), may_connect="a database" in reads
+        )
         if self._module is not None:
             self._ask_for_values(task, self._module)
             self._watch_shared_values(task, self._module, entries)
@@ -65,7 +67,7 @@ class RoundRequest:
         self._ask_for_answers(task)
 
     def needs_network(self, read: str) -> bool:
-        """Whether a kind of read goes to a server."""
+        """Whether a kind of read, as `Effects.reads` names it, goes to a server."""
         is_local = any(word in (self._entry.source or "") for word in ("sqlite", "duckdb"))
         return read == "the network" or (read == "a database" and not is_local)
 
@@ -86,33 +88,38 @@ class RoundRequest:
         sliced = self._candidate.plan.sliced
         return sliced.slicer.effects(step) if sliced else Effects(step, step.runs, {})
 
-    def _calling(self, *names: str | None) -> Effects:
+    def _effects_of_calling(self, *names: str | None) -> Effects:
+        """The effects of calling these functions after all of the tool's statements."""
         text = ", ".join(f"{name}()" for name in names if name) or "pass"
         return self._effects(self._flow.aside(Statement.of(text), END))
 
     def _acts_as_it_loads(self) -> str:
-        """Only what the author has declared, or given as text or as a module, can."""
+        """The first call with an outside effect that loading the tool would make; else empty.
+
+        The slicer keeps no such statement, so it can only be in an init function, or in code that is not sliced.
+        """
         sliced = self._candidate.plan.sliced
         steps = sliced.steps.values() if sliced else self._flow.steps
         return next((acts for step in steps if (acts := self._effects(step).acts) not in ("", "publish()")), "")
 
     def _ask_for_values(self, task: Task, module: ToolModule) -> None:
+        """Set which globals the task compares, and which statements it times."""
         slicer, origin = module.slicer, module.subject.origin
         imported = {name for name in slicer.values if (last := slicer.flow.at(name)) and last.module}
         names = [name for name in slicer.values if name in slicer.live]
         names = [name for name in names if not (name in imported and objects.is_code(slicer.live[name]))]
         if origin.target is None:  # its cell has not run here
             names = [name for name in names if not ((last := slicer.flow.at(name)) and slicer.is_own(last.step))]
-        by_init = [name for name in names if slicer.is_declared(name) and task.entry.init]
+        by_init = [name for name in names if slicer.is_set_by_init(name) and task.entry.init]
         once = self._candidate.tool.implementation.init
         task.after_set_up = by_init if once and once.done else []
         task.names = [name for name in names if name not in by_init or name in task.after_set_up]
         task.setting = replace(module.setting, published_code=None if module.setting.published_code is None else {})
-        patient = {*slicer.recomputed, *slicer.as_written, slicer.declared}
-        task.timed = {text for text, step in module.steps.items() if step not in patient and not slicer.obstacle(step)}
+        untimed = {*slicer.recomputed, *slicer.as_written, slicer.init_step}
+        task.timed = {text for text, step in module.steps.items() if step not in untimed and not slicer.obstacle(step)}
 
     def _watch_shared_values(self, task: Task, module: ToolModule, entries: Sequence[Entry]) -> None:
-        """This tool's later statements might change, in a way that their text does not show, what others use."""
+        """Have the task watch other tools' values, which this tool's later statements might change unnoticed."""
         others = [each for each in group_of(task.entry, entries) if each.name != task.entry.name]
         theirs, own = {key for each in others for key in keyed(each.source or "")}, list(keyed(task.entry.source or ""))
         if common := [key for key in own if key in theirs and not is_import(key[0])]:
@@ -125,13 +132,14 @@ class RoundRequest:
             )
 
     def _ask_for_answers(self, task: Task) -> None:
+        """Give the task the trials or examples to run, or record why there are none."""
         tool, changed = self._candidate.tool, self._last_change()
         trials = [trial for trial in tool.trials.latest if trial.moment > changed]
         examples = [] if trials else tool.examples[:KEPT]
         if tool.action is not None and tool.action not in READING:
             reason = f"a tool that is declared `{tool.action}` is never called"
         elif not (trials or examples):
-            reason = "it has not been called" + " since its values last changed" * bool(tool.trials.count)
+            reason = "it has not been called" + (" since its values last changed" if tool.trials.count else "")
         elif self.call.acts:
             reason = f"it calls {self.call.acts}, so it was not called"
         elif tool.action is None and (self.has_network or not launch.is_enforced()):
@@ -144,9 +152,9 @@ class RoundRequest:
         self.skipped.append(f"its answers: {reason}")
 
     def _last_change(self) -> Moment:
-        """A call from before this was answered from other values."""
+        """When the tool's code or values last changed. A trial from before then cannot be compared."""
         if self._module is None:
             return Moment(-1, 0)
         slicer = self._module.slicer
         steps = [*self._module.steps.values(), *(last.step for name in slicer.values if (last := slicer.flow.at(name)))]
-        return max((step.statement.moment for step in steps if step is not slicer.declared), default=Moment(-1, 0))
+        return max((step.statement.moment for step in steps if step is not slicer.init_step), default=Moment(-1, 0))

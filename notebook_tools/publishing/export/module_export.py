@@ -39,7 +39,7 @@ def module_for(entries: Sequence[Entry], root: Path) -> str:
 
 
 def _as_source(entry: Entry) -> Entry:
-    """An entry that is stored by module, as source that imports from that module."""
+    """The entry with source: if it is stored by module, source that imports its names from that module."""
     if entry.module is None:
         parse_source(entry.source or "", entry.name)
         return entry

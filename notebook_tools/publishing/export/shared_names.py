@@ -1,7 +1,7 @@
-"""Several stored tools in one namespace.
+"""Putting the sources of several stored tools into one namespace.
 
-Each stored source is whole by itself, so joining them takes care: what they have in common can be shared, and where
-two mean different things by one name, the later one's is numbered.
+Each stored source is complete by itself. Statements that they have in common are written once, and where two sources
+mean different things by one name, the later source's name gets a number.
 """
 
 import ast
@@ -22,7 +22,7 @@ Block = tuple[ast.stmt, str]
 
 
 class Namespace:
-    """What the names of one module or notebook mean so far.
+    """The globals of the module or notebook that is being written, as tools are added to it.
 
     Attributes:
         variables: The Python name of each tool.
@@ -54,7 +54,7 @@ class Namespace:
         )
 
     def admit(self, entry: Entry) -> tuple[Entry, list[Block]]:
-        """Take in an entry. Returns it with clashing names numbered, and its imports and the statements that are new.
+        """Add an entry. Returns it with clashing names numbered, and its imports and statements not yet written.
 
         Numbering a name changes the code that uses it, which may clash in turn.
         """
@@ -64,12 +64,16 @@ class Namespace:
             entry = _with_name(entry, clashes[0], free)
         self._meanings = self._meanings_in(entry) | self._meanings
         blocks = _blocks(entry.source or "")
-        new = [(node, text) for node, text in blocks if not set() < _names_changed(node) <= self._written]
+        new = [(node, text) for node, text in blocks if not self._is_written(node)]
         self._written |= self.defined.intersection(self._meanings_in(entry))
         return entry, new
 
+    def _is_written(self, node: ast.stmt) -> bool:
+        changed = _names_changed(node)
+        return bool(changed) and changed <= self._written
+
     def _meanings_in(self, entry: Entry) -> dict[str, object]:
-        """Something for each global that is equal in two sources only if they may share that global."""
+        """A key for each global of an entry's source. Two sources may share a global only if its keys are equal."""
         body = statements_of(entry.source)
         imported: dict[str, str] = {}
         defined: dict[str, list[object]] = defaultdict(list)
@@ -88,7 +92,10 @@ class Namespace:
 
 
 def _holds_no_state(node: ast.stmt) -> bool:
-    """A container may be filled as a tool runs, so only tools that shared it in a notebook share it here."""
+    """Whether a statement is a definition or a constant, which tools of different notebooks may share.
+
+    A container may be filled as a tool runs, so only tools that shared it in a notebook share it here.
+    """
     return isinstance(node, syntax.Definition) or isinstance(getattr(node, "value", None), ast.Constant)
 
 
@@ -119,7 +126,7 @@ def _names_changed(node: ast.stmt) -> set[str]:
 
 
 def _distinct_variables(entries: Sequence[Entry], in_use: set[str]) -> dict[str, str]:
-    """`a-b` and `a_b` get different names, and a tool named `sum` leaves that name to those who add things up."""
+    """A distinct Python name for each tool, even for `a-b` and `a_b`, that hides none of the builtins `in_use`."""
     variables, taken = {}, set(in_use)
     for entry in entries:
         variable = variable_for(entry)
@@ -139,6 +146,7 @@ def _builtins_in_use(entries: Iterable[Entry]) -> set[str]:
 
 
 def _with_name(entry: Entry, old: str, new: str) -> Entry:
+    """The entry with the global `old` renamed, in its source and in the fields that name it."""
     from notebook_tools.publishing.export.renaming import renamed
 
     def dotted(name: str | None) -> str | None:

@@ -24,12 +24,12 @@ class Imports:
         body = statements_of(source)
         self._added: dict[str, set[str]] = {}
         self.shared: dict[Injection, str] | None = None
-        """Where tools are written together: the variable of each argument whose factory makes one value for all."""
+        """The variable of each hidden argument that several tools share; None if tools are written one by one."""
         self._bound = syntax.bound_names(body) | set(taken)
         self._present = {line for statement in body for line in single_imports(statement)}
 
     def name(self, module: str, name: str) -> str:
-        """How the code is to refer to `name` of `module`."""
+        """Import `name` from `module`, and return the name under which the code must use it."""
         line, alias = f"from {module} import {name}", name
         if line in self._present:
             return name
@@ -40,15 +40,15 @@ class Imports:
 
     @property
     def lines(self) -> list[str]:
-        """The statements to add."""
+        """The import statements to add."""
         return [f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(self._added.items())]
 
     def ours(self, name: str) -> str:
-        """As `name`, for one of this package's."""
+        """Import `name` from `notebook_tools`, and return the name under which the code must use it."""
         return self.name("notebook_tools", name)
 
     def value(self, expression: str) -> str:
-        """A stored value, with its constructors imported."""
+        """Import the constructors that a stored value uses, and return its expression with any aliases applied."""
         for line in imports_for(expression):
             _, module, _, name = line.split()
             if (alias := self.name(module, name)) != name:
@@ -65,7 +65,7 @@ def statements_of(source: str | None) -> list[ast.stmt]:
 
 
 def variable_for(entry: Entry) -> str:
-    """The Python name that a tool is bound to: its own if that is one, and else its function's, as under `%%tool`."""
+    """The variable for a tool: its name if that is an identifier, and else its function's, as under `%%tool`."""
     variable = entry.attribute if fits_a_magic(entry) and not entry.name.isidentifier() else entry.name
     variable = variable.replace("-", "_")
     return f"tool_{variable}" if variable[0].isdigit() or keyword.iskeyword(variable) else variable
@@ -176,7 +176,7 @@ def in_own_module(entry: Entry, variable: str, imports: Imports) -> str:
 
 
 def _instance(entry: Entry, variable: str, options: Sequence[tuple[str, Text]]) -> str:
-    """A subclass takes its options as attributes; only those that its class does not state are set."""
+    """The statements that make a subclass's tool, and set as attributes the options that its class does not state."""
     body = statements_of(entry.source)
     kind = next((node for node in body if isinstance(node, ast.ClassDef) and node.name == entry.attribute), None)
     stated = {re.sub(r":[^=]*=", " =", ast.unparse(node), count=1) for node in kind.body} if kind else set()
@@ -215,9 +215,10 @@ def _options(entry: Entry, imports: Imports) -> Iterator[tuple[str, Text]]:
 
 def _injected_arg(injection: Injection, imports: Imports) -> Text:
     follows = injection.variable == injection.name
+    variable = None if follows else injection.variable
     arguments = {
         "name": quoted(injection.name),
-        "defaultValue": imports.value(injection.value) if injection.value else None if follows else injection.variable,
+        "defaultValue": imports.value(injection.value) if injection.value else variable,
         "namespace": "globals()" if follows else None,
         "env": injection.env and quoted(injection.env),
         "env_type": injection.env_type and quoted(injection.env_type),

@@ -1,11 +1,11 @@
-"""What decides a slice, beside the history itself."""
+"""The options that steer a slice: what the author asked for, and what the check has found."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 
 class Obstacle(NamedTuple):
-    """Why a statement cannot be run again at each load. `reason` goes on from the statement's place."""
+    """Why a statement cannot run at each load. In a message, `reason` follows the statement's location."""
 
     kind: Literal["acts", "clock", "chance", "slow", "fails"]
     reason: str
@@ -19,14 +19,14 @@ class Choices:
     """What the author has asked for, and what the check has found so far.
 
     Attributes:
-        is_checked: False if no check will follow, so that whatever may draw by chance is taken to.
-        to_save: Variables whose statements will not do, with the reason.
+        is_checked: False if no check will follow. A call that may draw random numbers is then assumed to draw them.
+        to_save: Variables that must be saved rather than made again, with the reason.
         unsaveable: Variables that cannot be saved, with the reason.
         barred: Statements that the check has ruled out, by their text.
         not_literal: Variables that must not become literals.
-        also: More variables that the tool turned out to need.
+        also: Variables that the slicer missed, and the check found to be needed.
         changed_by_calls: Variables that calls turned out to change, though no text shows it.
-        wide: Take in every statement that may have changed a value.
+        wide: Keep every statement that may have changed a value.
         in_folder: Load the code in the notebook's working directory.
         apart: Share no object with other tools.
     """

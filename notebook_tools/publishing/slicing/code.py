@@ -1,6 +1,7 @@
-"""What one statement reads, binds and changes, as far as its text tells.
+"""What one statement reads, binds and changes in place, as far as its text tells.
 
-This is the one notion of a change. A name that these lists lack costs a wider slice or a saved value, not an answer.
+All of the slicer takes its idea of a change from here. If a method is missing from the lists below, the check finds
+the difference, so the cost is a wider slice or a saved value, and not a wrong answer.
 """
 
 from __future__ import annotations
@@ -31,16 +32,17 @@ DRAWS = words("""
     multinomial multivariate_normal normal normalvariate permutation poisson rand randint randn random random_sample
     randrange sample shuffle standard_normal triangular uniform
 """)
+"""Functions and methods that draw random numbers."""
 CHANGE_ALONE = words("""
     add append appendleft clear discard extend fill insert put register remove resize reverse rotate sort
     subtract update
 """)
-"""Methods that change their object if their result is not used. Those of tables often return a new one."""
+"""Methods that count as changing their object only if the result is unused, since a table's often return a copy."""
 _CHANGE_ALWAYS = (DRAWS - {"sample"}) | words("""
     fit fit_predict fit_transform partial_fit set_params pop popitem popleft setdefault send post
     fetchall fetchmany fetchone readline seek removeNonLlmKwargs updateNonLlmKwargs
 """)
-_CHANGE_ARGUMENT = {
+_CHANGE_ARGUMENT = {  # functions that change an argument, with its position
     **dict.fromkeys(words("setattr delattr next shuffle heapify heappop heappush insort fill_diagonal copyto"), 0),
     **dict.fromkeys(("to_sql", "write_database"), 1),
 }
@@ -48,16 +50,18 @@ _CHANGE_ARGUMENT = {
 
 @dataclass(eq=False)
 class Body:
-    """The code of one scope: a top-level statement, or a function without the functions inside it.
+    """A summary of one scope: a top-level statement, or a function without the functions inside it.
 
     Attributes:
         name: The function's name; empty for a statement or a lambda.
-        nodes: All that is evaluated when it runs.
-        reads: The globals that it reads. For a function, those of the functions inside it too.
-        binds: The globals that it may bind. `replaces` has those that it always does.
+        nodes: The syntax nodes that are evaluated when it runs.
+        reads: The globals that it reads. For a function, this includes what its inner functions read.
+        binds: The globals that it may bind.
+        replaces: The globals that it always binds.
+        local: The local names of the function, and of the functions around it.
         changes: Each object that it changes in place, as a name and attributes.
         calls: Its calls. A decorator counts as one.
-        bare_calls: Those whose result is not used.
+        bare_calls: The calls whose result is not used.
         inner: The functions that it defines, its classes' methods among them.
     """
 
@@ -76,11 +80,11 @@ class Body:
     inner: list[Body] = field(default_factory=list)
 
     def changes_parameter(self, name: str) -> bool:
-        """Whether a function changes in place what it is given under this name."""
+        """Whether the function changes the argument `name` in place."""
         return any(path[0] == name for path in self.changes)
 
     def with_inner(self) -> Iterator[Body]:
-        """Itself, and every function inside it at any depth."""
+        """This body, and that of every function inside it at any depth."""
         yield self
         for inner in self.inner:
             yield from inner.with_inner()
@@ -95,7 +99,7 @@ def body_of(statement: str) -> Body:
     is_certain = not is_block(node) or isinstance(node, ast.With)
     replaces = binds if is_certain else _loop_variables(node)
     reads = {use.name for use in uses(node) if use.eager} - _set_before_use(node)
-    return _filled(Body("", node, _evaluated([node]), reads, binds, replaces))
+    return _with_details(Body("", node, _evaluated_nodes([node]), reads, binds, replaces))
 
 
 def _function_body(node: Function | ast.Lambda, enclosing: set[str], is_method: bool) -> Body:
@@ -106,10 +110,13 @@ def _function_body(node: Function | ast.Lambda, enclosing: set[str], is_method: 
     binds, replaces = bound_names(code) & declared, bound_names(certain) & declared
     names = [each.arg for each in parameters(node.args)]
     name = getattr(node, "name", "")
-    return _filled(Body(name, node, _evaluated(code), reads, binds, replaces, local - declared, names, is_method))
+    return _with_details(
+        Body(name, node, _evaluated_nodes(code), reads, binds, replaces, local - declared, names, is_method)
+    )
 
 
-def _filled(body: Body) -> Body:
+def _with_details(body: Body) -> Body:
+    """Fill in a body's inner functions, calls and changes from its nodes, and return it."""
     nodes = body.nodes
     methods = {part for node in nodes if isinstance(node, ast.ClassDef) for part in node.body}
     functions = (node for node in nodes if isinstance(node, Function | ast.Lambda))
@@ -128,8 +135,8 @@ def _filled(body: Body) -> Body:
     return body
 
 
-def _evaluated(code: Sequence[ast.AST]) -> list[ast.AST]:
-    """These nodes and all in them, but for the bodies of functions."""
+def _evaluated_nodes(code: Sequence[ast.AST]) -> list[ast.AST]:
+    """These nodes and their descendants, except the bodies of functions."""
     found = list(code)
     for node in found:  # grows
         if isinstance(node, Function | ast.Lambda):
@@ -144,7 +151,7 @@ def _loop_variables(node: ast.stmt) -> set[str]:
 
 
 def _set_before_use(node: ast.stmt) -> set[str]:
-    """What a loop or a `with` binds before it reads it, so that no earlier `i` or `file` is needed."""
+    """The names that a loop or a `with` binds before it reads them, so that no earlier `i` or `file` is needed."""
     if not isinstance(node, ast.For | ast.While | ast.With):
         return set()
     head = [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.stmt)]
@@ -157,6 +164,7 @@ def _set_before_use(node: ast.stmt) -> set[str]:
 
 
 def _changed_in(body: Body) -> Iterator[ast.AST]:
+    """The expressions whose objects the code changes in place."""
     for node in body.nodes:
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             yield node
@@ -170,11 +178,15 @@ def _changed_in(body: Body) -> Iterator[ast.AST]:
             if isinstance(call.func, ast.Attribute) and set(inner) <= {"get", "setdefault"}:  # or it is a new object
                 yield call.func
         given = argument(call, _CHANGE_ARGUMENT[name], "con") if name in _CHANGE_ARGUMENT else None
-        yield given or argument(call, None, "out") or ast.Pass()
+        if changed := given or argument(call, None, "out"):
+            yield changed
 
 
 def _changed_through(nodes: Iterable[ast.AST], changed: set[str]) -> Iterator[list[str]]:
-    """`for row in rows: row["x"] = 1` changes `rows`, and `item = table[key]; item.append(1)` changes `table`."""
+    """The containers that are changed through one of the `changed` names.
+
+    `for row in rows: row["x"] = 1` changes `rows`, and `item = table[key]; item.append(1)` changes `table`.
+    """
     for node in nodes:
         match node:
             case ast.For(target, source) | ast.Assign(

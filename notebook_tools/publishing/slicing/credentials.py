@@ -1,4 +1,4 @@
-"""Credentials typed into code, also those that only the parameter which receives them gives away."""
+"""Finding credentials that are typed into code, even where only the receiving parameter's name shows it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from notebook_tools.publishing.modules import lookup
 from notebook_tools.publishing.slicing.history import listing_of
 from notebook_tools.publishing.syntax import called_name, dotted
 
-_DISTINCTIVE = 6
+_SHORTEST_SECRET = 6  # characters
 CREDENTIAL_FIX = (
     'Take it out of the code: read it with os.environ["NAME"], or make it a parameter and hide that with '
     '`--env ARG=NAME` or InjectedArg(name="ARG", env="NAME").'
@@ -21,7 +21,7 @@ CREDENTIAL_FIX = (
 
 
 def typed_credentials(statement: str, live: Mapping[str, Any]) -> list[Credential]:
-    """Those that a statement holds, by name, by shape, or by position, as in `Client("bob", "hunter2")`."""
+    """The credentials typed into a statement, found by name, shape or position, as in `Client("bob", "hunter2")`."""
     found = credentials_in_source(statement)
     for call in (node for node in ast.walk(listing_of(statement).tree) if isinstance(node, ast.Call)):
         names = _parameters(call, live) if any(map(typed_text, call.args)) else ()
@@ -31,7 +31,7 @@ def typed_credentials(statement: str, live: Mapping[str, Any]) -> list[Credentia
 
 
 def used_as_credentials(statement: str, live: Mapping[str, Any]) -> Iterator[str]:
-    """The globals that a statement hands over as one, as in `api_key=k` or `{"Authorization": f"Bearer {k}"}`."""
+    """The globals that a statement passes as credentials, as in `api_key=k` or `{"Authorization": f"Bearer {k}"}`."""
     for node in ast.walk(listing_of(statement).tree):
         given = list(named_values(node))
         if isinstance(node, ast.Call) and any(type(live.get(getattr(part, "id", ""))) is str for part in node.args):
@@ -39,17 +39,20 @@ def used_as_credentials(statement: str, live: Mapping[str, Any]) -> Iterator[str
         for role, value in given:
             name, *others = _joined_names(value) or [""]  # beside another part, it may be the user's name
             text = live.get(name)
-            if not others and type(text) is str and len(text) >= _DISTINCTIVE and _secrets_as(role, text):
+            if not others and type(text) is str and len(text) >= _SHORTEST_SECRET and _secrets_as(role, text):
                 yield name
 
 
 def _secrets_as(role: str, text: object) -> list[str]:
-    """A bare `token` is often a word, and a `secret` the name of one, so those must look issued, as a `key` must."""
+    """The secrets in a text that is passed under the name `role`.
+
+    A `token` is often a word, and a `secret` the name of one, so their text must look machine-made, as a `key`'s must.
+    """
     return secrets_in_code("key" if role in ("token", "secret") else role, text)
 
 
 def _joined_names(node: ast.expr | None) -> list[str]:
-    """The variables whose text is, or is part of, the expression's. Any other computed part is empty."""
+    """The variables that an expression joins into a string, with an empty name for each other computed part."""
     match node:
         case ast.Name(name):
             return [name]

@@ -1,4 +1,4 @@
-"""What a step does besides computing: it writes or sends, reads, looks at the clock, or draws by chance."""
+"""A step's side effects: whether it writes or sends, reads from outside, reads the clock, or draws random numbers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ CLIENTS = words("""
     google httpx imaplib kafka MySQLdb mysql neo4j openai oracledb paramiko pika pinecone psycopg psycopg2 pymongo
     pymysql pyodbc redis requests slack_sdk smtplib snowflake socket stripe twilio urllib3
 """)
-"""Libraries that talk to a server. Any call of theirs that is not known to read, or to set a client up, may send."""
+"""Libraries that talk to a server. Their calls count as sending, unless known to read or to set up a client."""
 
 READER = re.compile(
     r"""read(_\w+|lines?)? | scan_\w+ | load(_\w+|txt)? | open(_\w+)? | from_(pretrained|disk|file) | fetch\w* | urlopen
@@ -55,25 +55,31 @@ _CHANGING_SQL = re.compile(r"(?i)\b(insert|update|delete|merge|drop|alter|create
 _LEAVES_MEMORY = re.compile(r"(?is)\b(copy\b.*\bto\b|attach\b|export\s+database|vacuum\s+into|install\b)")
 _ON_THE_DEFAULT_DATABASE = ("duckdb.sql", "duckdb.execute", "duckdb.query")
 _CLOCK = words("now utcnow today localtime gmtime ctime asctime")
-_TIMERS = ("time.time", "time.time_ns", "time.perf_counter", "time.monotonic", "os.getpid", "os.getcwd")
-_FRESH_CHANCE = re.compile(r"secrets\.(token_\w+|choice|rand\w+)|uuid\.uuid[147]|os\.urandom").fullmatch
-_SEEDED = words("default_rng Random RandomState SeedSequence Generator")
+_TIMESTAMPS = ("time.time", "time.time_ns")
+_VARYING = (*_TIMESTAMPS, "time.perf_counter", "time.monotonic", "os.getpid", "os.getcwd")
+_ALWAYS_RANDOM = re.compile(r"secrets\.(token_\w+|choice|rand\w+)|uuid\.uuid[147]|os\.urandom").fullmatch
+_TAKES_A_SEED = words("default_rng Random RandomState SeedSequence Generator")
 _SHOWS = words("print debug info warning error log")
 _LOOKS_UP_NAMES = words("globals exec")
 
 
 @dataclass
 class Effects:
-    """What the code of a step does. `live` has the values of the names that still mean what they meant to it."""
+    """The side effects of a step's code.
+
+    Attributes:
+        bodies: The code to look at: usually the step's own, and then the author's functions that it calls.
+        live: The live values of the names that have not been assigned again since the step.
+        within: The effects of the functions that it calls in the project's modules.
+    """
 
     step: Step
     bodies: list[Body]
     live: Mapping[str, Any]
     within: Sequence[Effects] = ()
-    """Those of the functions in the project's modules that it calls."""
 
     def _calls(self) -> Iterator[ast.Call]:
-        """The calls that are not of the author's own functions."""
+        """The calls in the code, except calls of the author's own functions."""
         own = {body.name for body in self.bodies[1:] if body.name}
         return (call for body in self.bodies for call in body.calls if called_name(call) not in own)
 
@@ -111,7 +117,7 @@ class Effects:
         return module.partition(".")[0] in CLIENTS
 
     def _sql(self, call: ast.Call) -> str | None:
-        """The text that a call runs, as far as it is known. None for the `query` of a table, which is not SQL."""
+        """The SQL that a call runs, as far as it is known. None if it is not SQL, as for `DataFrame.query`."""
         given = argument(call, 0, "sql", "query", "statement")
         parts = [
             self.live.get(node.id) if isinstance(node, ast.Name) else text_of(node)
@@ -129,18 +135,18 @@ class Effects:
 
     @property
     def sql(self) -> list[str]:
-        """The statements that it runs, as far as their text is known."""
+        """The SQL statements that the step runs, as far as their text is known."""
         texts = (self._sql(call) for call in self._calls() if called_name(call) in SQL_RUNNERS)
         return [text for text in texts if text is not None]
 
     @property
     def uses_default_database(self) -> bool:
-        """Whether it uses the one that DuckDB keeps in memory for the whole process."""
+        """Whether the step uses the in-memory database that DuckDB keeps for the whole process."""
         return any(self.step.qualified(call.func) in _ON_THE_DEFAULT_DATABASE for call in self._calls())
 
     @cached_property
     def _databases(self) -> list[bool]:
-        """For each database that is opened on the way to the step, whether it is in memory."""
+        """For each database that the step or its ancestors open, whether it is in memory."""
         found = []
         calls = [(self.step, call) for body in self.bodies for call in body.calls]
         calls += [(step, call) for step in self.step.ancestors()[1:] for call in step.calls()]
@@ -172,16 +178,21 @@ class Effects:
                     return "a file"
                 if not self._is_in_memory:
                     return "a database"
-            elif READER(name) and name != "load_dotenv" and not name.startswith("fetch") and not self._is_bundled(call):
+            elif (
+                READER(name)
+                and name != "load_dotenv"
+                and not name.startswith("fetch")
+                and not self._loads_bundled_dataset(call)
+            ):
                 return "the network" if is_url else "a file"
         return next((each.reads for each in self.within if each.reads), "")
 
-    def _is_bundled(self, call: ast.Call) -> bool:
+    def _loads_bundled_dataset(self, call: ast.Call) -> bool:
         return self.step.qualified(call.func).startswith("sklearn.datasets.load_")
 
     @cached_property
     def clock(self) -> bool:
-        """Whether a reading of the clock may end up in what it makes. One that is only shown, or timed, does not."""
+        """Whether the current time may end up in what the step makes. A time that is only printed does not."""
         shown = {node for call in self._calls() if called_name(call) in _SHOWS for node in ast.walk(call)}
         results = [node for body in self.bodies for node in body.nodes if isinstance(node, ast.Return)]
         results += [self.step.body.node] if isinstance(self.step.body.node, ast.Assign) else []  # type: ignore[list-item]
@@ -190,19 +201,19 @@ class Effects:
             path = self.step.qualified(call.func)
             is_now = text_of(argument(call, 0)) in ("now", "today") and path.startswith(("pandas.", "numpy."))
             is_stamp = path == "time.strftime" and len(call.args) == 1
-            if called_name(call) in _CLOCK or is_now or is_stamp or (path in _TIMERS[:2] and call in kept):
+            if called_name(call) in _CLOCK or is_now or is_stamp or (path in _TIMESTAMPS and call in kept):
                 return not (called_name(call) in ("localtime", "gmtime", "ctime", "asctime") and call.args)
         return any(each.clock for each in self.within)
 
     @cached_property
     def chance(self) -> bool:
-        """Whether it draws without a seed, or puts a set in order, which for text differs in each process."""
+        """Whether the step draws unseeded random numbers, or iterates a set, whose order differs in each process."""
         for call in self._calls():
             name, path = called_name(call), self.step.qualified(call.func)
             module = path.rpartition(".")[0]
             if module in GENERATORS and name in DRAWS and not self._is_seeded(f"<{module}>"):
                 return True
-            if _FRESH_CHANCE(path) or (path and name in _SEEDED and not call.args and not call.keywords):
+            if _ALWAYS_RANDOM(path) or (path and name in _TAKES_A_SEED and not call.args and not call.keywords):
                 return True
             if name in ("list", "tuple", "enumerate", "join", "array") and _is_set(argument(call, 0)):
                 return True
@@ -217,12 +228,12 @@ class Effects:
     def varies(self) -> bool:
         """Whether running it twice may give two answers, though nothing that it reads has changed."""
         paths = (self.step.qualified(call.func) for call in self._calls())
-        is_own = self.clock or self.chance or any(path in _TIMERS for path in paths)
+        is_own = self.clock or self.chance or any(path in _VARYING for path in paths)
         return is_own or any(each.varies for each in self.within)
 
     @property
     def looks_up_names(self) -> bool:
-        """Whether it may use any global at all."""
+        """Whether the code may use any global at all, through `globals()`, `exec` or `eval`."""
         for call in (call for body in self.bodies for call in body.calls if isinstance(call.func, ast.Name)):
             is_open_eval = called_name(call) == "eval" and len(call.args) == 1 and text_of(call.args[0]) is None
             if is_open_eval or (called_name(call) in _LOOKS_UP_NAMES and len(call.args) < 2):
@@ -231,7 +242,7 @@ class Effects:
 
 
 def is_reading_sql(sql: str) -> bool:
-    """Whether a statement is known to change nothing."""
+    """Whether an SQL statement is known to change nothing."""
     return bool(_READING_SQL.match(sql)) and not _CHANGING_SQL.search(re.sub(r"'[^']*'", "", sql))
 
 

@@ -1,7 +1,6 @@
-"""Which statement gave each name the value that it had at each point of a history.
+"""The data flow of a history: which statement gave each name the value that it had at each point.
 
-Settings of the whole process are treated as variables, with names that no variable has: `<pandas>` for a library's
-settings, `<random>` for the state of a shared generator, and `$HOME` for an environment variable.
+State of the whole process is tracked too, under the pseudo-names that the package's docstring lists.
 """
 
 from __future__ import annotations
@@ -20,7 +19,7 @@ from notebook_tools.publishing.slicing.code import DRAWS, Body, body_of
 from notebook_tools.publishing.slicing.history import Statement
 from notebook_tools.publishing.syntax import access_path, argument, called_name, dotted, imported_name, text_of, words
 
-END = float("inf")
+END = float("inf")  # the position after every step
 PROCESS = "<process>"
 ANY_VARIABLE = "$*"
 GENERATORS = ("random", "numpy.random", "torch")
@@ -34,18 +33,18 @@ _CALL_THEIR_ARGUMENT = words("""
     transform delayed progress_apply
 """)
 _MAY_DRAW = words("fit fit_transform fit_predict sample shuffle rvs resample train_test_split")
-_WAYS_IN = words("call acall invoke ainvoke")
+_TOOL_CALL_METHODS = words("call acall invoke ainvoke")
 
 
 @dataclass(eq=False)
 class NameVersion:
-    """A name as one step left it.
+    """The value of a name as one step left it.
 
     Attributes:
         earlier: The version that the step changed; None if the step replaced it.
         code: The author's functions that the value may hold.
         module: What it was imported as, such as `numpy.linalg`.
-        is_guess: The step changed it only by a wide guess.
+        is_guess: The step is only suspected of changing it, in a wide slice.
     """
 
     name: str
@@ -61,7 +60,7 @@ class NameVersion:
         self.binding = self.earlier.binding if self.earlier else self
 
     def chain(self) -> Iterator[NameVersion]:
-        """Itself and the versions that it was made from, latest first."""
+        """This version and the earlier ones back to its `binding`, latest first."""
         version: NameVersion | None = self
         while version:
             yield version
@@ -70,10 +69,12 @@ class NameVersion:
 
 @dataclass(eq=False)
 class Step:
-    """A statement at its place in a history.
+    """A statement at its position in a history.
 
     Attributes:
+        position: Its index in the history. A generated step has a fraction, to stand between two others.
         inputs: The version of each name that it reads, also through the functions that it calls.
+        outputs: The new version of each name that it binds or changes.
         runs: Its own code, and the author's functions that it calls.
     """
 
@@ -85,13 +86,13 @@ class Step:
     runs: list[Body] = field(default_factory=list)
 
     def qualified(self, node: ast.AST) -> str:
-        """What an expression refers to in a library, such as `numpy.random.seed`; else empty."""
+        """The full dotted name of an expression that starts from an import, such as `numpy.random.seed`; else empty."""
         name, *rest = access_path(node) or [""]
         version = self.inputs.get(name)
         return ".".join([version.module, *rest]) if version and version.module else ""
 
     def ancestors(self) -> list[Step]:
-        """Itself, and every step that has gone into it."""
+        """This step, and then every step that it depends on, directly or not."""
         steps = {self: None}
         pending = [self]
         for step in pending:  # grows
@@ -101,27 +102,33 @@ class Step:
         return pending
 
     def calls(self) -> Iterator[ast.Call]:
-        """Every call that it makes itself, or that the author's functions make for it."""
+        """Every call in the statement, and in the author's functions that it calls."""
         return (call for body in self.runs for call in body.calls)
 
 
 Guess = Callable[[Step, set[str]], tuple[set[str], set[str]]]
-"""Given a step and the names that its text changes: all that it likely changes, and more that it may change."""
+"""Takes a step and the names that its text changes. Returns the names it likely changes, and others that it may."""
 
 
 class Flow:
-    """The steps of a history. What calls of `tools` change is not counted, since those are the author's trials."""
+    """The steps of a history, and the versions of each name.
+
+    `tools` are the variables that hold tools. Calls of them are the author's trials, whose changes are not counted.
+    """
 
     def __init__(self, statements: Iterable[Statement], guess: Guess, tools: Collection[str] = ()) -> None:
         self.steps: list[Step] = []
         self._versions: dict[str, list[NameVersion]] = defaultdict(list)
-        self._variables: set[str] = set()
+        self._environment_names: set[str] = set()
         self._guess, self._tools = guess, tools
         for statement in statements:
             self.steps.append(step := self.aside(statement, len(self.steps)))
-            for name, version in step.outputs.items() if statement.ran else ():
+            if not statement.ran:
+                continue
+            for name, version in step.outputs.items():
                 self._versions[name].append(version)
-                self._variables.update([name] if name[0] == "$" else [])
+                if name[0] == "$":
+                    self._environment_names.add(name)
 
     def step_of(self, statement: Statement) -> Step:
         """The step of one of the history's statements."""
@@ -134,7 +141,7 @@ class Flow:
         return other
 
     def insert(self, text: str, position: float) -> Step:
-        """Add a statement that no cell has, and that replaces what it binds. Other steps' inputs stay as they are."""
+        """Add a generated statement as the last version of the names it binds. Other steps keep their inputs."""
         step = self.aside(Statement.of(text), position)
         for name in step.body.binds & step.outputs.keys():
             earlier = [each for each in self._versions.get(name, []) if each.step.position < position]
@@ -148,23 +155,25 @@ class Flow:
         return versions[count - 1] if count else None
 
     def aside(self, statement: Statement, position: float) -> Step:
-        """A step as it would be at this position. The history stays as it is."""
+        """Make the step that a statement would be at this position, without adding it to the flow."""
         step = Step(statement, position, body_of(statement.text))
         step.runs = self._called_by(step)
-        given = {body for name in step.body.reads for body in self._code(name, position)} if step.body.calls else ()
+        given = (
+            {body for name in step.body.reads for body in self._functions_in(name, position)} if step.body.calls else ()
+        )
         self.read(step, step.body.reads, [*step.runs[1:], *given])
-        self._write(step)
+        self._set_outputs(step)
         return step
 
     def read(self, step: Step, names: Iterable[str], functions: Iterable[Body]) -> None:
-        """Add to a step's inputs these names, all that these functions read, and the settings behind them."""
+        """Add to a step's inputs: `names`, the globals that `functions` read, and the process state that they use."""
         pending, seen = [*names], set[Body]()
         bodies = list(functions)
         while pending or bodies:
             if bodies and (body := bodies.pop()) not in seen:
                 seen.add(body)
                 pending += body.reads
-                bodies += [inner for name in body.reads for inner in self._code(name, step.position)]
+                bodies += [inner for name in body.reads for inner in self._functions_in(name, step.position)]
             elif pending and (name := pending.pop()) not in step.inputs:
                 version = step.inputs[name] = self.at(name, step.position)
                 pending += _settings_of(version.module) if version and version.module else []
@@ -173,22 +182,23 @@ class Flow:
             names += [name for call in body.calls if (name := _generator_of(step, call))]
             step.inputs.update({name: self.at(name, step.position) for name in names})
         if any(name[0] == "$" for name in step.inputs):
-            names = [*(self._variables if ANY_VARIABLE in step.inputs else ()), ANY_VARIABLE]
+            names = [*(self._environment_names if ANY_VARIABLE in step.inputs else ()), ANY_VARIABLE]
             step.inputs.update({name: version for name in names if (version := self.at(name, step.position))})
 
-    def _code(self, name: str, position: float) -> frozenset[Body]:
+    def _functions_in(self, name: str, position: float) -> frozenset[Body]:
         return version.code if (version := self.at(name, position)) else frozenset()
 
     def _called_by(self, step: Step) -> list[Body]:
+        """A step's own body, and then the author's functions that it calls, directly or not."""
         runs = [step.body]
-        held = {body for name in step.body.reads for body in self._code(name, step.position)}
+        held = {body for name in step.body.reads for body in self._functions_in(name, step.position)}
         for body in runs:  # grows
-            held |= {each for name in body.reads for each in self._code(name, step.position)}
+            held |= {each for name in body.reads for each in self._functions_in(name, step.position)}
             for call in body.calls:
                 runs += [each for each in self.callees(call, body, step.position, held) if each not in runs]
             for node in body.nodes:
                 bases = [dotted(base)[:1] for base in node.bases] if isinstance(node, ast.ClassDef) else []
-                hooks = (each for base in bases if base for each in self._code(base[0], step.position))
+                hooks = (each for base in bases if base for each in self._functions_in(base[0], step.position))
                 runs += [each for each in hooks if each.name == "__init_subclass__" and each not in runs]
         return runs
 
@@ -200,10 +210,10 @@ class Flow:
             if isinstance(node, ast.Lambda) or root in within.local:
                 own = [each for each in within.inner if each.node is node or (each.name and each.name == root)]
                 return own or (held if rest else ())
-            return self._code(root, position)
+            return self._functions_in(root, position)
 
         name, is_method = called_name(call), isinstance(call.func, ast.Attribute)
-        if is_method and name not in _WAYS_IN:
+        if is_method and name not in _TOOL_CALL_METHODS:
             found = [each for each in code(call.func) if each.is_method and each.name == name]
         else:
             made = ("__init__", "__post_init__", "__new__", "__call__")
@@ -220,10 +230,10 @@ class Flow:
         return found
 
     def changed_by(self, step: Step, bodies: Iterable[Body]) -> set[str]:
-        """The globals and settings that this code changes, where its names mean what they do for the step."""
+        """The globals and pseudo-names that `bodies` change, with their names resolved as at `step`."""
         changed = set[str]()
         for body in bodies:
-            paths = [*body.changes, *self._given_to_change(body, step.position)]
+            paths = [*body.changes, *self._changed_arguments(body, step.position)]
             for name, *rest in (path for path in paths if path[0] not in body.local):
                 version = step.inputs.get(name)
                 changed |= {_library_changed(version.module, rest) if version and version.module else name}
@@ -232,8 +242,8 @@ class Flow:
             changed |= body.binds if body is not step.body else set()
         return changed - {""}
 
-    def _given_to_change(self, body: Body, position: float) -> Iterator[list[str]]:
-        """What the code hands to a function of the author's that changes it; for a method, its object too."""
+    def _changed_arguments(self, body: Body, position: float) -> Iterator[list[str]]:
+        """The arguments, `self` included, that `body` passes to a function of the author's that changes them."""
         for call in body.calls:
             for callee in self.callees(call, body, position):
                 names = callee.parameters[callee.is_method :]
@@ -243,7 +253,8 @@ class Flow:
                 changed = (part for name, part in given if name and callee.changes_parameter(name))
                 yield from filter(None, map(access_path, changed))
 
-    def _write(self, step: Step) -> None:
+    def _set_outputs(self, step: Step) -> None:
+        """Fill in `step.outputs`, with a new version of each name that the step binds or changes."""
         body = step.body
         called = {name for call in body.calls for name in access_path(call.func)[:1]}
         is_trial = any(name in self._tools for name in called) and len(step.runs) > 1
@@ -257,7 +268,7 @@ class Flow:
         replaced |= {_generator_of(step, call) for call in step.calls() if called_name(call).endswith("seed")}
         for name in (name for name in changed | guessed if is_shared_generator(name) and name not in replaced):
             step.inputs.setdefault(name, self.at(name, step.position))
-        code, module = self._held_after(step), _imported_by(body.node)
+        code, module = self._functions_held_after(step), _imported_by(body.node)
         for name in body.binds | changed | guessed:
             earlier = self.at(name, step.position)
             is_part = module and isinstance(body.node, ast.Import) and body.node.names[0].name != module
@@ -269,25 +280,27 @@ class Flow:
                 kept = (code | earlier.code, earlier.module) if earlier else (code, None)
                 step.outputs[name] = NameVersion(name, step, earlier, *kept, name not in body.binds | changed)
 
-    def _held_after(self, step: Step) -> frozenset[Body]:
-        """The functions that what a step makes may hold: its own, those that it is given, and those it gets back."""
+    def _functions_held_after(self, step: Step) -> frozenset[Body]:
+        """The author's functions that a step's results may hold: any that it defines, reads or gets from a call."""
         called = step.runs[1:]
         code = {*step.body.inner, *(inner for body in called for inner in body.inner)}
         if not isinstance(step.body.node, ast.FunctionDef | ast.AsyncFunctionDef):
-            given = (each for name in step.body.reads for each in self._code(name, step.position))
+            given = (each for name in step.body.reads for each in self._functions_in(name, step.position))
             code |= {each for each in given if each.is_method or each not in called}
-            reached = (each for body in called for name in body.reads for each in self._code(name, step.position))
+            reached = (
+                each for body in called for name in body.reads for each in self._functions_in(name, step.position)
+            )
             code |= {each for each in reached if each.is_method}
         return frozenset(code)
 
 
 def is_shared_generator(name: str) -> bool:
-    """Whether a name stands for the state of a random generator that the whole process has."""
+    """Whether a name is the pseudo-name of a global random generator, such as `<random>`."""
     return name[0] == "<" and name[1:-1] in GENERATORS
 
 
 def seeds(step: Step) -> bool:
-    """Whether a step gives such a generator a seed."""
+    """Whether a step seeds a global random generator."""
     calls = (call for call in step.calls() if called_name(call).endswith("seed") and (call.args or call.keywords))
     return any(_generator_of(step, call) for call in calls)
 
@@ -298,13 +311,13 @@ def variables_read(steps: Iterable[Step]) -> set[str]:
 
 
 def may_draw(step: Step) -> bool:
-    """Whether a step calls something that, given no seed, draws from a shared generator."""
+    """Whether a step makes an unseeded call, such as `fit()`, that may draw from a global random generator."""
     unseeded = (call for call in step.calls() if argument(call, None, "random_state", "seed") is None)
     return any(called_name(call) in _MAY_DRAW or called_name(call).startswith("make_") for call in unseeded)
 
 
 def variables_in(body: Body) -> Iterator[tuple[str, bool, bool]]:
-    """Each environment variable in the code, as `$NAME`: whether it is set, and whether nothing of the old is left."""
+    """Each use of an environment variable in the code, as (`$NAME`, is it set, is its old value replaced)."""
     for use in variable_uses(body.nodes):
         yield f"${use.name}" if use.name else ANY_VARIABLE, use.is_set, use.is_replaced
 
@@ -319,18 +332,22 @@ def _imported_by(node: ast.AST) -> str | None:
 
 
 def library_of(module: str) -> str:
-    """The name that stands for the settings of a module's library."""
+    """The pseudo-name for the settings of a module's library, such as `<pandas settings>`."""
     top = module.partition(".")[0]
     return f"<{'.'.join(module.split('.')[:2]) if top == 'notebook_tools' else top} settings>"
 
 
 def _settings_of(module: str) -> list[str]:
+    """The pseudo-names that using a module reads: its library's settings, and perhaps any environment variable."""
     top = module.partition(".")[0]
     return [library_of(module), *([] if top in sys.stdlib_module_names or top in DATA_LIBRARIES else [ANY_VARIABLE])]
 
 
 def _library_changed(module: str, attributes: list[str]) -> str:
-    """`np.append(...)` changes nothing, and `os.environ` and `sys.path` are dealt with apart."""
+    """The pseudo-name that an apparent change to a module's attribute changes; else empty.
+
+    `np.append(...)` changes nothing, and `os.environ` and `sys.path` are handled elsewhere.
+    """
     path = [*module.split("."), *attributes]
     is_call = len(path) == 2 and path[1] in ("append", "insert", "put", "remove", "sort", "post", "send")
     is_apart = path[0] in ("os", "sys") or path[-1] in DRAWS or path[-1].startswith("fit")
@@ -338,6 +355,7 @@ def _library_changed(module: str, attributes: list[str]) -> str:
 
 
 def _setting_made(step: Step, call: ast.Call) -> str:
+    """The pseudo-name that a call such as `pd.set_option(...)` changes; else empty."""
     path = step.qualified(call.func)
     if path in _FOR_THE_PROCESS or (path.startswith("warnings.") and text_of(argument(call, 0, "action")) == "error"):
         return PROCESS
@@ -347,6 +365,6 @@ def _setting_made(step: Step, call: ast.Call) -> str:
 
 
 def _generator_of(step: Step, call: ast.Call) -> str:
-    """The shared generator that a call seeds or draws from, if any."""
+    """The pseudo-name of the global generator that a call seeds or draws from; else empty."""
     module, _, name = step.qualified(call.func).rpartition(".")
     return f"<{module}>" if module in GENERATORS and (name in DRAWS or name.endswith("seed")) else ""

@@ -24,8 +24,8 @@ from notebook_tools.store.source_text import Listing, first_line, last_line
 
 _WITHIN_A_MAGIC = 1e9  # the line of a statement inside a cell magic: after any real one, and before the cell's end
 _CELL_FILE = re.compile(r"ipython-input-|ipykernel_\d+")
-_ends: dict[tuple[int, str], tuple[float, float]] = {}
-"""For a cell, by its number and text: when it ended, and the line at which it failed."""
+_cell_endings: dict[tuple[int, str], tuple[float, float]] = {}
+"""For each cell, by its number and text: when it ended, and the line at which it failed (infinite if it did not)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Statement:
     Attributes:
         text: Its text with its comments, at the left margin, and without any `@tool`.
         node: Its tree as it was written, within `listing`.
+        label: Its cell or file as shown to the author, such as `In[3]`; empty for a generated statement.
         tool_cell: The body of the `%%tool` cell that it is in.
         ran: False for the statement that is running now.
         is_certain: False if its cell may have failed before it, with no record of that.
@@ -53,25 +54,29 @@ class Statement:
 
     @classmethod
     def of(cls, text: str) -> Statement:
-        """A statement that no cell has."""
+        """A generated statement, which belongs to no cell."""
         listing = listing_of(text)
         return cls(text, listing.tree.body[0], listing)
 
     @property
     def place(self) -> str:
-        """Where the author finds it."""
+        """Its location for a message, such as "line 2 of In[3]"."""
         return self._place(self.node.lineno)
 
     def place_of(self, line: int) -> str:
-        """Where the author finds a line of `text`."""
+        """The location of one line of `text`, for a message."""
         return self._place(last_line(self.node) - self.text.rstrip().count("\n") + line - 1)
 
     def _place(self, line: int) -> str:
-        return f"line {line + (self.tool_cell is not None)} of {self.label}" if self.label else "the tool's options"
+        if self.tool_cell is not None:
+            line += 1  # for the `%%tool` line
+        return f"line {line} of {self.label}" if self.label else "the tool's options"
 
 
 @dataclass
-class _Cell:
+class _CellRun:
+    """One run of a cell, or a script. `stopped` is the line at which it failed or is running; else infinite."""
+
     text: str
     label: str
     number: int
@@ -85,13 +90,16 @@ listing_of = lru_cache(maxsize=8192)(Listing)
 
 
 def note_cell(result: Any) -> None:
-    """For IPython's `post_run_cell`. Without it less is known, since only IPython 9.1 and later keep failures."""
+    """Record when a cell ended and where it failed. This is a hook for IPython's `post_run_cell`.
+
+    Without it less is known, since only IPython 9.1 and later record failures.
+    """
     shell = running_shell()
     cells = shell.history_manager.input_hist_parsed
     if result is not None and result.info.store_history:
         frames = traceback.walk_tb(getattr(result.error_in_exec, "__traceback__", None))
         line = next((line for frame, line in frames if frame.f_globals is shell.user_ns), math.inf)
-        _ends[len(cells) - 1, cells[-1]] = time.time(), line
+        _cell_endings[len(cells) - 1, cells[-1]] = time.time(), line
 
 
 def shell_of(namespace: Mapping[str, Any]) -> Any:
@@ -101,35 +109,38 @@ def shell_of(namespace: Mapping[str, Any]) -> Any:
 
 
 def history_of(namespace: Mapping[str, Any], tool_cell: str | None = None) -> list[Statement]:
-    """What has run in the namespace. `tool_cell` is the body of a `%%tool` cell that counts as run, even if it is."""
+    """The statements that have run in a namespace, in order.
+
+    `tool_cell` is the body of a `%%tool` cell that counts as finished, even if it is still running.
+    """
     running = running_lines(namespace)
     if shell := shell_of(namespace):
         cells = _cells_of(shell, running)
     else:
         file = str(namespace.get("__file__", ""))
-        cells = [_Cell(file_text(file), Path(file).name, 0, running.get(file, math.inf), file in running)]
+        cells = [_CellRun(file_text(file), Path(file).name, 0, running.get(file, math.inf), file in running)]
     is_main = namespace.get("__name__") == "__main__"
-    return [each for cell in cells for each in _statements_of(cell, is_main, tool_cell)]
+    return [each for cell in cells for each in _statements_run(cell, is_main, tool_cell)]
 
 
 def running_lines(namespace: Mapping[str, Any]) -> dict[str, int]:
-    """For each cell or script that is running now, by the name of its file, the line that it has come to."""
+    """The current line of each cell or script that is running now, by file name."""
     frames = ((frame.f_code, n) for frame, n in traceback.walk_stack(sys._getframe()) if frame.f_globals is namespace)
     return {code.co_filename: line for code, line in frames if code.co_qualname == "<module>"}
 
 
 def text_key(text: str) -> str:
-    """Equal for a cell's text in the history and in `linecache`, which breaks lines at more characters."""
+    """A cell's text, normalised to be equal in the history and in `linecache`, which breaks at more characters."""
     return "\n".join(text.splitlines()).strip()
 
 
-def _cells_of(shell: Any, running: dict[str, int]) -> list[_Cell]:
-    """The input history, and among it the cells that were compiled but never stored there."""
+def _cells_of(shell: Any, running: dict[str, int]) -> list[_CellRun]:
+    """The cells of the shell's input history, along with cells that were compiled but never stored there."""
     failures = getattr(shell.history_manager, "exceptions", {})
     cells, is_kept = [], hasattr(shell.history_manager, "exceptions")
     for number, text in enumerate(shell.history_manager.input_hist_parsed):
-        ended, stopped = _ends.get((number, text)) or (None, _failed_line(failures.get(number), number))
-        cells.append(_Cell(text, f"In[{number}]", number, stopped, ended=ended, is_certain=bool(ended) or is_kept))
+        ended, stopped = _cell_endings.get((number, text)) or (None, _failed_line(failures.get(number), number))
+        cells.append(_CellRun(text, f"In[{number}]", number, stopped, ended=ended, is_certain=bool(ended) or is_kept))
     first = {text_key(cell.text): cell for cell in reversed(cells)}
     last = {text_key(cell.text): cell for cell in cells}
     compiled = {
@@ -143,36 +154,39 @@ def _cells_of(shell: Any, running: dict[str, int]) -> list[_Cell]:
         if (key := text_key(text)) in last:
             number = max(number, first[key].number)
         elif key not in bodies:
-            cells.append(last.setdefault(key, _Cell(text, "a cell", number)))
+            cells.append(last.setdefault(key, _CellRun(text, "a cell", number)))
         if name in running and key in last:
             last[key].stopped, last[key].is_running = running[name], True
     return sorted(cells, key=lambda cell: cell.number)
 
 
 def _failed_line(failure: Mapping[str, Any] | None, number: int) -> float:
+    """The line at which cell `number` failed, read from IPython's stored traceback; else infinite."""
     plain = re.sub(r"\x1b\[[\d;]*m", "", "\n".join((failure or {}).get("traceback") or ()))
     found = re.search(rf"Cell In\[{number}\], line (\d+)", plain)
     return int(found[1]) if found else math.inf
 
 
-def _statements_of(cell: _Cell, is_main: bool, tool_cell: str | None) -> Iterator[Statement]:
+def _statements_run(cell: _CellRun, is_main: bool, tool_cell: str | None) -> Iterator[Statement]:
+    """The statements of a cell that have finished, and the one that is running now."""
     for statement in _parsed(cell.text, is_main):
         line = statement.moment.line
-        is_done = line < cell.stopped if line != _WITHIN_A_MAGIC else cell.stopped == math.inf
+        is_in_magic = line == _WITHIN_A_MAGIC
+        is_done = cell.stopped == math.inf if is_in_magic else line < cell.stopped
         is_done |= cell.is_running and tool_cell is not None and statement.tool_cell == tool_cell
-        is_certain = cell.is_certain and line != _WITHIN_A_MAGIC  # a magic may catch the failure
+        is_certain = cell.is_certain and not is_in_magic  # a magic may catch the failure
         moment = Moment(cell.number, line)
         statement = replace(statement, label=cell.label, moment=moment, ended=cell.ended, is_certain=is_certain)
         if is_done:
             yield from _with_scripts(statement)
         elif cell.is_running and first_line(statement.node) <= cell.stopped:
-            yield from opened(statement, cell.stopped) if line != _WITHIN_A_MAGIC else [replace(statement, ran=False)]
+            yield from [replace(statement, ran=False)] if is_in_magic else flatten_block(statement, cell.stopped)
 
 
-def opened(statement: Statement, line: float, *, is_running: bool = True) -> Iterator[Statement]:
-    """The statements inside a block, and inside its blocks in turn, on the way to a line.
+def flatten_block(statement: Statement, line: float, *, is_running: bool = True) -> Iterator[Statement]:
+    """Replace a block (`if`, `for`, `with`...) by the statements of its branch that holds `line`, at every depth.
 
-    Those after it are included unless that line `is_running`. Anything but a block is given as it is.
+    Statements after that line are left out if it `is_running`. A statement that is not a block is yielded as it is.
     """
     node = statement.node
     fields = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")] if is_block(node) else []
@@ -184,40 +198,46 @@ def opened(statement: Statement, line: float, *, is_running: bool = True) -> Ite
         if last_line(inner.node) < line or (first_line(inner.node) > line and not is_running):
             yield inner
         elif first_line(inner.node) <= line:
-            yield from opened(inner, line, is_running=is_running)
+            yield from flatten_block(inner, line, is_running=is_running)
 
 
 def statements_of(source: str) -> list[Statement]:
     """The statements of a module's text, each with all the comments that lead up to it."""
     listing = listing_of(source)
-    return [Statement(text, node, listing) for node in listing.tree.body for text in _texts(listing, node, True)]
+    return [
+        Statement(text, node, listing) for node in listing.tree.body for text in _statement_texts(listing, node, True)
+    ]
 
 
 def statements_in(outer: Statement, body: Sequence[ast.stmt]) -> list[Statement]:
-    """Statements from within another, as if they stood at the top level."""
-    return [replace(outer, node=node, text=text) for node in body for text in _texts(outer.listing, node, False)]
+    """The statements of a `body` within `outer`, as if they stood at the top level."""
+    return [
+        replace(outer, node=node, text=text) for node in body for text in _statement_texts(outer.listing, node, False)
+    ]
 
 
 @lru_cache(maxsize=8192)
 def _parsed(text: str, is_main: bool, tool_cell: str | None = None) -> list[Statement]:
+    """The statements of a cell's text, with magics and `if __name__ == "__main__":` replaced by the code they run."""
     listing, found = listing_of(text), list[Statement]()
     for outer in listing.tree.body:
-        is_main_block = isinstance(outer, ast.If) and ast.unparse(outer.test) == "__name__ == '__main__'"
-        for node in (outer.body if is_main else []) if isinstance(outer, ast.If) and is_main_block else [outer]:
+        nodes = [outer]
+        if isinstance(outer, ast.If) and ast.unparse(outer.test) == "__name__ == '__main__'":
+            nodes = outer.body if is_main else []
+        for node in nodes:
             moment = Moment(0, last_line(node))
             if (inner := _inside_magic(node)) is not None:
-                found += [
-                    replace(each, moment=Moment(0, _WITHIN_A_MAGIC) if inner[2] else moment)
-                    for each in _parsed(inner[0], is_main, inner[1] or tool_cell)
-                ]
+                code, tool_body, is_cell_magic = inner
+                moment = Moment(0, _WITHIN_A_MAGIC) if is_cell_magic else moment
+                found += [replace(each, moment=moment) for each in _parsed(code, is_main, tool_body or tool_cell)]
             else:
-                texts = _texts(listing, node, tool_cell is not None)
+                texts = _statement_texts(listing, node, tool_cell is not None)
                 found += [Statement(each, node, listing, "", moment, tool_cell) for each in texts]
     return found
 
 
-def _texts(listing: Listing, node: ast.stmt, all_comments: bool) -> list[str]:
-    """An import gives a statement for each name, so that a tool takes only those that it uses."""
+def _statement_texts(listing: Listing, node: ast.stmt, all_comments: bool) -> list[str]:
+    """A statement's text without `@tool`. An import gives a text for each name, so that a tool takes only its own."""
     decorators = node.decorator_list if isinstance(node, Definition) else []
     ours = [part for part in decorators if _is_tool_decorator(getattr(part, "func", part))]
     text = listing.statement(node, ours, all_comments=all_comments)
@@ -229,7 +249,10 @@ def _texts(listing: Listing, node: ast.stmt, all_comments: bool) -> list[str]:
 
 
 def _is_tool_decorator(node: ast.expr) -> bool:
-    """By its name, or else by what the name stands for now. The entry holds its options."""
+    """Whether a decorator is our `@tool`: by the value that its name has now, or else by the name.
+
+    Such a decorator is not published, because the entry holds its options.
+    """
     shell, path = running_shell(), dotted(node)
     held = (shell.user_ns if shell else vars(sys.modules["__main__"])).get(path[0]) if len(path) == 1 else None
     if held is not None:
@@ -237,7 +260,7 @@ def _is_tool_decorator(node: ast.expr) -> bool:
     return path[-1:] == ["tool"] and path[:-1] in ([], ["notebook_tools"], ["nt"])
 
 
-def _magic(node: ast.stmt) -> tuple[str, str, str | None]:
+def _parse_magic(node: ast.stmt) -> tuple[str, str, str | None]:
     """The name, line and body of a magic, as IPython has translated it; the name is empty for other code."""
     match node:
         case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), kind), [name, line, *body])):
@@ -248,11 +271,13 @@ def _magic(node: ast.stmt) -> tuple[str, str, str | None]:
 
 def _inside_magic(node: ast.stmt) -> tuple[str, str | None, bool] | None:
     """The Python that a magic stands for, the body if it is `%%tool`, and whether it is a cell magic."""
-    name, line, body = _magic(node)
+    name, line, body = _parse_magic(node)
     if name in ("time", "capture", "prun", "tool"):
         code = running_shell().transform_cell(line if body is None else body)
         if name == "tool" and (names := re.match(r"\s*([^\W\d]\w*)\s.*--function[ =](\w+)", line)):
-            code += f"\n{names[1]} = {names[2]}\n" * (names[1] != names[2])
+            tool_name, function_name = names.groups()
+            if tool_name != function_name:
+                code += f"\n{tool_name} = {function_name}\n"
         return code, body if name == "tool" else None, body is not None
     if name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)\s*[= ]\s*([^${]*)", line.strip())):
         return f"import os\nos.environ[{setting[1]!r}] = {setting[2]!r}", None, False
@@ -264,16 +289,17 @@ def _inside_magic(node: ast.stmt) -> tuple[str, str | None, bool] | None:
 
 
 def _bodies_of_magics(text: str) -> list[str]:
-    """IPython compiles them as cells too, but they are read from the magic's own cell."""
+    """The bodies of a cell's cell magics. IPython compiles each as a cell too, which must not count twice."""
     nodes = listing_of(text).tree.body if text.startswith("get_ipython().run_cell_magic(") else []
-    return [running_shell().transform_cell(body) for node in nodes if (body := _magic(node)[2]) is not None]
+    return [running_shell().transform_cell(body) for node in nodes if (body := _parse_magic(node)[2]) is not None]
 
 
 def _with_scripts(statement: Statement) -> Iterator[Statement]:
-    """`%run` leaves a file's names in the notebook, as if the file had been a cell."""
-    name, line, _ = _magic(statement.node)
+    """The statement; or for `%run file.py` that file's statements, which bind names as a cell's do."""
+    name, line, _ = _parse_magic(statement.node)
     files = [word for word in shlex.split(line) if word.endswith(".py")] if name == "run" else []
     if not files:
         yield statement
-    for inner in _parsed(file_text(Path(files[0]).absolute()), True) if files else ():
+        return
+    for inner in _parsed(file_text(Path(files[0]).absolute()), True):
         yield replace(inner, label=Path(files[0]).name, moment=statement.moment, ended=statement.ended)

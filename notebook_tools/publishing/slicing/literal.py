@@ -41,23 +41,23 @@ def written_out(name: str, value: object, tracer: Tracer) -> str:
 
 
 def own_literal(name: str, tracer: Tracer, *, is_state: bool = False) -> str:
-    """As `written_out`, if the author's own code alone makes the value.
+    """The statement that gives a variable as a literal, if the author's code alone makes its value; else empty.
 
-    With `is_state`, calls of tools have changed it, and it is given as the notebook set it up.
+    With `is_state`, calls of tools have changed the value, and the literal is the value from before those calls.
     """
     held = tracer.live[name]
     if not (text := written_out(name, held, tracer)):
         return ""
     trace = tracer.walk([tracer.flow.at(name)], lambda name: False)
-    made = MISSING if trace.stops or tracer.declared in trace.steps else _made_again(name, trace.steps)
+    made = MISSING if trace.stops or tracer.init_step in trace.steps else _made_again(name, trace.steps)
     again = "" if made is MISSING else written_out(name, made, tracer)
     if again and again != text and not is_state:  # the slice is wrong, which is no matter if the author typed it all
-        return text if is_typed([held], tracer.notebook.trees()) else ""
+        return text if is_hard_coded([held], tracer.notebook.trees()) else ""
     return again
 
 
 def _made_again(name: str, steps: Sequence[Step]) -> Any:
-    """The value that these steps give a name, run by themselves; `MISSING` unless they only compute, and briefly."""
+    """Run `steps` in an empty namespace and return `name`; `MISSING` if they have effects, fail or take too long."""
     if not all(map(_only_computes, steps)):
         return MISSING
     namespace: dict[str, Any] = {"__name__": "__main__", "print": lambda *_, **__: None}
@@ -68,7 +68,7 @@ def _made_again(name: str, steps: Sequence[Step]) -> Any:
             raise TimeoutError
         return count
 
-    tracer = sys.gettrace()
+    previous_trace = sys.gettrace()
     sys.settrace(count)
     try:
         with suppress(Exception):
@@ -76,7 +76,7 @@ def _made_again(name: str, steps: Sequence[Step]) -> Any:
                 exec(step.statement.text, namespace)
             return namespace[name]
     finally:
-        sys.settrace(tracer)
+        sys.settrace(previous_trace)
     return MISSING
 
 
@@ -91,8 +91,8 @@ def _only_computes(step: Step) -> bool:
     return is_plain and not (is_setting or effects.acts or effects.reads or effects.clock)
 
 
-def is_typed(value: object, trees: Iterable[ast.AST]) -> bool:
-    """Whether each text in plain data, and each number in a container, stands as a constant in this code."""
+def is_hard_coded(value: object, trees: Iterable[ast.AST]) -> bool:
+    """Whether each string in plain data, and each number in a container, appears as a constant in these trees."""
     if value is None or isinstance(value, int | float):
         return True
     missing = {leaf for leaf in _leaves(value) if not (isinstance(leaf, int) and abs(leaf) < 10)}

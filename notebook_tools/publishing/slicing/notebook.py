@@ -23,7 +23,6 @@ from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.code import body_of
 from notebook_tools.publishing.slicing.effects import Effects
 from notebook_tools.publishing.slicing.flow import (
-    ANY_VARIABLE,
     END,
     GENERATORS,
     PROCESS,
@@ -35,9 +34,9 @@ from notebook_tools.publishing.slicing.flow import (
 )
 from notebook_tools.publishing.slicing.history import (
     Statement,
+    flatten_block,
     history_of,
     listing_of,
-    opened,
     statements_in,
     statements_of,
     text_key,
@@ -53,12 +52,13 @@ class Notebook:
     """One namespace with its history.
 
     Args:
-        local: A function that was defined inside another. The statements of that other then count as history too.
+        home: Its globals.
+        local: A nested function. The statements of the functions around it then count as history too.
         tool_cell: The body of a `%%tool` cell that is being run.
 
     Attributes:
         live: The values, by name.
-        lifted: The names that were local to that other function.
+        lifted: The locals of the functions around `local`, which are published as globals.
     """
 
     def __init__(self, home: dict[str, Any], local: FunctionType | None = None, tool_cell: str | None = None) -> None:
@@ -73,18 +73,23 @@ class Notebook:
             self._lift(local)
 
     def flow(self, *, wide: bool = False, inits: tuple[tuple[str, Moment | None], ...] = ()) -> Flow:
-        """The history's flow. `inits` are the calls of tools' set-up, each with the moment that it ran, if it has."""
+        """A copy of the history's flow, with a step added for each of `inits`.
+
+        Args:
+            wide: Count every name that a statement may have changed.
+            inits: Calls of tools' init functions, each as its text and the moment at which it ran, if it has run.
+        """
         if (wide, inits) not in self._flows:
             statements = list(self.statements)
             for text, moment in inits:
                 count = sum(each.moment < moment for each in statements) if moment else len(statements)
                 statements.insert(count, replace(Statement.of(text), moment=moment or Moment(0, 0)))
             tools = {name for name, value in self.live.items() if objects.is_tool(value)}
-            self._flows[wide, inits] = Flow(statements, self._widely if wide else self._narrowly, tools)
+            self._flows[wide, inits] = Flow(statements, self._guess_widely if wide else self._guess_narrowly, tools)
         return self._flows[wide, inits].branch()
 
     def forget_from(self, statement: Statement) -> None:
-        """Take it that a cell failed before this statement, which IPython has not recorded."""
+        """Drop a statement and the rest of its cell, on the assumption that the cell failed there unrecorded."""
         start = self.statements.index(statement)
         self.statements[start:] = [each for each in self.statements[start:] if each.label != statement.label]
         self._flows.clear()
@@ -105,7 +110,7 @@ class Notebook:
         return names
 
     def trees(self) -> Iterator[ast.AST]:
-        """The code that the author has written: the history, and the files of the functions that have called us."""
+        """The syntax trees of the author's code: the history, and the author's files on the call stack."""
         yield from dict.fromkeys(statement.listing.tree for statement in reversed(self.statements))
         for frame, _ in traceback.walk_stack(sys._getframe()):
             if not is_library(frame.f_globals.get("__name__")):
@@ -113,12 +118,12 @@ class Notebook:
 
     @cached_property
     def holdings(self) -> dict[str, set[int]]:
-        """For each variable, the objects that a change to it may reach."""
+        """For each variable, the ids of the mutable objects that it is or holds."""
         return {name: objects.holdings(value) for name, value in self.live.items()}
 
     @cached_property
     def aliases(self) -> Mapping[str, set[str]]:
-        """For each variable, the others that hold its object, or that it holds."""
+        """For each variable, the other variables that hold its object, or whose object it holds."""
         names: dict[int, set[str]] = defaultdict(set)
         for name in self.holdings:
             names[id(self.live[name])].add(name)
@@ -129,8 +134,11 @@ class Notebook:
                 found[other].add(name)
         return found
 
-    def _narrowly(self, step: Step, changed: set[str]) -> tuple[set[str], set[str]]:
-        """Add what the live values suggest: on a client or a connection, any call made for its effect counts."""
+    def _guess_narrowly(self, step: Step, changed: set[str]) -> tuple[set[str], set[str]]:
+        """The default `Guess`, which adds the changes that the live values suggest.
+
+        Using an iterator changes it, and so does a bare method call on an unfamiliar object, such as a connection.
+        """
         if step.body.calls or isinstance(step.body.node, ast.For):
             changed |= {name for name in step.body.reads if objects.is_used_up(self.live.get(name))}
         for call in step.body.bare_calls:
@@ -140,12 +148,13 @@ class Notebook:
                 changed.add(library_of(module))
             elif rest and not (module or objects.is_data(value) or objects.is_code(value) or len(step.runs) > 1):
                 is_read = objects.is_client(value) and called_name(call) in ("get", "head")
-                changed.update([] if is_read or called_name(call) == "close" else [root])
+                if not is_read and called_name(call) != "close":
+                    changed.add(root)
         return changed | {alias for name in changed for alias in self.aliases.get(name, ())}, set()
 
-    def _widely(self, step: Step, changed: set[str]) -> tuple[set[str], set[str]]:
-        """Any statement that is there for its effect may change all that it names."""
-        changed, guessed = self._narrowly(step, changed)
+    def _guess_widely(self, step: Step, changed: set[str]) -> tuple[set[str], set[str]]:
+        """The `Guess` of a wide slice: a statement that runs for its effect may change every variable that it names."""
+        changed, guessed = self._guess_narrowly(step, changed)
         is_for_effect = step.body.bare_calls or step.body.changes or len(step.runs) > 1
         named = {name for body in step.runs for name in body.reads}
         if is_for_effect and not any(objects.is_tool(self.live.get(name)) for name in named):
@@ -153,37 +162,38 @@ class Notebook:
             guessed = {name for name in {*named, *sources} if not objects.is_code(self.live.get(name))}
             guessed |= {alias for name in guessed for alias in self.aliases.get(name, ())}
             guessed |= {library_of(path) for call in step.body.bare_calls if (path := step.qualified(call.func))}
-        if ANY_VARIABLE in changed or any(name[0] == "$" for name in changed):
+        if any(name[0] == "$" for name in changed):
             guessed.add(PROCESS)
         if may_draw(step):
             guessed |= {f"<{name}>" for name in GENERATORS}
         return changed, guessed
 
     def definition_of(self, function: FunctionType) -> Statement | None:
-        """The latest statement whose text gives a function's code."""
+        """The latest statement that compiles to a function's code."""
         code = function.__code__
         named = [each for each in reversed(self.statements) if code.co_name in body_of(each.text).binds and each.ran]
         if "<locals>" in code.co_qualname:
-            return next((each for each in named if _is_at(each, code)), None) if self.lifted else None
+            return next((each for each in named if _contains_function(each, code)), None) if self.lifted else None
         key = objects.code_key(code)
         return next((each for each in named if key in map(objects.code_key, compiled(each.text))), None)
 
     def open_block(self, function: FunctionType) -> None:
-        """If a function was defined inside a loop or another block, let that block's statements stand by themselves."""
+        """If a function was defined inside a loop or another block, replace that block by its statements."""
         statement = self.definition_of(function)
         if statement is not None and is_block(statement.node):
             inner = (node for node in ast.walk(statement.node) if isinstance(node, Function))
             lines = [first_line(node) for node in inner if node.name == function.__code__.co_name]
             line = function.__code__.co_firstlineno
             index = self.statements.index(statement)
-            self.statements[index : index + 1] = opened(
+            self.statements[index : index + 1] = flatten_block(
                 statement, line if line in lines else lines[-1], is_running=False
             )
             self._flows.clear()
 
     def _lift(self, function: FunctionType) -> None:
+        """Add the statements of the functions around a nested function to the history, and their locals to `live`."""
         code = function.__code__
-        outer = next((each for each in reversed(self.statements) if _is_at(each, code)), None)
+        outer = next((each for each in reversed(self.statements) if _contains_function(each, code)), None)
         around = [node for node in ast.walk(outer.node) if _encloses(node, code.co_firstlineno)] if outer else []
         frames = {
             frame.f_code.co_name: frame
@@ -200,9 +210,11 @@ class Notebook:
             for each in (each for each in inner if first_line(each.node) <= stop):
                 holds_it = is_block(each.node) and first_line(each.node) <= code.co_firstlineno <= last_line(each.node)
                 if last_line(each.node) >= stop:
-                    self.statements += opened(each, stop)
+                    self.statements += flatten_block(each, stop)
+                elif holds_it:
+                    self.statements += flatten_block(each, code.co_firstlineno, is_running=False)
                 else:
-                    self.statements += opened(each, code.co_firstlineno, is_running=False) if holds_it else [each]
+                    self.statements.append(each)
             values |= frame.f_locals if frame else {}
             self.lifted |= body_of(ast.unparse(node)).inner[0].local
         self.statements = [replace(each, text=_with_globals(each.text, self.lifted)) for each in self.statements]
@@ -229,7 +241,7 @@ def flow_of_source(text: str) -> Flow:
 
 
 def is_history(name: str) -> bool:
-    """Whether IPython keeps an earlier input or output under this name."""
+    """Whether this is a name under which IPython keeps an earlier input or output, such as `_` or `Out`."""
     return _KEPT_BY_IPYTHON(name) is not None
 
 
@@ -244,7 +256,7 @@ def compiled(statement: str) -> list[CodeType]:
 
 
 def _without_star(statement: Statement, home: Mapping[str, Any]) -> Iterator[Statement]:
-    """`from math import *` as an import of each name that it still gives."""
+    """Expand `from math import *` into an import of each name that still has the module's value."""
     if not statement.text.endswith(" import *") or not isinstance(statement.node, ast.ImportFrom):
         yield statement
         return
@@ -254,7 +266,7 @@ def _without_star(statement: Statement, home: Mapping[str, Any]) -> Iterator[Sta
             yield replace(statement, text=statement.text[:-1] + name)
 
 
-def _is_at(statement: Statement, code: CodeType) -> bool:
+def _contains_function(statement: Statement, code: CodeType) -> bool:
     """Whether a statement holds the line on which a function starts, in the text that the function was made from."""
     is_there = first_line(statement.node) <= code.co_firstlineno <= last_line(statement.node)
     return is_there and text_key(statement.listing.text) == text_key("".join(linecache.getlines(code.co_filename)))
@@ -270,7 +282,7 @@ def _closure_of(function: FunctionType, home: Mapping[str, Any]) -> Iterator[tup
 
 
 def _with_globals(statement: str, lifted: set[str]) -> str:
-    """What was `nonlocal` in a function that now stands at the top level is `global`."""
+    """A statement with `nonlocal` changed to `global` for the `lifted` names, which now stand at the top level."""
     for node in ast.walk(ast.parse(statement)) if "nonlocal" in statement else ():
         if isinstance(node, ast.Nonlocal) and lifted >= set(node.names):
             statement = statement.replace(f"nonlocal {node.names[0]}", f"global {node.names[0]}")

@@ -1,4 +1,4 @@
-"""Quick, bounded looks at live objects: the author's code that they hold, and the parts that they share."""
+"""Inspecting live objects, with limits on the work: their kind, the author's code in them, and what they share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MOST_OBJECTS = 100_000
 _MOST_ITEMS = 5_000
 _DATA = words("builtins collections datetime decimal numpy pandas pathlib polars pyarrow scipy sklearn")
 _DATABASES = words("_duckdb duckdb sqlalchemy sqlite3")
-_UNENTERED = words("IPython anywidget asyncio ipykernel ipywidgets matplotlib pandas polars pydantic_core zmq")
+_NOT_SEARCHED = words("IPython anywidget asyncio ipykernel ipywidgets matplotlib pandas polars pydantic_core zmq")
 _NO_OPERATION = words("CACHE EXTENDED_ARG NOP NOT_TAKEN PRECALL PUSH_NULL RESUME")
 
 
@@ -37,7 +37,7 @@ def library_name(value: object) -> str:
 
 
 def is_tool(value: object) -> bool:
-    """As `isinstance`, without running any code of the value's."""
+    """Whether a value is a `Tool`. Unlike `isinstance`, this runs none of the value's code."""
     return Tool in type(value).__mro__ and "_tool_state" in vars(value)
 
 
@@ -68,22 +68,22 @@ def is_client(value: object) -> bool:
 
 
 def is_handle(value: object) -> bool:
-    """Whether a value stands for something outside itself, which what is done through it changes."""
+    """Whether a value is a handle to outside state: a client, a database connection or a module."""
     return is_client(value) or library_name(value) in _DATABASES or issubclass(type(value), ModuleType)
 
 
 def is_data(value: object) -> bool:
-    """Whether a value is of a kind whose changing methods are known."""
+    """Whether a value is of a familiar data type, whose mutating methods `code.py` lists."""
     return library_name(value) in _DATA and not is_used_up(value)
 
 
 def is_generator(value: object) -> bool:
-    """Whether a value draws random numbers."""
+    """Whether a value is a random number generator."""
     return type(value).__module__.startswith(("random", "numpy.random"))
 
 
 def is_used_up(value: object) -> bool:
-    """Whether any use of a value moves it on: a random generator, an iterator or an open file."""
+    """Whether using a value advances it: a random generator, an iterator or an open file."""
     return is_generator(value) or hasattr(type(value), "__next__")
 
 
@@ -107,13 +107,14 @@ def code_in(value: object, home: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def is_from(code: Any, home: Mapping[str, Any]) -> bool:
-    """Whether a function or class is the author's: of this namespace, or of another that cannot be imported."""
+    """Whether a function or class is the author's: from the namespace `home`, or another that cannot be imported."""
     if type(code) is FunctionType:
         return not code.__code__.co_filename.startswith("<string>") and (code.__globals__ is home or is_authors(code))
     return bool(code.__module__ == home.get("__name__") or is_authors(code))
 
 
 def _parts(item: Any, home: Mapping[str, Any]) -> Any:
+    """The objects directly inside `item` in which `code_in` goes on looking."""
     kind = type(item)
     if is_tool(item):
         own = [part for name, part in vars(item).items() if name not in ("_tool_state", "call_path", "nonLlmKwargs")]
@@ -133,13 +134,13 @@ def _parts(item: Any, home: Mapping[str, Any]) -> Any:
         )
     if kind in (list, tuple, set, frozenset, deque):
         return list(islice(item, _MOST_ITEMS))
-    if issubclass(kind, ModuleType | FrameType | CodeType | logging.Logger) or library_name(item) in _UNENTERED:
+    if issubclass(kind, ModuleType | FrameType | CodeType | logging.Logger) or library_name(item) in _NOT_SEARCHED:
         return ()
     return [kind, *gc.get_referents(item)]
 
 
 def globals_of(function: FunctionType) -> tuple[set[str], set[str], set[str]]:
-    """The globals that a function's code reads, those that it assigns, and the words that its text may name."""
+    """The globals that a function reads, the globals that it assigns, and the names that its strings may refer to."""
     read, assigned = (set(operands(function.__code__, operation)) for operation in ("LOAD_GLOBAL", "STORE_GLOBAL"))
     mentioned = set[str]()
     for code in codes_in(function.__code__):
@@ -150,7 +151,7 @@ def globals_of(function: FunctionType) -> tuple[set[str], set[str], set[str]]:
 
 
 def code_key(code: CodeType) -> str:
-    """Equal for two compilations of one function, wherever it stood in its file."""
+    """A key for a function's bytecode, equal for two compilations of it wherever it stood in its file."""
 
     def operand(step: dis.Instruction) -> object:
         if isinstance(step.argval, CodeType):
@@ -164,7 +165,7 @@ def code_key(code: CodeType) -> str:
 
 
 def holdings(value: object, most: int = 200) -> set[int]:
-    """The identities of the containers and objects that a value is or holds, of which a change would be its own."""
+    """The ids of the mutable objects that a value is or holds, up to `most`. Changing one changes the value."""
     found: set[int] = set()
     pending = deque([value])
     if type(value) is FunctionType:
@@ -198,7 +199,7 @@ def shared_pairs(values: Mapping[str, Any]) -> set[tuple[str, str]]:
 
 
 def groups_that_share(values: Mapping[str, Any]) -> list[list[str]]:
-    """The variables, with those together that hold an object in common, directly or through others."""
+    """The variables in groups, where a group's members hold objects in common, directly or through each other."""
     groups = [{name} for name in values]
     for pair in shared_pairs(values):
         joined = [group for group in groups if group & set(pair)]

@@ -1,6 +1,7 @@
-"""File names in the author's code. They meant files beside the notebook, and the tool will run somewhere else.
+"""Finding file names in the author's code, and anchoring them: wrapping them in `project_path(...)`.
 
-A name is anchored where it is used, so it does not matter how it got there.
+They are relative to the notebook's folder, and the tool will run somewhere else. A name is anchored in the call that
+uses it, so it does not matter how the name was built.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ class Paths:
             self._text(getattr(part, "value", part) if isinstance(part, ast.Attribute) else part) for part in given
         ]
         names = [name for text, is_whole in texts if is_whole for name in (text, *_QUOTED_FILE.findall(text))]
-        found = (file for name in names if _is_a_name(name) for file in glob.glob(name) or [name])
+        found = (file for name in names if _may_be_path(name) for file in glob.glob(name) or [name])
         return {Path(os.path.abspath(file)) for file in found if os.path.isfile(file)}
 
     def anchored(self, statement: str) -> str:
@@ -70,7 +71,7 @@ class Paths:
         formatted -= {node for node in nodes if isinstance(node, ast.JoinedStr)}  # only the whole has a true position
         prose = {node.value for node in nodes if isinstance(node, ast.Expr)}
         local = {name for node in nodes if isinstance(node, Function | ast.Lambda) for name in local_names(node)}
-        rewriter = _Rewriter(self, statement, local)
+        rewriter = _PathRewriter(self, statement, local)
         for node in nodes:
             if isinstance(node, ast.Call) and node not in formatted:
                 rewriter.call(node)
@@ -79,12 +80,12 @@ class Paths:
         return listing.edited(rewriter.edits) if rewriter.edits else statement
 
     def expression(self, path: str) -> str | None:
-        """The call that gives a path of the project; None for one outside it."""
+        """The `project_path(...)` call that gives a path; None if the path is outside the project."""
         relative = inside(Path(path), self._root)
         return None if relative is None else f"project_path({quoted(relative)})"
 
     def _text(self, node: ast.AST | None, local: Iterable[str] = ()) -> tuple[str, bool]:
-        """The text with which an expression's value begins, and whether that is all of it."""
+        """The known start of an expression's string value, and whether that is the whole string."""
         match node:
             case ast.Constant(str(text)):
                 return text, True
@@ -95,7 +96,7 @@ class Paths:
             case ast.JoinedStr(parts):
                 return self._joined(parts, "", local)
             case ast.BinOp(left, ast.Add() | ast.Div() as operator, right):
-                return self._joined([left, right], "/" * isinstance(operator, ast.Div), local)
+                return self._joined([left, right], "/" if isinstance(operator, ast.Div) else "", local)
             case ast.Call(function, parts) if parts and dotted(function)[-1:] in (["Path"], ["join"], ["str"]):
                 return self._joined(parts, "/", local)
             case ast.Call(ast.Name("project_path"), [ast.Constant(str(text))], []):
@@ -112,8 +113,8 @@ class Paths:
         return separator.join(texts), True
 
 
-class _Rewriter:
-    """Collects the edits of one statement, outer expressions first."""
+class _PathRewriter:
+    """Collects the edits that anchor the file names of one statement, outer expressions first."""
 
     def __init__(self, paths: Paths, statement: str, local: set[str]) -> None:
         self.edits: list[Edit] = []
@@ -122,6 +123,7 @@ class _Rewriter:
         self._replaced: set[ast.AST] = set()
 
     def call(self, call: ast.Call) -> None:
+        """Anchor the file names that a call takes, or the working directory that it implies."""
         name, path = called_name(call), ".".join(dotted(call.func)) or f"result.{called_name(call)}"
         callee = MISSING if dotted(call.func)[:1] in ([each] for each in self._local) else lookup(call.func, self._live)
         module = getattr(callee, "__module__", None) or ""
@@ -137,9 +139,9 @@ class _Rewriter:
         elif module == "glob" and name.endswith("glob") and argument(call, None, "root_dir") is None:
             self._add_argument(call, here and f"root_dir={here}")
         elif name == "Path" and first is not None:
-            self._path(call, first)
+            self._path_constructor(call, first)
         elif _TAKES_TWO_FILES(path) or path == "joblib.dump":
-            for part in call.args[name == "dump" : 2]:
+            for part in call.args[1:2] if name == "dump" else call.args[:2]:
                 self._anchor(part)
         elif _TAKES_A_FILE(path) and first is not None:
             self._anchor(first)
@@ -151,46 +153,50 @@ class _Rewriter:
                     self._anchor(part, as_text=True)
 
     def leaf(self, node: ast.Constant | ast.Name) -> None:
-        """An absolute path inside the project, a script's `__file__`, or a file that SQL reads."""
+        """Anchor an absolute path inside the project, a script's `__file__`, or a file that an SQL string reads."""
         is_file = isinstance(node, ast.Name) and node.id == "__file__"
         text = str(self._live.get("__file__", "")) if is_file else text_of(node) or ""
         if node in self._replaced or not text:
             return
-        if os.path.isabs(text) and _is_a_name(text) and self._root != self._root.parent:
+        if os.path.isabs(text) and _may_be_path(text) and self._root != self._root.parent:
             expression = self._paths.expression(text)
-            self._replace(node, expression and f"str({expression})" + f" + {quoted(text[-1])}" * text.endswith("/"))
+            slash = ' + "/"' if text.endswith("/") else ""
+            self._replace(node, expression and f"str({expression}){slash}")
         for file in set(_QUOTED_FILE.findall(text)) if re.search(r"(?i)\bfrom\b", text) else ():
             if glob.glob(file) and (relative := inside(Path(file), self._root)) and "'" not in relative:
                 end = self._listing.span(node)[1]
                 self.edits.append((end, end, f""".replace("'{file}'", f"'{{project_path('{relative}')}}'")"""))
 
     def _is_in_project(self, node: ast.expr, *, is_sure: bool) -> bool:
+        """Whether an expression names an existing path of the project. With `is_sure`, it need not look like a path."""
         text, is_whole = self._paths._text(node, self._local)
         place = text if is_whole else os.path.dirname(text)
         looks_like_one = "/" in text or "." in text or (is_sure and is_whole)
-        is_there = _is_a_name(place) and place.strip("./") != "" and os.path.exists(place)
+        is_there = _may_be_path(place) and place.strip("./") != "" and os.path.exists(place)
         return looks_like_one and is_there and inside(Path(place), self._root) is not None
 
-    def _path(self, call: ast.Call, first: ast.expr) -> None:
+    def _path_constructor(self, call: ast.Call, first: ast.expr) -> None:
         text = text_of(first)
-        if text is not None and len(call.args) == 1 and _is_a_name(text) and os.path.exists(text):
+        if text is not None and len(call.args) == 1 and _may_be_path(text) and os.path.exists(text):
             self._replace(call, self._paths.expression(text))
         elif self._is_in_project(first, is_sure=True):
             self._anchor(first)
 
     def _receiver(self, node: ast.expr) -> None:
+        """Anchor the object of a call such as `x.read_text()`, if it may be a `Path`."""
         held = MISSING if dotted(node)[:1] in ([each] for each in self._local) else lookup(node, self._live)
         if (held is MISSING and dotted(node) != ["self"]) or isinstance(held, Path):
             self._anchor(node)
 
     def _anchor(self, node: ast.expr, *, as_text: bool = False) -> None:
+        """Wrap an expression in `project_path`, unless it is a URL or needs no anchor. `as_text` keeps it a `str`."""
         text, is_whole = self._paths._text(node, self._local)
         is_url = "://" in text and not text.startswith(("sqlite", "duckdb"))
         if is_url or (is_whole and is_in_memory(text)) or text.startswith("~") or self._is_anchored(node):
             return
         if isinstance(node, ast.Constant) and "://" not in text:
-            expression = self._paths.expression(text) if _is_a_name(text) and not text.startswith("file:") else None
-            if expression or os.path.isabs(text) or not _is_a_name(text):
+            expression = self._paths.expression(text) if _may_be_path(text) and not text.startswith("file:") else None
+            if expression or os.path.isabs(text) or not _may_be_path(text):
                 self._replace(node, f"str({expression})" if expression and as_text else expression)
                 return
         if not os.path.isabs(text) and not isinstance(node, ast.Starred):
@@ -217,7 +223,7 @@ class _Rewriter:
             self.edits.append((end, end, f", {text}"))
         elif text:
             start = self._listing.text.index("(", self._listing.span(call.func)[1]) + 1
-            self.edits.append((start, start, text + ", " * bool(call.keywords)))
+            self.edits.append((start, start, f"{text}, " if call.keywords else text))
 
     def _replace(self, node: ast.expr, text: str | None) -> None:
         if text:
@@ -225,11 +231,11 @@ class _Rewriter:
             self.edits.append((*self._listing.span(node), text))
 
 
-def _is_a_name(text: str) -> bool:
+def _may_be_path(text: str) -> bool:
     return 0 < len(text) < 1000 and text.isprintable()
 
 
 def is_project_file(name: str, root: Path) -> bool:
     """Whether the text names a file or folder that exists inside the project."""
-    is_there = _is_a_name(name) and name.strip("./") != "" and os.path.exists(name)
+    is_there = _may_be_path(name) and name.strip("./") != "" and os.path.exists(name)
     return is_there and inside(Path(name), root) is not None

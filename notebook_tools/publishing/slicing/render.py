@@ -1,4 +1,4 @@
-"""The kept statements as one module that reads as if a person had written it."""
+"""Writing the kept statements as one module that reads as if a person had written it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WIDTH = 88
 
 
 class Line(NamedTuple):
-    """A statement of the module. One that `is_fixed` stays in its order among the others, as a cell's own do."""
+    """A statement of the module. One that `is_fixed` is from the tool's own cell, and keeps its order."""
 
     position: float
     text: str
@@ -28,7 +28,10 @@ class Line(NamedTuple):
 
 
 def module_text(lines: Iterable[Line], target: str, needed: Iterable[str], root: Path) -> str:
-    """Imports, then constants and helpers that depend on nothing by name, then the rest in the order that it ran."""
+    """The module's source: imports, independent constants and helpers by name, then the rest in the order it ran.
+
+    `target` is the name of the tool's function or object, and `needed` the other names that its entry uses.
+    """
     ordered = _without_repeats(sorted(dict.fromkeys(lines), key=lambda line: line.position))
     texts = [line.text for line in ordered]
     meanings = Counter(name for text in texts for name in body_of(text).binds)
@@ -58,7 +61,7 @@ def module_text(lines: Iterable[Line], target: str, needed: Iterable[str], root:
         if re.search(rf"(?<![\w.]){name}\(", everything) and name not in bound
     ]
     comments = [comment.strip() for text in imports if (comment := re.match(r"(?:#.*\n+)*", text)[0])]  # type: ignore[index]
-    head = _imports([re.sub(r"\A(#.*\n+)*", "", text) for text in imports], rest, root)
+    head = _import_section([re.sub(r"\A(#.*\n+)*", "", text) for text in imports], rest, root)
     if head and comments:
         head[0] = "\n".join([*comments, head[0]])
     opening = body_of(rest[0]).node if rest else None
@@ -67,7 +70,7 @@ def module_text(lines: Iterable[Line], target: str, needed: Iterable[str], root:
 
 
 def _without_repeats(lines: list[Line]) -> list[Line]:
-    """A function or a constant whose cell ran twice is needed once, if its name means nothing else."""
+    """Drop the repeats of a function or a constant whose cell ran twice, if nothing else sets its name."""
     texts: dict[str, set[str]] = {}
     for line in lines:
         for name in (*body_of(line.text).binds, *(path[0] for path in body_of(line.text).changes)):
@@ -77,15 +80,10 @@ def _without_repeats(lines: list[Line]) -> list[Line]:
         body = body_of(line.text)
         is_constant = isinstance(body.node, Function) or isinstance(getattr(body.node, "value", None), ast.Constant)
         is_settled = all(len(texts.get(name, ())) < 2 for name in body.binds)
-        is_repeatable = (
-            is_constant
-            and is_settled
-            and not body.calls
-            and all(map(is_import, (t for n in body.reads for t in texts.get(n, ()))))
-        )
-        kept.setdefault(
-            line.text if is_repeatable and not isinstance(body.node, ast.AugAssign) and body.binds else line, line
-        )
+        reads_only_imports = all(is_import(text) for name in body.reads for text in texts.get(name, ()))
+        only_binds = body.binds and not body.calls and not isinstance(body.node, ast.AugAssign)
+        is_needed_once = is_constant and is_settled and reads_only_imports and only_binds
+        kept.setdefault(line.text if is_needed_once else line, line)
     return list(kept.values())
 
 
@@ -94,7 +92,7 @@ def _adds_to_a_package(text: str) -> bool:
 
 
 def _is_held_back(text: str, lines: Sequence[Line]) -> bool:
-    """Whether an import must stay in its place: its name means two things, or it may read a variable set before it."""
+    """Whether an import must stay in place: its name has two meanings, or environment variables are set before it."""
     rivals = {line.text for line in lines if is_import(line.text) and body_of(line.text).binds == body_of(text).binds}
     if len({each for each in rivals if not _adds_to_a_package(each)}) > 1:
         return True
@@ -109,14 +107,15 @@ def _module_of(text: str) -> str:
 
 
 def _is_inert(text: str) -> bool:
+    """Whether a statement is a `def` or an assignment that changes nothing, and calls only what looks like a class."""
     body = body_of(text)
     return isinstance(body.node, Function | ast.Assign | ast.AnnAssign) and not (
         body.changes or any(not isinstance(call.func, ast.Name) or not call.func.id.istitle() for call in body.calls)
     )
 
 
-def _imports(imports: Sequence[str], rest: Sequence[str], root: Path) -> list[str]:
-    """The modules of the project come last, after their folders have been put on the path."""
+def _import_section(imports: Sequence[str], rest: Sequence[str], root: Path) -> list[str]:
+    """The module's import section. The project's modules come last, after their folders are put on `sys.path`."""
     later = [node for text in rest for body in body_of(text).with_inner() for node in body.nodes]
     modules = [
         *map(_module_of, imports),
@@ -153,7 +152,7 @@ def import_lines(imports: Iterable[str], root: Path) -> list[str]:
 
 
 def section_of(module: str, root: Path) -> int:
-    """Where linters put a module's import: after `__future__` come Python's, then others', then the project's."""
+    """The section in which linters put an import: 0 `__future__`, 1 standard library, 2 third party, 3 the project."""
     top = module.partition(".")[0]
     if top in sys.stdlib_module_names:
         return 0 if top == "__future__" else 1

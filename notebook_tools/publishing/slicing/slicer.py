@@ -13,7 +13,7 @@ from notebook_tools.publishing.modules import MISSING, home_of
 from notebook_tools.publishing.refusals import choose, make_it_yourself
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.flow import PROCESS, NameVersion, Step, library_of
-from notebook_tools.publishing.slicing.literal import is_typed, own_literal, written_out
+from notebook_tools.publishing.slicing.literal import is_hard_coded, own_literal, written_out
 from notebook_tools.publishing.slicing.tracing import Trace, Tracer
 from notebook_tools.publishing.syntax import called_name, is_builtin
 
@@ -32,11 +32,13 @@ class Slicer(Tracer):
     """Collects the values and statements for one tool.
 
     Attributes:
-        label: The variable that holds the tool, for advice.
+        label: The variable that holds the tool, for error messages.
         own_cell: The body of the tool's `%%tool` cell, whose statements stay as they are written.
         also_keep: Steps to keep, though no value needs them.
         state: The variables that calls of tools have changed.
+        values: The globals that the tool needs, with their forms.
         refusals: For each value that can have no form, the reason.
+        wanted: Every name that has been passed to `want`, or is needed by one that has.
     """
 
     def __init__(self, *arguments: Any) -> None:
@@ -54,12 +56,13 @@ class Slicer(Tracer):
         self._run_by_a_call: set[str] = set()
 
     def want(self, name: str, *, as_function: bool = False) -> None:
-        """Note that the tool needs a global as it is now, and so all the globals that the code in it reads.
+        """Note that the tool needs a global's current value, and so every global that the code in that value reads.
 
-        With `as_function`, a name that `%%tool` or `@tool` has made a tool need only be its function.
+        With `as_function`, a name that `%%tool` or `@tool` has made a tool is published as the plain function.
         """
         pending = [name]
-        self._called.update([] if as_function else [name])
+        if not as_function:
+            self._called.add(name)
         for name in pending:  # grows
             if name not in self.wanted:
                 self.wanted.add(name)
@@ -85,19 +88,21 @@ class Slicer(Tracer):
         for name in self.choices.also:
             self.want(name)
         while True:
-            for name in sorted(self._undecided, key=self._order):  # those made first, so that others can build on them
+            for name in sorted(
+                self._undecided, key=self._order
+            ):  # earliest first, so that later ones can build on them
                 self._resolve(name)
-            kept = [] if self._undecided else self._kept(call)
-            if not self._undecided and not self._keep_in_step():
+            kept = [] if self._undecided else self._steps_to_keep(call)
+            if not self._undecided and not self._save_related_values():
                 return kept
 
     def _order(self, name: str) -> tuple[float, str]:
         return version.step.position if (version := self.flow.at(name)) else -1, name
 
-    def _kept(self, call: Step) -> list[Step]:
-        """The steps behind the values, and behind the settings of each library that those use."""
+    def _steps_to_keep(self, call: Step) -> list[Step]:
+        """The steps that make the values, and the steps that change the settings of the libraries involved."""
         names = [name for name, value in self.values.items() if value.form == "statements"]
-        starts = [*self.also_keep, *map(self._final, names)]
+        starts = [*self.also_keep, *map(self._last_version, names)]
         self.flow.read(call, [PROCESS, *self.values], [])
         steps: list[Step] = []
         while True:
@@ -111,22 +116,23 @@ class Slicer(Tracer):
                 return steps
             steps = trace.steps
 
-    def _final(self, name: str) -> NameVersion | None:
+    def _last_version(self, name: str) -> NameVersion | None:
         return self.as_used(self.flow.at(name), is_called=name in self._called)
 
     def _has_no_statements(self, name: str) -> bool:
         return name in self.choices.freeze or (name in self.values and self.values[name].form != "statements")
 
     def trace(self, name: str, stop: Callable[[str], bool] | None = None) -> Trace:
-        """What is run for a variable: its steps, back to the literals and saved values, or to what `stop` names."""
+        """The steps that make a variable, back to the literals and saved values, or to names that `stop` accepts."""
         stop = stop or self._has_no_statements
-        return self.walk([self._final(name)], lambda other: other != name and stop(other))
+        return self.walk([self._last_version(name)], lambda other: other != name and stop(other))
 
     def is_own(self, step: Step) -> bool:
-        """Whether a step is in the tool's own cell."""
+        """Whether a step is in the tool's own `%%tool` cell."""
         return self.own_cell is not None and step.statement.tool_cell == self.own_cell
 
     def _resolve(self, name: str) -> None:
+        """Choose the form of one wanted global, or record why it is refused."""
         if name not in self._undecided:
             return
         self._undecided.remove(name)
@@ -145,12 +151,12 @@ class Slicer(Tracer):
             value.text = "" if self.notebook.aliases.get(name) else written_out(name, held, self)
             value.form = "literal" if value.text else "saved"
         elif name in choices.to_save:
-            self._save(value, choices.to_save[name])
+            self._mark_saved(value, choices.to_save[name])
         else:
             self._resolve_data(value, held)
 
     def _resolve_unseen(self, value: NeededGlobal, held: Any) -> None:
-        """A name that no statement of the history gave its value."""
+        """Choose the form of a name that no statement of the history gave its value."""
         name = value.name
         is_spare = held is MISSING and (is_builtin(name) or name not in self._run_by_a_call)
         if is_spare or name in self._assigned or name in ("__name__", "__file__"):
@@ -168,12 +174,15 @@ class Slicer(Tracer):
         elif problem := self.choices.unsaveable.get(name):
             reason = f"was not made by any cell that has run, and cannot be saved, because {problem}."
             self.refusals[name] = f"{reason} {make_it_yourself(name)}"
-        elif (text := written_out(name, held, self)) and (self.tool is None or is_typed(held, self.notebook.trees())):
+        elif (text := written_out(name, held, self)) and (
+            self.tool is None or is_hard_coded(held, self.notebook.trees())
+        ):
             value.form, value.text = "literal", text
         else:
             value.form, value.why = "saved", "no cell shows where it came from"
 
     def _resolve_data(self, value: NeededGlobal, held: Any) -> None:
+        """Choose the form of ordinary data: a literal if possible, else its statements, else a saved value."""
         name, steps = value.name, self.trace(value.name).steps
         obstacles = {step: found for step in steps if (found := self.obstacle(step))}
         if text := self._as_literal(name, is_needed=bool(obstacles)):
@@ -181,27 +190,30 @@ class Slicer(Tracer):
         elif any(found.kind == "clock" for found in obstacles.values()):
             step = next(step for step, found in obstacles.items() if found.kind == "clock")
             self._refuse_clock(name, step)
-        elif obstacles and (objects.is_generator(held) or self.is_declared(name)):
+        elif obstacles and (objects.is_generator(held) or self.is_set_by_init(name)):
             self._keep_statements(name)  # saved, it would draw the same numbers after each load
         elif obstacles:
             step = next(iter(obstacles))
-            self._save(value, f"{step.statement.place} {obstacles[step].reason}")
+            self._mark_saved(value, f"{step.statement.place} {obstacles[step].reason}")
         elif objects.library_name(held) == "polars" and _leaves_rows_unordered(steps):
-            self._save(value, "polars gives its rows in another order each time; sort them to have it made again")
+            self._mark_saved(value, "polars gives its rows in another order each time; sort them to have it made again")
 
     def _as_literal(self, name: str, *, is_needed: bool) -> str:
-        """A value that one statement gives, or the tool's own cell, reads best as it was written."""
+        """The statement that gives a variable as a literal; empty if it should not or cannot be one.
+
+        Unless a literal `is_needed`, a value from one statement or from the tool's own cell is left as it was written.
+        """
         steps = self.whole_trace(name)
         is_as_written = not is_needed and (len(steps) < 2 or any(map(self.is_own, steps)))
         if is_as_written or self.notebook.aliases.get(name) or name in self.choices.not_literal:
             return ""
         text = own_literal(name, self, is_state=name in self.state)
-        return "" if "path(" in text.lower() else text  # only its use shows whether a path is one from here
+        return "" if "path(" in text.lower() else text  # only its use shows what a path is relative to
 
     def _refuse_clock(self, name: str, step: Step) -> None:
         self.refusals[name] = f"comes from the clock, in {step.statement.place}. {choose(name, self.label)}"
 
-    def _save(self, value: NeededGlobal, why: str) -> None:
+    def _mark_saved(self, value: NeededGlobal, why: str) -> None:
         name, steps = value.name, self.whole_trace(value.name)
         value.form, value.why = "saved", why
         if name in self.state:
@@ -215,13 +227,13 @@ class Slicer(Tracer):
                 self.refusals[name] = f"{reason} {choose(name, self.label)}"
 
     def _keep_statements(self, name: str) -> None:
-        """For what is not saved: keep its own statements, and find forms for the variables that those read."""
+        """Keep the statements of a value that is not to be saved, and choose forms for the variables that they read."""
         held, problem = self.live.get(name), self.choices.unsaveable.get(name)
         trace = self.trace(name, None if name in self.choices.recompute else self._can_stand_alone)
         for other in sorted(trace.stops, key=self._order):
             self.want(other)
             self._resolve(other)
-        may_vary = objects.is_generator(held) or self.is_declared(name)
+        may_vary = objects.is_generator(held) or self.is_set_by_init(name)
         for step in trace.steps:
             found = self.obstacle(step)
             if found and found.kind == "clock":
@@ -236,8 +248,8 @@ class Slicer(Tracer):
     def _can_stand_alone(self, name: str) -> bool:
         return name in self.live and not objects.is_tool(self.live[name])
 
-    def _keep_in_step(self) -> bool:
-        """Save what comes from the same read as a saved value. Says whether that changed anything."""
+    def _save_related_values(self) -> bool:
+        """Save each value that comes from the same read as a saved value. Returns whether any was newly saved."""
         saved = [name for name, value in self.values.items() if value.form == "saved"] if self.tool else []
         sources = {source: name for name in saved for source in self.sources(self.whole_trace(name))}
         changed = False
@@ -252,13 +264,13 @@ class Slicer(Tracer):
                 reason = f"comes from the same read as `{other}`, which is saved, but cannot be, because {problem}."
                 self.refusals[name] = f"{reason} {choose(other, self.label)}"
             elif other:
-                self._save(value, f"it stays in step with `{other}`")
+                self._mark_saved(value, f"it stays in step with `{other}`")
                 changed = True
         return changed
 
 
 def _leaves_rows_unordered(steps: Iterable[Step]) -> bool:
-    """Whether the last thing to touch the order of a polars frame's rows is one that does not keep it."""
+    """Whether these steps leave a polars frame unordered: a `group_by` or `unique` with no `sort` after it."""
     is_unordered = False
     for step in steps:
         calls = [call for call in step.calls() if hasattr(call, "lineno")]
@@ -269,7 +281,12 @@ def _leaves_rows_unordered(steps: Iterable[Step]) -> bool:
 
 
 def _import_of(name: str, held: object, root: Path) -> str:
+    """The import statement that binds `name` to this value; empty if there is none."""
     if isinstance(held, ModuleType):
-        return f"import {held.__name__}" + f" as {name}" * (held.__name__ != name)
-    home = home_of(held, root) if objects.is_code(held) else None
-    return "" if home is None else f"from {home[0]} import {home[1]}" + f" as {name}" * (home[1] != name)
+        statement, imported = f"import {held.__name__}", held.__name__
+    elif objects.is_code(held) and (home := home_of(held, root)):
+        module, imported = home
+        statement = f"from {module} import {imported}"
+    else:
+        return ""
+    return statement if imported == name else f"{statement} as {name}"

@@ -24,22 +24,22 @@ from notebook_tools.publishing.syntax import is_builtin
 
 @dataclass
 class Trace:
-    """The steps behind some versions, in order, and the variables at which the walk stopped."""
+    """The result of a walk: the steps that it reached, in order, and the variables at which it stopped."""
 
     steps: list[Step]
     stops: set[str]
 
 
 class Tracer:
-    """Follows one notebook's flow for one tool.
+    """Walks back through one notebook's flow, for one tool.
 
     Args:
-        tool: None if the result goes straight to a worker. Values then go as they are, and nothing is stored.
-        make_tool: Given a tool and its `def`, the version that makes that function the tool again.
+        tool: None if the slice is for a worker and not for the registry. Values are then sent as they are now.
+        make_tool: Takes a tool and the step of its `def`. Returns the version in which the function is a tool again.
 
     Attributes:
-        live: The notebook's values, and those that `define` has named.
-        declared: The step that runs the tool's `initFunction`.
+        live: The notebook's variables, and the names that `define` has added.
+        init_step: The step that runs the tool's `initFunction`.
         as_written: The steps of a cell that only the tool's runtime can run. They are kept whatever they do.
     """
 
@@ -55,14 +55,17 @@ class Tracer:
         self.notebook, self.flow, self.choices, self.root, self.tool = notebook, flow, choices, root, tool
         self.live: ChainMap[str, Any] = ChainMap({}, dict(notebook.live))
         self.paths = Paths(root, self.live)
-        self.declared: Step | None = None
+        self.init_step: Step | None = None
         self.as_written: set[Step] = set()
         self._make_tool = make_tool
         self._definitions: dict[str, Step | None] = {}
         self._effects: dict[Step, Effects] = {}
 
     def define(self, name: str, text: str, position: float, value: object) -> str:
-        """Give a live value a new name, which is `name` unless that is taken. `text` is its expression, if any."""
+        """Add a variable for a live value, and return its name: `name`, with underscores added if that is taken.
+
+        `text` is the expression that gives the value, or empty.
+        """
         while name in self.live or self.flow.at(name) or is_builtin(name):
             name += "_"
         self.live[name] = value
@@ -71,7 +74,7 @@ class Tracer:
         return name
 
     def step_that_defined(self, function: Any) -> Step | None:
-        """The `def` of a function, though decorators may have wrapped it."""
+        """The step with a function's `def`, even if decorators have wrapped the function."""
         for code in objects.code_in(function, self.notebook.home):
             if type(code) is FunctionType and (statement := self.notebook.definition_of(code)):
                 step = self.flow.step_of(statement)
@@ -80,7 +83,10 @@ class Tracer:
         return None
 
     def as_used(self, version: NameVersion | None, *, is_called: bool = True) -> NameVersion | None:
-        """A version as published code has it. A tool's name is its plain function, unless code calls it as a tool."""
+        """The version that published code should use in place of this one.
+
+        They differ only for a decorated tool, which becomes its plain function unless code calls it as a tool.
+        """
         if version is None or not objects.is_tool(held := self.live.get(version.name)):
             return version
         if version.name not in self._definitions:
@@ -93,7 +99,7 @@ class Tracer:
         return self._make_tool(held, step) if is_called else step.outputs[version.name]
 
     def walk(self, starts: Iterable[NameVersion | Step | None], stop: Callable[[str], bool]) -> Trace:
-        """Go back from versions or whole steps, up to the last version of each variable for which `stop` holds."""
+        """Collect the steps that `starts` depend on, back to the last version of a name that `stop` accepts."""
         steps, stops, seen, pending = set[Step](), set[str](), set[object](), list(starts)
         while pending:
             item = pending.pop()
@@ -117,23 +123,23 @@ class Tracer:
         return self.walk([self.as_used(self.flow.at(name), is_called=False)], lambda name: False).steps
 
     def _is_passed_over(self, version: NameVersion) -> bool:
-        """Whether a change is left out, though the versions before it are kept."""
+        """Whether to leave out the step that made this version, while still keeping the versions before it."""
         name, step, value = version.name, version.step, self.live.get(version.name)
         if name[0] == "$" and secrets_in(name[1:], os.environ.get(name[1:], "")):
             return True  # whoever runs the tool sets it
         if is_shared_generator(name):
             return not seeds(version.binding.step) or self.obstacle(step) is not None
-        if objects.is_tool(value) and version.earlier and step is not self.declared:
+        if objects.is_tool(value) and version.earlier and step is not self.init_step:
             return value is self.tool or objects.function_of(value) is not value  # its entry has its options
         obstacle = self.obstacle(step)
         if obstacle is None or obstacle.kind == "chance":
             return False
-        # What was done through a connection has happened outside, and stays so. A login lives on in cookies.
+        # A change made through a connection lasts outside, and need not be repeated. A login is in cookies, and must.
         is_outside = objects.is_handle(value) and not getattr(value, "cookies", None) and not is_in_memory(value)
         return version.is_guess or not name.isidentifier() or (version.earlier is not None and is_outside)
 
     def effects(self, step: Step) -> Effects:
-        """What a step does besides computing, also in the functions of the project's modules that it calls."""
+        """A step's side effects, including those of the functions that it calls in the project's modules."""
         if step not in self._effects:
             versions = [*step.inputs.items(), *step.outputs.items()]
             live = {name: self.live[name] for name, version in versions if self._is_current(name, version)}
@@ -141,12 +147,13 @@ class Tracer:
         return self._effects[step]
 
     def _is_current(self, name: str, version: NameVersion | None) -> bool:
+        """Whether a name is live and has not been assigned again since this version."""
         last = self.flow.at(name)
         return name in self.live and (version and version.binding) is (last and last.binding)
 
     @cached_property
     def recomputed(self) -> set[Step]:
-        """The steps behind the variables that the author wants made again."""
+        """The steps behind the variables that are named in `recompute`."""
         steps = [
             version.step for name in self.choices.recompute if (last := self.flow.at(name)) for version in last.chain()
         ]
@@ -154,7 +161,7 @@ class Tracer:
 
     def obstacle(self, step: Step) -> Obstacle | None:
         """Why a step cannot be kept, if it cannot."""
-        if step is self.declared or step in self.as_written:
+        if step is self.init_step or step in self.as_written:
             return None
         effects, found = self.effects(step), self.choices.barred.get(step.statement.text)
         if effects.acts:
@@ -167,13 +174,13 @@ class Tracer:
             return Obstacle("clock", "reads the clock")
         return found or (CHANCE if effects.chance or (may_draw(step) and not self.choices.is_checked) else None)
 
-    def is_declared(self, name: str) -> bool:
+    def is_set_by_init(self, name: str) -> bool:
         """Whether the tool's `initFunction` is the last to set a variable."""
         version = self.flow.at(name)
-        return version is not None and version.step is self.declared
+        return version is not None and version.step is self.init_step
 
     def sources(self, steps: Iterable[Step]) -> set[Step | Path]:
-        """The steps among these that read from outside, and the files that they name."""
+        """Those of `steps` that read from outside the process, and the files that they name."""
         reads = [step for step in steps if self.effects(step).reads]
         return {*reads, *self.paths.files_in(call for step in reads for call in step.calls())}
 
