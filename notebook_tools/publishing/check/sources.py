@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from notebook_tools.core.run_position import running_shell
+from notebook_tools.publishing.slicing.effects import CLOCK
 from notebook_tools.publishing.slicing.flow import Step, may_draw, variables_read
 from notebook_tools.publishing.slicing.slicer import Slicer
 
-_CLOCK = ("now", "today", "utcnow")
 _IMPORTED = time.time()
 
 
@@ -47,7 +47,7 @@ def _names_the_clock(step: Step) -> bool:
     """Whether a step mentions the clock, even in a class that it uses, as `default_factory=datetime.now` does."""
     classes = (version.step.body for version in step.inputs.values() if version)
     bodies = [*step.runs, *(body for body in classes if isinstance(body.node, ast.ClassDef))]
-    return any(isinstance(node, ast.Attribute) and node.attr in _CLOCK for body in bodies for node in body.nodes)
+    return any(isinstance(node, ast.Attribute) and node.attr in CLOCK for body in bodies for node in body.nodes)
 
 
 def _was_written(slicer: Slicer, file: Path, read: Step) -> bool:

@@ -54,7 +54,8 @@ _READING_SQL = re.compile(
 _CHANGING_SQL = re.compile(r"(?i)\b(insert|update|delete|merge|drop|alter|create|truncate|into|nextval|call)\b(?!\()")
 _LEAVES_MEMORY = re.compile(r"(?is)\b(copy\b.*\bto\b|attach\b|export\s+database|vacuum\s+into|install\b)")
 _ON_THE_DEFAULT_DATABASE = ("duckdb.sql", "duckdb.execute", "duckdb.query")
-_CLOCK = words("now utcnow today localtime gmtime ctime asctime")
+CLOCK = words("now utcnow today")
+_CLOCK_BY_DEFAULT = words("localtime gmtime ctime asctime")
 _TIMESTAMPS = ("time.time", "time.time_ns")
 _VARYING = (*_TIMESTAMPS, "time.perf_counter", "time.monotonic", "os.getpid", "os.getcwd")
 _ALWAYS_RANDOM = re.compile(r"secrets\.(token_\w+|choice|rand\w+)|uuid\.uuid[147]|os\.urandom").fullmatch
@@ -201,8 +202,9 @@ class Effects:
             path = self.step.qualified(call.func)
             is_now = text_of(argument(call, 0)) in ("now", "today") and path.startswith(("pandas.", "numpy."))
             is_stamp = path == "time.strftime" and len(call.args) == 1
-            if called_name(call) in _CLOCK or is_now or is_stamp or (path in _TIMESTAMPS and call in kept):
-                return not (called_name(call) in ("localtime", "gmtime", "ctime", "asctime") and call.args)
+            is_clock = called_name(call) in CLOCK or (called_name(call) in _CLOCK_BY_DEFAULT and not call.args)
+            if is_clock or is_now or is_stamp or (path in _TIMESTAMPS and call in kept):
+                return True
         return any(each.clock for each in self.within)
 
     @cached_property
