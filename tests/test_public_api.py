@@ -43,6 +43,7 @@ Agent().chat().ask(5)  # wrong
 """
 
 
+@pytest.mark.long
 def test_a_type_checker_finds_the_mistakes_in_a_users_program_and_nothing_else(tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(program)]

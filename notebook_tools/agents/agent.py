@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from notebook_tools.agents import live
-from notebook_tools.agents.agent_tools import Overrides, Reach
+from notebook_tools.agents.agent_tools import AgentTools, Overrides
 from notebook_tools.agents.chat import Chat
 from notebook_tools.agents.choosing import model_for
 from notebook_tools.agents.loop import UNNAMED, Loop
@@ -73,7 +73,7 @@ class Agent:
         self.unstored_consents: set[str] = set()
         self.last_run: Run | None = None
         self.trace_file = TraceFile(self.root, name)
-        self._reach: Reach | None = None
+        self._reach: AgentTools | None = None
         self._state: object = None
         self.reach()
         live.register(self)
@@ -105,7 +105,7 @@ class Agent:
         """The tools that the model is shown and may call, by name."""
         return dict(self.reach().permitted)
 
-    def reach(self) -> Reach:
+    def reach(self) -> AgentTools:
         """The agent's current tools, with names resolved and filters applied. Cached until a tool or filter changes."""
         rules = self.tool_filter, getattr(self.hooks, "tool_filter", None)
         filters = rules != (None, None) and repr(rules)  # as text, since a filter can be edited in place
@@ -114,7 +114,7 @@ class Agent:
         if reach is None or self._state != (live.revision, filters, self.tools):
             state = (live.revision, filters, self._flattened())
             if reach is None or self._state != state:
-                reach = Reach(state[2], Governor(self.hooks, self.tool_filter))
+                reach = AgentTools(state[2], Governor(self.hooks, self.tool_filter))
                 self._reach, self._state = reach, state
         if self.nonLlmToolKwargs:
             reach.check(self.nonLlmToolKwargs)

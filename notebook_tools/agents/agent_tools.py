@@ -19,7 +19,7 @@ from notebook_tools.workers.installed import distinct
 Overrides = Mapping[str, Mapping[str, Any]]
 
 
-class Reach:
+class AgentTools:
     """An agent's tools with its filters applied. It is computed once, and reused until a tool or a filter changes.
 
     Attributes:

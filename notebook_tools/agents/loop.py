@@ -18,7 +18,7 @@ from notebook_tools.agents.interrupts import Interrupts
 from notebook_tools.agents.models import Model, Reply, TooLong
 from notebook_tools.agents.redaction import Redactor
 from notebook_tools.agents.run import AgentError, Outcome, Run
-from notebook_tools.agents.stalling import MOST_ASKED_AGAIN, REPEATING, STOPPED_AT, WARNED_AT, Repeats, why_no_answer
+from notebook_tools.agents.stalling import MAX_ASKED_AGAIN, REPEATING, STOPPED_AT, WARNED_AT, Repeats, why_no_answer
 from notebook_tools.agents.trace import Recorder, Watcher, since
 from notebook_tools.agents.turn import Call, Turn, current_call
 from notebook_tools.core.approval import Decision, Request
@@ -181,8 +181,8 @@ class Loop:
             self._conversation.add(reply.message)
             return reply
         reason, reminder = fault
-        if self._asked_again == MOST_ASKED_AGAIN:
-            raise _RunStopped("no_answer", f"The model gave no usable reply in {MOST_ASKED_AGAIN + 1} tries: {reason}.")
+        if self._asked_again == MAX_ASKED_AGAIN:
+            raise _RunStopped("no_answer", f"The model gave no usable reply in {MAX_ASKED_AGAIN + 1} tries: {reason}.")
         self._asked_again += 1
         self._notice(f"That reply was not used, since {reason}. The model is asked again.")
         if reminder and text.strip():

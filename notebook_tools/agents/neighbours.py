@@ -18,7 +18,7 @@ from notebook_tools.publishing.project_modules import take_modules
 _numbers = itertools.count(1)
 
 
-def import_apart(file: Path, root: Path) -> ModuleType:
+def import_isolated(file: Path, root: Path) -> ModuleType:
     """Run a file afresh, in a package of its own. The files beside it are imported afresh too, for it alone."""
     package = ModuleType(f"notebook_tools_folder_{next(_numbers)}")
     package.__path__ = [str(file.parent)]

@@ -8,7 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 
-from notebook_tools.agents.neighbours import import_apart
+from notebook_tools.agents.neighbours import import_isolated
 from notebook_tools.core.loops import outside_loop
 from notebook_tools.core.typed_secrets import mask_source
 from notebook_tools.tools import catalogue
@@ -39,7 +39,7 @@ def project_plugins(root: Path) -> list[Plugin]:
 def _project_plugin(file: Path, root: Path) -> Plugin:
     version = [(path, path.stat().st_mtime_ns) for path in sorted(file.parent.glob("*.py")) if path.exists()]
     if file not in _loaded or _loaded[file][0] != version or _loaded[file][1].problem:
-        _loaded[file] = (version, _load(file.relative_to(root).as_posix(), partial(import_apart, file, root)))
+        _loaded[file] = (version, _load(file.relative_to(root).as_posix(), partial(import_isolated, file, root)))
     return _loaded[file][1]
 
 

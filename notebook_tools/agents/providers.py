@@ -30,7 +30,7 @@ _CUT_OFF = {
     "content_filter": "a content filter stopped it",
 }
 _UNFINISHED = {"incomplete": "its stream ended early", "interrupted": "it was stopped", "suspended": "it stayed paused"}
-_MOST_PAUSES = 20
+_MAX_PAUSES = 20
 SILENCE = 120
 """The seconds that a streamed reply may go without new data before the request fails."""
 _READ_LATER = ("GOOGLE_APPLICATION_CREDENTIALS",)  # a path, which Google's client looks up at its first request
@@ -137,7 +137,7 @@ class ProviderModel(Model):
             usage.update(input_tokens=response.usage.input_tokens, output_tokens=response.usage.output_tokens)
             if so_far and self.model.continuation_delay(so_far[0]) is None:
                 response, pauses = replace(response, parts=[*so_far[0].parts, *response.parts]), pauses + 1
-            if response.state != "suspended" or pauses == _MOST_PAUSES:
+            if response.state != "suspended" or pauses == _MAX_PAUSES:
                 return response, dict(usage)
             so_far = [response]
             await asyncio.sleep(self.model.continuation_delay(response) or 0)

@@ -14,7 +14,7 @@ from notebook_tools.core.secrets import secrets_in
 
 # The most values learned from one result, which is more than a model is shown. They are taken from the end of what
 # the search finds, since it meets the first rows last.
-_MOST_LEARNED = 20_000
+_MAX_LEARNED = 20_000
 
 
 class Redactor:
@@ -44,7 +44,7 @@ class Redactor:
             return result.text
         value = result.value
         found = secrets_in("", _unpacked(value), fields=self.fields, guess=False)
-        self.secrets = self.secrets.union(text for text in found[-_MOST_LEARNED:] if text in result.text)
+        self.secrets = self.secrets.union(text for text in found[-_MAX_LEARNED:] if text in result.text)
         masked = mask_fields(value, self.fields)
         return result.text if masked == value else success(masked, ()).text
 

@@ -11,7 +11,7 @@ from notebook_tools.agents.conversation import read_arguments
 from notebook_tools.agents.models import Reply
 from notebook_tools.core.results import ToolResult
 
-MOST_ASKED_AGAIN = 2
+MAX_ASKED_AGAIN = 2
 """The times in a row that a model is asked again for a reply that was no answer."""
 WARNED_AT, STOPPED_AT = 3, 5
 """How often a model may make the same calls with the same results before it is warned, and before it is stopped."""

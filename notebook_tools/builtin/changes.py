@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Self
 from notebook_tools.builtin.protection import Kind, kind_by_name
 from notebook_tools.core.errors import DomainError
 
-MOST_LISTED = 200
+MAX_LISTED = 200
 
 _is_loaded_implicitly = re.compile(
     r"""\..* | .*\.(pth|egg-link|dist-info|egg-info) | .*\.(db|db3|sqlite3?|duckdb|ddb)(-wal|-shm|-journal|\.wal)
@@ -66,10 +66,10 @@ def needing_approval(changes: Sequence[FileChange], root: Path, written: Path, m
             lines += [f"{action} {each.relative_to(root)}" for each in files]
         elif reason := next(_reasons(path, new, root, written, modules), ""):
             lines.append(f"create {path}, which {reason}")
-    more = len(lines) - MOST_LISTED
-    folders = sorted({line.split(" ", 1)[1].partition("/")[0] for line in lines[MOST_LISTED:]})
-    summary = [f"and {more:,} more, in {', '.join(folders[:MOST_LISTED])}"] if more > 0 else []
-    return lines[:MOST_LISTED] + summary
+    more = len(lines) - MAX_LISTED
+    folders = sorted({line.split(" ", 1)[1].partition("/")[0] for line in lines[MAX_LISTED:]})
+    summary = [f"and {more:,} more, in {', '.join(folders[:MAX_LISTED])}"] if more > 0 else []
+    return lines[:MAX_LISTED] + summary
 
 
 def _reasons(path: Path, new: set[Path], root: Path, written: Path, modules: Collection[str]) -> Iterator[str]:

@@ -14,8 +14,8 @@ from notebook_tools.builtin.changes import FileChange
 from notebook_tools.core.errors import DomainError
 from notebook_tools.safety import sandbox
 
-MOST_COPIED = 200_000_000  # bytes; the larger files of a root are shown read-only instead
-MOST_MOUNTS = 1_500
+MAX_COPIED = 200_000_000  # bytes; the larger files of a root are shown read-only instead
+MAX_MOUNTS = 1_500
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
 
 
@@ -107,7 +107,7 @@ class Copy(Workspace):
         self._copied: dict[Path, tuple[int, ...]] = {}
         files = sorted(self._lay_out(Path(), {*read_only, *hidden, scratch}))
         for size, path in files:
-            if self.size + size <= MOST_COPIED:
+            if self.size + size <= MAX_COPIED:
                 self.size += size + sandbox.BYTES_OF_AN_ENTRY
                 with suppress(OSError):  # it is gone, or cannot be read
                     shutil.copy2(root / path, self.files / path, follow_symlinks=False)
@@ -116,9 +116,9 @@ class Copy(Workspace):
             if not os.path.lexists(self.files / path):
                 (self.files / path).touch()
             self._copied[path] = _signature((self.files / path).lstat())
-        if len(self.read_only) > MOST_MOUNTS:
+        if len(self.read_only) > MAX_MOUNTS:
             problem = (
-                f"This machine's sandbox works on a copy of the tool's root, and {MOST_COPIED // 10**6} MB is the most"
+                f"This machine's sandbox works on a copy of the tool's root, and {MAX_COPIED // 10**6} MB is the most"
             )
             raise DomainError("BLOCKED", f"{problem}. Its author must give a smaller root, or install bubblewrap 0.11.")
 

@@ -6,7 +6,7 @@ from notebook_tools.cli.common import add_json_option, note, print_json, print_t
 from notebook_tools.core.sizes import size_text
 from notebook_tools.packages.building import BuildError, Built, build
 
-_MOST_LISTED = 40
+_MAX_LISTED = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,13 +35,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _report(built: Built) -> None:
     note(f"Packed {built.package.name} {built.package.version}:")
-    for name, size in list(built.files.items())[:_MOST_LISTED]:
+    for name, size in list(built.files.items())[:_MAX_LISTED]:
         note(f"  {name} ({size_text(size)})")
-    if len(built.files) > _MOST_LISTED:
-        note(f"  and {len(built.files) - _MOST_LISTED} more, which --json lists")
+    if len(built.files) > _MAX_LISTED:
+        note(f"  and {len(built.files) - _MAX_LISTED} more, which --json lists")
     if built.left_out:
-        names = ", ".join(built.left_out[:_MOST_LISTED])
-        if len(built.left_out) > _MOST_LISTED:
+        names = ", ".join(built.left_out[:_MAX_LISTED])
+        if len(built.left_out) > _MAX_LISTED:
             names += ", ..."
         note(f"Left out: {names} (to pack more, name it in `include` under [package])")
     for text in built.notes:

@@ -16,7 +16,7 @@ MAX_SIZE = 32 * 2**20
 """The most characters of JSON in one call's arguments."""
 MAX_DEPTH = 200
 """How deep they may nest. It is the parser's own limit."""
-_MOST_PROBLEMS = 10
+_MAX_PROBLEMS = 10
 
 
 class Invalid(Exception):
@@ -143,9 +143,9 @@ def problems_of(error: ValidationError) -> Problems:
 
 def refuse(problems: Problems) -> Refusal:
     """The failure that lists these problems, each beside its field."""
-    fields = {_path(at): text for at, text in list(problems.items())[:_MOST_PROBLEMS]}
+    fields = {_path(at): text for at, text in list(problems.items())[:_MAX_PROBLEMS]}
     lines = [f"{path}: {text}" if path else text for path, text in fields.items()]
-    if len(problems) > _MOST_PROBLEMS:
+    if len(problems) > _MAX_PROBLEMS:
         lines.append("There are more problems like these.")
     return Refusal("INVALID_ARGUMENTS", "\n".join(lines), fields=fields)
 

@@ -20,7 +20,7 @@ from notebook_tools.core.records import as_record
 from notebook_tools.core.tables import as_table, series_data
 
 _ONLY_NAMES_IT = re.compile(r"<[^<>]*>|.* at 0x[0-9a-fA-F]+.*", re.DOTALL).fullmatch
-_MOST_DENSE = 10_000_000  # cells of a sparse matrix
+_MAX_DENSE = 10_000_000  # cells of a sparse matrix
 _TO_DATA = ("to_pylist", "as_py", "to_list", "tolist", "to_dict", "model_dump", "as_dict", "_asdict")
 
 
@@ -58,7 +58,7 @@ class Encoder:
         if library == "numpy" and (code := getattr(getattr(value, "dtype", None), "kind", "")) in ("M", "m"):
             unit = "D" if value.dtype == "M8[D]" else "us"  # in nanoseconds, they would become integers
             return value.astype(f"{code}8[{unit}]").tolist()
-        if library == "scipy" and hasattr(kind, "toarray") and value.shape[0] * value.shape[-1] <= _MOST_DENSE:
+        if library == "scipy" and hasattr(kind, "toarray") and value.shape[0] * value.shape[-1] <= _MAX_DENSE:
             return value.toarray()
         if isinstance(value, Mapping):
             return dict(value)

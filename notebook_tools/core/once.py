@@ -14,7 +14,7 @@ from notebook_tools.core.used_values import variables_set_by
 if TYPE_CHECKING:
     import asyncio
 
-_MOST_PARTS = 20_000
+_MAX_PARTS = 20_000
 
 
 class Once:
@@ -87,7 +87,7 @@ def _holds(values: list[Any], wanted: object) -> bool:
     """Whether an object is among the nearest parts of these values."""
     seen = set(map(id, values))
     for value in values:  # grows
-        if len(seen) < _MOST_PARTS and not issubclass(type(value), type | ModuleType | FunctionType | Once):
+        if len(seen) < _MAX_PARTS and not issubclass(type(value), type | ModuleType | FunctionType | Once):
             parts = [part for part in gc.get_referents(value) if gc.is_tracked(part) and id(part) not in seen]
             seen.update(map(id, parts))
             values += parts

@@ -17,7 +17,7 @@ _NAMES_A_SETTING = re.compile(
     r"|db|database|user|team|env|environment|stage|mode|level|type|format|locale|queue|topic|prefix|column|scope)$"
 ).search
 _CONSONANTS = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}").search
-_MOST_WORDS = 3
+_MAX_WORDS = 3
 _LONGEST_WORD = 20
 _LONGEST_LABEL = 14
 _SHORT = 5
@@ -57,7 +57,7 @@ def _is_words(text: str, between: str) -> bool:
     """A few words, or a sentence. More words in lower case are likely a passphrase."""
     words = re.split(between, text.rstrip(".?!:"))
     is_sentence = " " in text and text[0].isupper()
-    return (is_sentence or len(words) <= _MOST_WORDS) and all(map(_is_word, words))
+    return (is_sentence or len(words) <= _MAX_WORDS) and all(map(_is_word, words))
 
 
 def _is_word(word: str) -> bool:

@@ -26,7 +26,7 @@ MAX_TEXT = 50_000
 """The most characters of a result that a model is given."""
 MAX_ITEMS = 1_000_000
 """The most items that are taken from a generator."""
-_MOST_BLOCKS = 200
+_MAX_BLOCKS = 200
 _PLAIN_CELLS = (str, int, float, bool)
 
 
@@ -167,7 +167,7 @@ def _of_its_own_kind(value: Any, secrets: Collection[str]) -> ToolResult | None:
     if is_result(kind):
         return masked(_of_blocks(value.content, value.structured_content, getattr(value, "is_error", False)), secrets)
     parts = value if kind is list or kind is tuple else [value]
-    if len(parts) <= _MOST_BLOCKS and any(type(part) is Image or is_block(type(part)) for part in parts):
+    if len(parts) <= _MAX_BLOCKS and any(type(part) is Image or is_block(type(part)) for part in parts):
         return masked(_of_blocks(parts), secrets)
     table = None if kind is list else as_table(value)
     if table is None:

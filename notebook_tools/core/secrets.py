@@ -26,9 +26,9 @@ _UNENTERED = frozenset(
     {"IPython", "asyncio", "ipykernel", "ipywidgets", "logging", "matplotlib", "numpy", "scipy"}
     | {"threading", "torch", "typing", "weakref", "zmq", *_TABLES, *_WRITTEN_AS_TEXT}
 )
-_MOST_FIELDS = 256  # Mappings with more keys between them are keyed by data.
+_MAX_FIELDS = 256  # Mappings with more keys between them are keyed by data.
 _DEEPEST_OBJECT = 5
-_MOST_CELLS_BY_SHAPE = 10_000
+_MAX_CELLS_BY_SHAPE = 10_000
 
 
 class Secret(str):
@@ -175,7 +175,7 @@ class Search:
         # Under `api_keys` or `passwords`, each entry is one, whatever its own key.
         is_plural = name.endswith("s") and is_credential_name(name[:-1]) and not name.lower().startswith("cred")
         keys = set[Any]().union(*mappings)
-        if is_plural or len(keys) > _MOST_FIELDS:
+        if is_plural or len(keys) > _MAX_FIELDS:
             yield name[:-1] if is_plural else "", [item for each in mappings for item in list(each.values())]
             keys = {key for key in keys if isinstance(key, str) and self._is_suspect(key)}
         for key in keys:
@@ -189,7 +189,7 @@ class Search:
         is_pandas = library == "pandas"
         names = list(table.column_names if hasattr(type(table), "column_names") else table.columns)
         kinds = table.dtypes if is_pandas else table.schema.types if hasattr(table.schema, "types") else table.dtypes
-        is_searched = self._is_marked or len(table) * len(names) <= _MOST_CELLS_BY_SHAPE
+        is_searched = self._is_marked or len(table) * len(names) <= _MAX_CELLS_BY_SHAPE
         for position, (name, kind) in enumerate(zip(map(str, names), kinds, strict=True)):
             if self._is_suspect(name) or (is_searched and re.search(r"(?i)str|object|categ", str(kind))):
                 column = table.iloc[:, position] if is_pandas else table[name]
@@ -227,7 +227,7 @@ def _attributes(holder: Any) -> dict[Any, Any]:
         return {"": holder.args, **holder.keywords}
     found: dict[Any, Any] = {}
     with suppress(Exception):  # its own code may refuse any of this
-        if issubclass(type(holder), Mapping) and len(holder) <= _MOST_FIELDS:
+        if issubclass(type(holder), Mapping) and len(holder) <= _MAX_FIELDS:
             return dict(holder.items())
         for kind in type(holder).__mro__:
             slots = (slot for slot in vars(kind).values() if type(slot).__name__ == "member_descriptor")

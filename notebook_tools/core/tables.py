@@ -10,7 +10,7 @@ from notebook_tools.core.extras import is_instance
 
 TABLE_ROWS = 50
 TABLE_COLUMNS = 60
-MOST_LAZY_ROWS = 1_000_000
+MAX_LAZY_ROWS = 1_000_000
 _CELL_WIDTH = 500
 _NOT_FOR_NARWHALS = frozenset({"builtins", "datetime", "decimal", "numpy", "pandas", "pydantic", "__main__"})
 
@@ -71,9 +71,9 @@ def as_table(value: Any) -> Table | None:
         value = sys.modules["pyarrow"].Table.from_batches([value])
     frame = narwhals.from_native(value, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.head(MOST_LAZY_ROWS + 1).collect()
-        if len(frame) > MOST_LAZY_ROWS:
-            raise ValueError(f"its query gives more than the limit of {MOST_LAZY_ROWS} rows")
+        frame = frame.head(MAX_LAZY_ROWS + 1).collect()
+        if len(frame) > MAX_LAZY_ROWS:
+            raise ValueError(f"its query gives more than the limit of {MAX_LAZY_ROWS} rows")
     return Table(frame.clone(), is_pandas=False) if isinstance(frame, narwhals.DataFrame) else None
 
 

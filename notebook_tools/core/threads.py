@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_MOST_IDLE = 32
+_MAX_IDLE = 32
 _idle: "list[SimpleQueue[ThreadJob[Any]]]" = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -42,7 +42,7 @@ class ThreadJob(Generic[T]):
             settle, outcome = self.future.set_result, context.run(function, *args)
         except BaseException as error:
             settle, outcome = self.future.set_exception, error
-        reusable = len(_idle) < _MOST_IDLE
+        reusable = len(_idle) < _MAX_IDLE
         if reusable:
             _idle.append(inbox)  # before the caller wakes, so that its next call finds this thread
         settle(outcome)

@@ -17,7 +17,7 @@ from notebook_tools.core.bytecode import closure_of, codes_in, globals_read, ope
 _ON_A_LOOP = frozenset({"get_running_loop", "get_event_loop", "create_task", "ensure_future", "current_task"})
 _STARTS_A_LOOP = frozenset({"run", "Runner", "new_event_loop"})
 _WITHOUT_HELPERS = (type(None), bool, int, float, str, bytes, list, tuple, set, dict)
-_MOST_WRAPPERS = 20
+_MAX_WRAPPERS = 20
 
 
 class Variable(NamedTuple):
@@ -77,7 +77,7 @@ def _helpers_of(function: FunctionType, variables: list[Variable], owner: object
 
 def function_behind(value: Any) -> FunctionType | None:
     """The plain function inside a method, a `partial` or a decorator's wrapper. No code of the value's runs."""
-    for _ in range(_MOST_WRAPPERS):
+    for _ in range(_MAX_WRAPPERS):
         if type(value) in _WITHOUT_HELPERS:
             return None
         if type(value) in (MethodType, staticmethod, classmethod):

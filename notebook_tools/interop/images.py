@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     import PIL.Image
 
 FORMATS = ("image/png", "image/jpeg", "image/webp")
-MOST_BYTES = 3_750_000
-MOST_PIXELS = 8_000
+MAX_BYTES = 3_750_000
+MAX_PIXELS = 8_000
 """The most pixels of an image's width or height."""
-MOST_IMAGES = 20
+MAX_IMAGES = 20
 
 _PREVIEW_BYTES = 45_000
 _RESIZE_TO = 2_000  # pixels; no model is shown more
@@ -25,8 +25,8 @@ def fitted(result: ToolResult, formats: Sequence[str] = FORMATS) -> tuple[str, l
     text, images = result.text, list[Image]()
     for number, image in enumerate(result.images, 1):
         try:
-            if not formats or len(images) == MOST_IMAGES:
-                raise ValueError(f"only {MOST_IMAGES} are sent" if formats else "this API takes no images from tools")
+            if not formats or len(images) == MAX_IMAGES:
+                raise ValueError(f"only {MAX_IMAGES} are sent" if formats else "this API takes no images from tools")
             images.append(_converted(image, formats))
         except ValueError as reason:
             text += f"\n[image {number} cannot be shown here: {reason}]"
@@ -66,18 +66,18 @@ def _converted(image: Image, formats: Sequence[str]) -> Image:
     try:
         import PIL.Image
     except ImportError:
-        is_huge = image.mime_type == "image/png" and max(image.data[16:20], image.data[20:24]) > MOST_PIXELS.to_bytes(4)
-        if image.mime_type not in formats or len(image.data) > MOST_BYTES or is_huge:
+        is_huge = image.mime_type == "image/png" and max(image.data[16:20], image.data[20:24]) > MAX_PIXELS.to_bytes(4)
+        if image.mime_type not in formats or len(image.data) > MAX_BYTES or is_huge:
             raise ValueError("it needs converting, and Pillow is not installed") from None
         return image
     try:
         picture: PIL.Image.Image = PIL.Image.open(io.BytesIO(image.data))
         kind = PIL.Image.MIME.get(picture.format or "", "")
-        if kind in formats and len(image.data) <= MOST_BYTES and max(picture.size) <= MOST_PIXELS:
+        if kind in formats and len(image.data) <= MAX_BYTES and max(picture.size) <= MAX_PIXELS:
             return Image(image.data, kind)
         picture = picture.convert("RGBA")
         picture.thumbnail((_RESIZE_TO, _RESIZE_TO))
         picture.save(buffer := io.BytesIO(), "PNG")
-        return Image(buffer.getvalue()) if buffer.tell() <= MOST_BYTES else _as_jpeg(picture)
+        return Image(buffer.getvalue()) if buffer.tell() <= MAX_BYTES else _as_jpeg(picture)
     except (OSError, SyntaxError, PIL.Image.DecompressionBombError):
         raise ValueError(f"it is {image.mime_type}, and could not be read as a bitmap") from None

@@ -17,7 +17,7 @@ from notebook_tools.interop.strict import ANTHROPIC, OPENAI, Dialect, strict_sch
 
 Json = dict[str, Any]
 
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 
 class ExportError(ToolError):
@@ -26,8 +26,8 @@ class ExportError(ToolError):
     @classmethod
     def of(cls, target: str, problems: Sequence[str]) -> "ExportError":
         """One error for all the problems of an export."""
-        more = [f"and {len(problems) - _MOST_PROBLEMS} more."] if len(problems) > _MOST_PROBLEMS else []
-        return cls("\n- ".join([f"Cannot export to {target}:", *problems[:_MOST_PROBLEMS], *more]))
+        more = [f"and {len(problems) - _MAX_PROBLEMS} more."] if len(problems) > _MAX_PROBLEMS else []
+        return cls("\n- ".join([f"Cannot export to {target}:", *problems[:_MAX_PROBLEMS], *more]))
 
 
 class ExportWarning(UserWarning):

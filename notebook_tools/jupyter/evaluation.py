@@ -9,7 +9,7 @@ from html import escape
 from notebook_tools.agents.evaluation.comparison import HEADINGS, Comparison
 from notebook_tools.agents.evaluation.expectations import shortened
 from notebook_tools.agents.evaluation.progress import Draw
-from notebook_tools.agents.evaluation.report import MOST_LESSONS, MOST_SHOWN, Case, Report, mistake_text
+from notebook_tools.agents.evaluation.report import MAX_LESSONS, MAX_SHOWN, Case, Report, mistake_text
 from notebook_tools.agents.wording import duration
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, whole
 from notebook_tools.jupyter.timeline import timeline_html
@@ -30,7 +30,7 @@ def comparison_html(comparison: Comparison) -> str:
     for label, case in ((label, case) for label, report in comparison.items() for case in report.cases):
         tries[case.number, label].append(case.passed)
     numbers = sorted(inputs, key=lambda number: all(all(tries[number, label]) for label in comparison))
-    rows = [[folded(inputs[n]), *(_tally(tries[n, label]) for label in comparison)] for n in numbers[:MOST_SHOWN]]
+    rows = [[folded(inputs[n]), *(_tally(tries[n, label]) for label in comparison)] for n in numbers[:MAX_SHOWN]]
     details = "".join(
         _lessons(report, f"{label}: ") + f"<details><summary>Cases: {escape(label)}</summary>{_cases(report)}</details>"
         for label, report in comparison.items()
@@ -63,7 +63,7 @@ def _report(report: Report) -> str:
 
 
 def _cases(report: Report) -> str:
-    cases = report.shown()[:MOST_SHOWN]
+    cases = report.shown()[:MAX_SHOWN]
     rest = len(report.cases) - len(cases)
     more = f'<div class="nbt-aside">{rest:,} more are in <code>.cases</code> and <code>.to_frame()</code>.</div>'
     head = "".join(f"<th>{name}</th>" for name in _COLUMNS)
@@ -74,7 +74,7 @@ def _cases(report: Report) -> str:
 def _lessons(report: Report, prefix: str = "") -> str:
     """Each common mistake. Two tools that were mixed up have their descriptions next to each other."""
     parts, descriptions = [], report.descriptions or {}
-    for mistake, count in report.mistakes[:MOST_LESSONS]:
+    for mistake, count in report.mistakes[:MAX_LESSONS]:
         parts.append(f"<p><b>{whole(prefix + mistake_text(mistake, count))}</b></p>")
         if not mistake.argument and (names := [name for name in mistake[:2] if name in descriptions]):
             parts.append(

@@ -74,10 +74,10 @@ class ToolMagics(Magics):
         """
         if len(line.split()) != 1:
             raise UsageError("Write %tool_load NAME, naming one published tool. %tools lists them.")
-        from notebook_tools.jupyter.notebook_files import cell_for, what_else_it_sets
+        from notebook_tools.jupyter.notebook_files import cell_for, overwrite_warning
 
         self.shell.set_next_input(cell_for(line.strip()), replace=True)
-        if warning := what_else_it_sets(RegistryFile.read(None).entries[line.strip()], self.shell.user_ns):
+        if warning := overwrite_warning(RegistryFile.read(None).entries[line.strip()], self.shell.user_ns):
             print(warning)
 
 

@@ -11,7 +11,7 @@ from notebook_tools.publishing.export.shared_names import Namespace, joined
 from notebook_tools.publishing.export.tool_code import Imports
 from notebook_tools.publishing.literals import quoted
 from notebook_tools.publishing.outside_names import single_imports
-from notebook_tools.publishing.publish import take_up
+from notebook_tools.publishing.publish import note_loaded_for_editing
 from notebook_tools.store.edits import note_edit
 from notebook_tools.store.entry import Entry
 from notebook_tools.store.notebooks import notebook_name
@@ -29,12 +29,12 @@ def cell_for(name: str, registry: RegistryPath = None) -> str:
 
 def begin_editing(file: RegistryFile, entry: Entry, notebook: str | None) -> None:
     """Let a notebook publish over this version of a tool, also after a restart."""
-    take_up(file.path, entry)
+    note_loaded_for_editing(file.path, entry)
     if notebook:
         note_edit(file.root, notebook, entry)
 
 
-def what_else_it_sets(entry: Entry, among: Collection[str] | None = None) -> str:
+def overwrite_warning(entry: Entry, among: Collection[str] | None = None) -> str:
     """A warning that names the other variables which a tool's cell assigns, limited to `among`; empty if none."""
     body = [each for each in tool_code.statements_of(entry.source) if not single_imports(each)]
     names = sorted(syntax.bound_names(body) - {entry.name, entry.attribute})

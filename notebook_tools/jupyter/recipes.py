@@ -61,7 +61,7 @@ def _name_of(function: object) -> str | None:
     return name if name.isidentifier() else None
 
 
-def why_it_stays(details: ToolDetails, root: Path) -> str:
+def why_not_portable(details: ToolDetails, root: Path) -> str:
     """Why a stored draft would not work in another notebook, or would change something there; else empty."""
     if details.recipe is None or (tree := syntax.parse(details.source)) is None:
         return "it is not a plain function"

@@ -12,8 +12,8 @@ from notebook_tools.core.context import current_caller
 from notebook_tools.jupyter.markup import REPORT_STYLE, folded, running_cell, table_html, whole
 from notebook_tools.store.traces import Event, tokens_used
 
-_MOST_ROWS = 200
-_MOST_IN_A_CELL = 10
+_MAX_ROWS = 200
+_MAX_IN_A_CELL = 10
 _is_a_picture = re.compile(r"data:image/(png|jpeg|webp);base64,[\w+/=]+").fullmatch
 _OUTCOMES = {"step_limit": "step limit", "model_failed": "model failed", "no_answer": "no answer"}
 _UNANSWERED: dict[tuple[bool | None, bool], str] = {  # by whether the call has begun, and whether the run has ended
@@ -48,9 +48,9 @@ def timeline_html(events: Sequence[Event], *, with_prompt: bool = True, with_sty
         return "<p>This run is no longer kept.</p>"
     rows, seconds = _rows(events), events[-1]["at"] or 1.0
     rows = [row for row in rows if with_prompt or row.label != "Prompt"]
-    if len(rows) > _MOST_ROWS:
-        gap = _TimelineRow("", "…", f"{len(rows) - _MOST_ROWS} more steps are in <code>run.trace</code>")
-        rows = [*rows[: _MOST_ROWS // 2], gap, *rows[-_MOST_ROWS // 2 :]]
+    if len(rows) > _MAX_ROWS:
+        gap = _TimelineRow("", "…", f"{len(rows) - _MAX_ROWS} more steps are in <code>run.trace</code>")
+        rows = [*rows[: _MAX_ROWS // 2], gap, *rows[-_MAX_ROWS // 2 :]]
     lines = "".join(_row_html(row, seconds) for row in rows)
     steps = f'<table class="nbt-steps"><tbody>{lines}</tbody></table>'
     style = REPORT_STYLE if with_style and with_prompt else ""
@@ -186,7 +186,7 @@ def watcher() -> Watcher | None:
         run, html = events[0]["run"], timeline_html(events)
         if html == drawn or run in left_out:
             return
-        if run not in displays and len(displays) >= _MOST_IN_A_CELL:  # further runs reuse the last display
+        if run not in displays and len(displays) >= _MAX_IN_A_CELL:  # further runs reuse the last display
             earlier, displays[run] = displays.popitem()
             left_out.add(earlier)
         drawn, note = html, ""

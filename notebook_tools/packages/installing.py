@@ -14,7 +14,7 @@ from notebook_tools.packages.code import Project
 from notebook_tools.packages.probe import load_problems
 from notebook_tools.store.atomic import locked, write_atomic, write_failure
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.installed import POINTER, Contents, installed_names, installed_package, packages_dir
+from notebook_tools.store.installed import POINTER, PackageContents, installed_names, installed_package, packages_dir
 from notebook_tools.store.manifest import listed
 from notebook_tools.store.project import REGISTRY_NAME
 from notebook_tools.store.registry_file import RegistryFile
@@ -36,7 +36,7 @@ class Release:
         environments: The environments that the package needs, each with the tools that run in it.
     """
 
-    contents: Contents
+    contents: PackageContents
     files: archive.Files
     environments: dict[Environment, list[Entry]]
 
@@ -46,7 +46,7 @@ class Release:
         source = Path(path).expanduser()
         files, digest = archive.unpack(source)
         try:
-            found = Contents.of(RegistryFile(Path(REGISTRY_NAME), files[REGISTRY_NAME].decode()))
+            found = PackageContents.of(RegistryFile(Path(REGISTRY_NAME), files[REGISTRY_NAME].decode()))
             root = packages_dir().resolve() / found.name / f"{found.version}-{digest[:12]}"
             found.file.path = root / REGISTRY_NAME
             release = cls(found, files, _environments(found))
@@ -64,7 +64,7 @@ class Release:
         asked = ([*needed.requirements, *needed.additions(needed.wanted())] for needed in self.environments)
         return list(dict.fromkeys(requirement for requirements in asked for requirement in requirements))
 
-    def install(self, *, confirm_deps: bool = False) -> Contents:
+    def install(self, *, confirm_deps: bool = False) -> PackageContents:
         """Install this release, replacing any other of the package. If that fails, the other stays as it was."""
         package, home = self.contents, self.contents.root.parent
         if not confirm_deps and (dependencies := self.dependencies()):
@@ -101,7 +101,7 @@ class Release:
                 raise ToolError(f"{listed('The package', problems)}\nAsk its author for a corrected archive.")
 
 
-def install(path: str | os.PathLike[str], *, confirm_deps: bool = False) -> Contents:
+def install(path: str | os.PathLike[str], *, confirm_deps: bool = False) -> PackageContents:
     """Install an archive for this user. A package that has dependencies needs `confirm_deps`."""
     return Release.open(path).install(confirm_deps=confirm_deps)
 
@@ -118,7 +118,7 @@ def uninstall(name: str) -> None:
             raise write_failure(home / POINTER, error) from None
 
 
-def _environments(package: Contents) -> dict[Environment, list[Entry]]:
+def _environments(package: PackageContents) -> dict[Environment, list[Entry]]:
     own = package_environment(package)
     has_commands = any(server.command for server in package.manifest.mcp_servers.values())
     found: dict[Environment, list[Entry]] = {own: []} if has_commands else {}

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from notebook_tools.core.errors import ToolError, did_you_mean
 from notebook_tools.packages.checks import is_foreign, no_such_server
 from notebook_tools.publishing.registry import Registry
-from notebook_tools.store.installed import Contents, installed_package, installed_packages
+from notebook_tools.store.installed import PackageContents, installed_package, installed_packages
 from notebook_tools.store.manifest import (
     VARIABLE,
     DeclaredAgent,
@@ -50,11 +50,11 @@ class _AgentHome:
         return Registry(self.file)
 
     @property
-    def package(self) -> Contents | None:
+    def package(self) -> PackageContents | None:
         """The package in whose environment the agent's `pkg:` tools and MCP servers run; None if they need none."""
         package = self.manifest.package
         own_environment = package and (self.installed or self.manifest.pip or package.python)
-        return Contents(self.file, self.manifest, package) if package and own_environment else None
+        return PackageContents(self.file, self.manifest, package) if package and own_environment else None
 
 
 @contextmanager
@@ -116,7 +116,7 @@ def _names_its_package(agent: DeclaredAgent, home: _AgentHome) -> bool:
     return any(grant.kind == "pkg" and not is_foreign(grant, home.manifest) for grant in agent.access)
 
 
-def _tool(grant: Grant, home: _AgentHome, own: Contents | None, root: Path) -> Tool:
+def _tool(grant: Grant, home: _AgentHome, own: PackageContents | None, root: Path) -> Tool:
     from notebook_tools.agents.resolve import resolve
     from notebook_tools.builtin import stock_tools
 

@@ -27,7 +27,7 @@ from notebook_tools.publishing.slicing import objects
 
 _ATOMS = {str, bytes, int, float, complex, bool, type(None)}
 _ROWS = 1 << 16
-_MOST_SETTINGS = 256  # A larger dict is data.
+_MAX_SETTINGS = 256  # A larger dict is data.
 _SEARCHED = 2_000_000  # characters of a value's text in which credentials are looked for by their shape
 _VOLATILE = re.compile(r"_\w*(_id|cache[sd]?|lock)|_?\w*_time_?|_abc_impl|_sa_\w+").fullmatch
 """Attributes in which libraries keep an address, a timing or a cache."""
@@ -138,7 +138,7 @@ class _ValueHasher:
                 piece = value[start : start + _ROWS]
                 yield from [self._text(piece)] if set(map(type, piece)) <= _ATOMS else self._each(*piece)
         elif kind in (dict, MappingProxyType):
-            for key, item in value.items() if len(value) <= _MOST_SETTINGS else ():
+            for key, item in value.items() if len(value) <= _MAX_SETTINGS else ():
                 self.secrets += secrets_in_code(key, item) if type(key) is str and type(item) in (str, tuple) else []
             yield from self._each(list(value), list(value.values()))
         elif issubclass(kind, set | frozenset):

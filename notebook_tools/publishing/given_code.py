@@ -32,11 +32,11 @@ def by_reference(entry: Entry, subject: SliceSubject, module: ModuleType) -> Ent
     root, stored = subject.root, subject.origin.entry
     file = stored.module if stored and (stored.module or "").endswith(".py") else project_file(module.__name__, root)
     if file is None:
-        return replace(entry, module=module.__name__).needing(requirements(f"import {module.__name__}", root))
+        return replace(entry, module=module.__name__).with_requirements(requirements(f"import {module.__name__}", root))
     text = file_text(root / file)
     if reasons := _credentials(text, subject, f" of {file}"):
         raise PublishError(entry.name, reasons)
-    return replace(entry, module=file).needing(requirements(text, root, (root / file).parent))
+    return replace(entry, module=file).with_requirements(requirements(text, root, (root / file).parent))
 
 
 def with_text(entry: Entry, subject: SliceSubject) -> Entry:
@@ -58,10 +58,10 @@ def with_text(entry: Entry, subject: SliceSubject) -> Entry:
     futures = "".join(re.findall(r"(?m)^from __future__ import .*\n", text))
     entry = replace(entry, source=f"{futures}{sliced}\n\n{text.replace(futures, '', 1)}" if sliced else text)
     if stored is None:
-        return entry.needing(requirements(text, subject.root))
+        return entry.with_requirements(requirements(text, subject.root))
     entry = replace(entry, variables=stored.variables, files=stored.files, folder=stored.folder)
     entry = entry if sliced else replace(entry, setup=stored.setup, recipe=stored.recipe)
-    return entry.needing(stored.requirements, stored.saved)
+    return entry.with_requirements(stored.requirements, stored.saved)
 
 
 def _credentials(text: str, subject: SliceSubject, place: str) -> dict[str, str]:

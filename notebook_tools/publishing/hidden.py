@@ -42,15 +42,15 @@ class StoredValue:
 
 def held_secrets(tool: Tool) -> list[str]:
     """The secrets in a tool's hidden arguments that are distinctive enough to search for."""
-    return unmistakable(collector_of(tool).of_arguments())
+    return distinctive_secrets(collector_of(tool).of_arguments())
 
 
 def known_secrets(root: Path) -> list[str]:
     """The distinctive secrets that this process knows: from its environment, the project's `.env` and all tools."""
-    return unmistakable(environment_of(root).secrets())
+    return distinctive_secrets(environment_of(root).secrets())
 
 
-def unmistakable(secrets: Iterable[str]) -> list[str]:
+def distinctive_secrets(secrets: Iterable[str]) -> list[str]:
     """The secrets that are distinctive enough not to turn up in other text by chance."""
     return [text for text in secrets if len(text) >= _SHORTEST_SECRET and not is_guess(text)]
 

@@ -35,6 +35,7 @@ from notebook_tools.publishing.modules import PUBLISHED, file_text, project_impo
 from notebook_tools.publishing.saved import SavedValueError, SavedValues
 from notebook_tools.publishing.sharing import Key, Merged, group_of, keyed
 from notebook_tools.publishing.support import ROOT, SAVED
+from notebook_tools.publishing.syntax import source_lines
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools import catalogue
 from notebook_tools.tools.tool import Tool
@@ -68,8 +69,6 @@ class Loader:
 
     def group_of(self, entry: Entry) -> tuple[Entry, ...]:
         """The tools that are loaded into one module with this one."""
-        if entry.setup is None or all(each.setup != entry.setup or each.name == entry.name for each in self.entries):
-            return (entry,)
         return group_of(entry, self.entries)
 
     def load(self, entry: Entry, spec: Spec | None = None, *, compare: bool = True) -> Tool:
@@ -245,8 +244,7 @@ def _execute(node: ast.stmt | ast.Module, entry: Entry, namespace: dict[str, Any
     """Run a part of a tool's source. Tracebacks and `inspect` find its lines."""
     source, filename = entry.source or "", _file_name(namespace["__name__"], entry.name)
     if filename not in linecache.cache:
-        lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", source)
-        linecache.cache[filename] = len(source), None, lines, filename
+        linecache.cache[filename] = len(source), None, source_lines(source), filename
     is_postponed = re.search(r"(?m)^from __future__ import .*annotations", source)
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | (__future__.annotations.compiler_flag if is_postponed else 0)
     try:

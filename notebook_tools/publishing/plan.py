@@ -137,7 +137,7 @@ def _for_worker(subject: SliceSubject, namer: Namer) -> Iterator[StoredValue]:
 def _with_saved_in_source(entry: Entry, root: Path) -> Entry:
     """Record the saved values that the source names itself, as code from `%tool_load` does."""
     files = sorted(set(FILE_NAME.findall(entry.source or "")) - {each.file for each in entry.saved})
-    return entry.needing((), map(SavedValues.of_project(root).record, files)) if files else entry
+    return entry.with_requirements((), map(SavedValues.of_project(root).record, files)) if files else entry
 
 
 def _check_text(entry: Entry, secrets: Sequence[str]) -> None:

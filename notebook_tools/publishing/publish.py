@@ -32,7 +32,7 @@ _taken_up: dict[tuple[Path, str], list[Entry]] = {}
 """By registry and tool name, the published versions that were loaded here for editing."""
 
 
-def take_up(registry: Path, entry: Entry) -> None:
+def note_loaded_for_editing(registry: Path, entry: Entry) -> None:
     """Note that a published tool was loaded here for editing: this notebook may publish over that version of it."""
     _taken_up.setdefault((registry, entry.name), []).append(entry)
 
@@ -55,7 +55,7 @@ def publish(
     notebooks.current_notebook(afresh=True)
     for tool in tools:
         if isinstance(tool, PublishedTool) and tool.root == before.root:
-            take_up(before.path, tool.entry)
+            note_loaded_for_editing(before.path, tool.entry)
     try:
         with closing(Saver(before.root, before.entries.values())) as saver:
             histories = Notebooks()
@@ -135,7 +135,7 @@ def _record_publication(
     for outcome in outcomes:
         status.note_publication(file.path, outcome.entry.name)
         if (file.path, outcome.entry.name) in _taken_up:
-            take_up(file.path, outcome.entry)
+            note_loaded_for_editing(file.path, outcome.entry)
     if stage:
         stage.record(file.path, [outcome.entry.name for outcome in outcomes])
     elif notebook := notebooks.notebook_name(file.root):

@@ -37,7 +37,7 @@ _MAY_CHANGE_A_SETTING = re.compile(r"(?m)^\w+(\.\w+)*(\(|\.\w+ *=|\[.*\] *=)").s
 """A statement that is a bare call, or assigns to a part of something. Most tools have none."""
 
 
-class SharedCode:
+class LazyLoader:
     """Holds the one `Loader` of an opened registry. It is made at first use, so that listing tools stays quick."""
 
     def __init__(self, root: Path, entries: Iterable[Entry], saved: Mapping[str, bytes | str] | None = None) -> None:
@@ -65,9 +65,9 @@ class PublishedTool(Tool):
 
     is_draft = False
 
-    def __init__(self, entry: Entry, root: Path, code: "SharedCode | None" = None) -> None:
+    def __init__(self, entry: Entry, root: Path, code: "LazyLoader | None" = None) -> None:
         vars(self).update(
-            entry=entry, root=root, name=entry.name, _code=code or SharedCode(root, [entry]), _loading=threading.RLock()
+            entry=entry, root=root, name=entry.name, _code=code or LazyLoader(root, [entry]), _loading=threading.RLock()
         )
         if any(injection.env for injection in entry.inject):
             self._stored_collector.share(id(self))
@@ -77,7 +77,7 @@ class PublishedTool(Tool):
     edited = False
     _loaded: Tool | None = None
     _loading: threading.RLock
-    _code: SharedCode
+    _code: LazyLoader
 
     def load(self) -> Tool:
         """Run the tool's code, once, and return the working tool. A load that failed is tried again."""
@@ -205,7 +205,7 @@ class PublishedTool(Tool):
         return {name: value for name, value in vars(self).items() if name not in local}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _code=SharedCode(state["root"], [state["entry"]]), _loading=threading.RLock())
+        vars(self).update(state, _code=LazyLoader(state["root"], [state["entry"]]), _loading=threading.RLock())
 
 
 def stored_variable(injection: Injection) -> InjectedArg:
@@ -232,7 +232,7 @@ class Registry(Toolset):
     """
 
     def __init__(self, file: RegistryFile) -> None:
-        root, code = file.root, SharedCode(file.root, file.entries.values())
+        root, code = file.root, LazyLoader(file.root, file.entries.values())
         super().__init__(PublishedTool(entry, root, code) for entry in file.entries.values())
         self.file = file
 

@@ -28,8 +28,8 @@ from notebook_tools.store.source_text import code_line, is_definition, is_import
 REPORT = "notebook_tools_report"
 """Marks a report among a cell's outputs."""
 
-_MOST_IN_FULL = 10
-_MOST_UPDATES = 200
+_MAX_IN_FULL = 10
+_MAX_UPDATES = 200
 _LONGEST_VALUE = 70
 
 
@@ -59,7 +59,7 @@ class Display:
 
     def progress(self, statement: str) -> None:
         """Show which statement is running. It is cut at its first `(`, since its arguments may hold a secret."""
-        is_flood = self._count > _MOST_UPDATES and time.monotonic() - self._shown < 0.05
+        is_flood = self._count > _MAX_UPDATES and time.monotonic() - self._shown < 0.05
         if statement and (is_definition(statement) or is_flood):
             return
         self._shown, self._count = time.monotonic(), self._count + 1
@@ -102,7 +102,7 @@ def _as_html(text: str) -> str:
 def report(outcomes: Sequence[Publication], registry: Path) -> str:
     """The report's text. Of many tools it gives a count, and only the lines that ask something of the author."""
     variables, place = environment(registry.parent), shown_path(registry)
-    if 0 < len(outcomes) <= _MOST_IN_FULL:
+    if 0 < len(outcomes) <= _MAX_IN_FULL:
         return "\n\n".join("\n".join(_in_full(outcome, place, registry.parent, variables)) for outcome in outcomes)
     heading = f"Published {len(outcomes)} tools to {place}: {sum(each.changed for each in outcomes)} new or changed."
     rows = [

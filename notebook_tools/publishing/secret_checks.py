@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from notebook_tools.core.secrets import secrets_in, secrets_in_code
 from notebook_tools.publishing.fingerprint import Fingerprint
-from notebook_tools.publishing.hidden import held_secrets, known_secrets, unmistakable
+from notebook_tools.publishing.hidden import distinctive_secrets, held_secrets, known_secrets
 from notebook_tools.publishing.saving import Unsaveable
 from notebook_tools.publishing.slicing import objects
 from notebook_tools.publishing.slicing.credentials import CREDENTIAL_FIX, typed_credentials, used_as_credentials
@@ -75,7 +75,7 @@ def secrets_to_keep_out(slicer: Slicer, tool: Tool, names: Sequence[str], found:
     ]
     named = [text for name, held in slicer.live.items() if type(held) is str for text in secrets_in_code(name, held)]
     known = [*known_secrets(slicer.root), *held_secrets(tool), *typed_behind(slicer, steps), *named]
-    return [*read, *unmistakable(known)]
+    return [*read, *distinctive_secrets(known)]
 
 
 def _may_be_made_of(value: object, variables: Collection[str]) -> bool:

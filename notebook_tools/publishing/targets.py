@@ -117,7 +117,7 @@ class Namer:
         slicer, value = self._slicer(), hidden.current()
         if hidden.namespace is slicer.notebook.home:
             return hidden.name
-        is_object = bool(objects.holdings(value)) or objects.is_handle(value)
+        is_object = bool(objects.mutable_ids(value)) or objects.is_handle(value)
         held = name_in(slicer.live, value) if is_object else ""
         return held or self._from_history(value, hidden.name, [_injected_arg_role(hidden, 1, "defaultValue")], hidden)
 
@@ -130,11 +130,11 @@ class Namer:
         if isinstance(value, Path) or type(value).__name__ == "File":
             return True
         if self._given and self._is_made_by_module(hidden, tool):
-            return not objects.holdings(value) and is_hard_coded(
+            return not objects.mutable_ids(value) and is_hard_coded(
                 value, [listing_of(file_text(self._given.get("__file__", ""))).tree]
             )
         slicer = self._slicer()
-        if is_large(value) or (objects.holdings(value) and name_in(slicer.notebook.live, value)):
+        if is_large(value) or (objects.mutable_ids(value) and name_in(slicer.notebook.live, value)):
             return False
         name = self._variable(hidden)
         if name in slicer.choices.freeze | slicer.choices.recompute or hidden.name in slicer.choices.freeze:

@@ -15,7 +15,7 @@ from notebook_tools.core.definition import READING
 from notebook_tools.core.run_position import Moment
 from notebook_tools.publishing import databases, secret_checks
 from notebook_tools.publishing.fingerprint import Fingerprint, FingerprintContext, fingerprint
-from notebook_tools.publishing.hidden import unmistakable
+from notebook_tools.publishing.hidden import distinctive_secrets
 from notebook_tools.publishing.inner_tools import InnerTools
 from notebook_tools.publishing.literals import quoted
 from notebook_tools.publishing.modules import requirements
@@ -124,7 +124,7 @@ class ToolModule:
             variables=self._variables([*kept, self.call]),
             inject=tuple(map(self._with_sharing, entry.inject)),
         )
-        return entry.needing(requirements(source, slicer.root), (each.record for each in self.saved.values()))
+        return entry.with_requirements(requirements(source, slicer.root), (each.record for each in self.saved.values()))
 
     def _call_of(self, target: str, style: str, hidden: Iterable[Injection], init: str | None = None) -> Step:
         """A step that runs all of a tool's code."""
@@ -141,7 +141,7 @@ class ToolModule:
             name = origin.target and name_in(slicer.live, origin.target if origin.owner is None else origin.owner)
             if not name:
                 return set()
-            held = [each for each in tool.definition.spec.nonLlmKwargs if objects.holdings(each.current())]
+            held = [each for each in tool.definition.spec.nonLlmKwargs if objects.mutable_ids(each.current())]
             hidden = [Injection(each.name, variable=name_in(slicer.live, each.current())) for each in held]
             step = self._call_of(
                 f"{name}.{origin.attribute}" if origin.style == "method" else name, origin.style, hidden
@@ -256,7 +256,7 @@ class ToolModule:
             return
         yield from reversed(list(secret_checks.typed_into(slicer, kept, subject.name)))  # the first reason is the best
         among = secret_checks.credentials_among(slicer, kept)
-        self.secrets = [*self.inner.secrets, *unmistakable(text for texts in among.values() for text in texts)]
+        self.secrets = [*self.inner.secrets, *distinctive_secrets(text for texts in among.values() for text in texts)]
         for name in (name for name, held in data.items() if databases.has_uncommitted_changes(held)):
             yield name, f"has changes that only this kernel sees. Run {name}.commit(), or roll them back."
         for body in (body for body in self.call.runs[1:] if Effects(self.call, [body], {}).looks_up_names):

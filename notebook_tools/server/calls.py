@@ -12,16 +12,16 @@ from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import Refusal, ToolError
 from notebook_tools.core.results import INTERRUPTED, ToolResult, failure
 from notebook_tools.publishing.registry import PublishedTool
-from notebook_tools.server.content import Presenter
+from notebook_tools.server.content import ResultFormatter
 from notebook_tools.server.monitoring import Monitor
 from notebook_tools.server.served_tools import logger
-from notebook_tools.server.turns import Claim, Turns
+from notebook_tools.server.turns import TurnNeeds, Turns
 from notebook_tools.tools.tool import Tool
 
 CALLER = Caller("mcp", attended=False)
-LAST_LIMIT = 3600
+HARD_TIME_LIMIT = 3600
 """Seconds past its timeout after which a call is stopped by force, even if it is not safe to cancel."""
-MOST_VALUE = 16 * 2**20
+MAX_VALUE_BYTES = 16 * 2**20
 """The most bytes of structured content in one answer."""
 
 _SLOW_LINE = 5.0  # seconds of waiting for turns, after which a tool is named in the log
@@ -51,11 +51,11 @@ class _ToolState:
     """What the server keeps for one tool between its calls."""
 
     def __init__(self, tool: Tool, executor_for: Callable[[Any], Executor], *, is_live: bool) -> None:
-        self.tool, self.presenter = tool, Presenter(tool.definition)
+        self.tool, self.formatter = tool, ResultFormatter(tool.definition)
         self.executor = executor_for(tool)
         spec = tool.definition.spec
         notebook = (tool.root, tool.entry.notebook) if isinstance(tool, PublishedTool) else None
-        self.claim = Claim(tool.name, notebook, spec.action in READING and not is_live, spec.concurrency)
+        self.claim = TurnNeeds(tool.name, notebook, spec.action in READING and not is_live, spec.concurrency)
         self.is_reading, self.timeout = spec.action in READING, spec.timeout
         self.calls, self.waited, self.is_retired = 0, 0.0, False
 
@@ -65,8 +65,8 @@ class _ActiveCall:
 
     task: asyncio.Task[None]
 
-    def __init__(self, served: _ToolState, most_value: int) -> None:
-        self.served, self.most_value, self._loop = served, most_value, asyncio.get_running_loop()
+    def __init__(self, served: _ToolState, max_value_bytes: int) -> None:
+        self.served, self.max_value_bytes, self._loop = served, max_value_bytes, asyncio.get_running_loop()
         self.answer: asyncio.Future[ToolResult] = self._loop.create_future()
         self.can_stop, self.has_begun, self.limit = True, False, float("inf")
         self._timer: asyncio.TimerHandle | None = None
@@ -76,14 +76,14 @@ class _ActiveCall:
 
         Otherwise a tool that takes longer to load than its clients will wait could never finish loading.
         """
-        self.can_stop, self.limit = False, time.monotonic() + LAST_LIMIT
+        self.can_stop, self.limit = False, time.monotonic() + HARD_TIME_LIMIT
 
     def begins(self, *, can_stop: bool, is_timed: bool) -> None:
         """Note that the function is about to run, and start the timeout unless the executor enforces it."""
         if self.answer.done():
             raise asyncio.CancelledError
         timeout, self.can_stop, self.has_begun = self.served.timeout, can_stop, True
-        self.limit = float("inf") if can_stop else time.monotonic() + LAST_LIMIT + (timeout or 0)
+        self.limit = float("inf") if can_stop else time.monotonic() + HARD_TIME_LIMIT + (timeout or 0)
         if timeout is not None and not is_timed and self._timer is None:
             self._timer = self._loop.call_later(timeout, self._time_out)
 
@@ -98,7 +98,7 @@ class _ActiveCall:
     def abandon(self) -> None:
         """Cancel the call if that is safe, since nobody is waiting for it any more."""
         if self.can_stop and not self.task.cancelling():
-            self.limit = time.monotonic() + LAST_LIMIT
+            self.limit = time.monotonic() + HARD_TIME_LIMIT
             self.task.cancel()
 
     def force_stop(self) -> None:
@@ -137,9 +137,9 @@ class Calls:
 
     async def answer(self, tool: Tool, arguments: Any, trace_headers: Mapping[str, Any]) -> dict[str, Any]:
         """Run a call, and return the body of its MCP response."""
-        presenter = self._served_for(tool).presenter
-        return presenter.present(
-            await self.result_of(tool, arguments, trace_headers, wants_value=presenter.is_structured)
+        formatter = self._served_for(tool).formatter
+        return formatter.present(
+            await self.result_of(tool, arguments, trace_headers, wants_value=formatter.is_structured)
         )
 
     async def warm_up(self, tool: Tool) -> bool:
@@ -156,13 +156,13 @@ class Calls:
 
     def _served_for(self, tool: Tool) -> _ToolState:
         served = self._served.get(tool.name)
-        if served is None or served.tool is not tool or served.presenter.definition is not tool.definition:
+        if served is None or served.tool is not tool or served.formatter.definition is not tool.definition:
             self._retire(tool.name)
             served = self._served[tool.name] = _ToolState(tool, self._executor_for, is_live=self._is_live)
         return served
 
     @asynccontextmanager
-    async def _turn(self, claim: Claim) -> AsyncIterator[None]:
+    async def _turn(self, claim: TurnNeeds) -> AsyncIterator[None]:
         await self._turns.take(claim)
         try:
             yield
@@ -174,7 +174,7 @@ class Calls:
     ) -> ToolResult:
         """Run a call, and return its result. Whatever the tool does, this raises only if the call is cancelled."""
         served, started = self._served_for(tool), time.perf_counter()
-        call, result = _ActiveCall(served, MOST_VALUE if wants_value else 0), None
+        call, result = _ActiveCall(served, MAX_VALUE_BYTES if wants_value else 0), None
         span = self.monitor.begin(tool, trace_headers)
         served.calls += 1
         self._active.add(call)
@@ -183,7 +183,7 @@ class Calls:
         call.task.add_done_callback(lambda _: self._ended(call))
         self.running += 1
         try:
-            return (result := served.presenter.checked(await call.answer))
+            return (result := served.formatter.checked(await call.answer))
         except asyncio.CancelledError:
             call.abandon()
             raise
@@ -246,7 +246,7 @@ class Calls:
 
     def _stop_overdue(self) -> None:
         for call in [call for call in self._active if call.limit < time.monotonic()]:
-            logger.error("%s has not finished after %d s, and is stopped.", call.served.tool.name, LAST_LIMIT)
+            logger.error("%s has not finished after %d s, and is stopped.", call.served.tool.name, HARD_TIME_LIMIT)
             call.force_stop()
 
     async def _reload(self, served: _ToolState) -> None:

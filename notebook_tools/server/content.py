@@ -12,7 +12,7 @@ from notebook_tools.interop.mcp.listing import output_schema
 _PLAIN = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,), "object": (dict,)}
 
 
-class Presenter:
+class ResultFormatter:
     """Checks one tool's results against its output schema, and formats them for MCP.
 
     Nothing makes a function keep to its return annotation, and a client throws away a result that does not match the

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from notebook_tools.core.arguments import MAX_SIZE
 
-MOST_BYTES = 2 * MAX_SIZE
+MAX_BYTES = 2 * MAX_SIZE
 """The largest body of any request."""
 
 _QUICK = 0.02
@@ -42,13 +42,13 @@ class Exchange:
         Raises `ConnectionError` if the client disconnects first.
         """
         parts, size, more = [], 0, True
-        while more and max(size, int(self.request.headers.get("content-length", 0))) <= MOST_BYTES:
+        while more and max(size, int(self.request.headers.get("content-length", 0))) <= MAX_BYTES:
             if (message := await self._receive())["type"] == "http.disconnect":
                 raise ConnectionError
             parts.append(message.get("body", b""))
             size, more = size + len(parts[-1]), message.get("more_body", False)
         self.body = b"".join(parts)
-        return not more and size <= MOST_BYTES
+        return not more and size <= MAX_BYTES
 
     def cancel(self, instead: Response | None = None) -> None:
         """Cancel the request. `instead` is sent if no response has begun."""

@@ -19,7 +19,7 @@ from notebook_tools.core.used_values import variables_in_reach
 from notebook_tools.publishing.registry import not_loaded
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import hidden_by
-from notebook_tools.workers.served import Course
+from notebook_tools.workers.served import CallLifecycle
 
 T = TypeVar("T")
 
@@ -82,14 +82,14 @@ class InKernel:
         self._injected = hidden_by(tool, injected)
         self._needs_notebook_thread: bool | None = None
 
-    async def invoke(self, arguments: Any, course: Course) -> ToolResult:
+    async def invoke(self, arguments: Any, course: CallLifecycle) -> ToolResult:
         """Run one call. Cancelling this cancels an async tool; a running sync tool is abandoned with its thread."""
         try:
             if self._needs_notebook_thread is None:
                 course.loads()
                 await self._run_on(self._thread.loop, self._inspect_tool)
             path, spec = self._tool.call_path, self._tool.definition.spec
-            run = partial(self._invoke, arguments, course.most_value)
+            run = partial(self._invoke, arguments, course.max_value_bytes)
             is_in_runtime = self._tool.implementation.runner is not None
             can_stop = path.is_async and (path.stops_safely or spec.action in READING)
             course.begins(can_stop=can_stop, is_timed=is_in_runtime or path.stops_safely)
@@ -109,9 +109,9 @@ class InKernel:
         except Refusal as refusal:
             return failure(refusal, ())
 
-    async def _invoke(self, arguments: Any, most_value: int) -> ToolResult:
+    async def _invoke(self, arguments: Any, max_value_bytes: int) -> ToolResult:
         try:
-            return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), most_value)
+            return with_value_up_to(await self._tool.ainvoke(arguments, self._injected), max_value_bytes)
         except KeyboardInterrupt:  # if it escaped a task, it would stop the event loop
             return INTERRUPTED
 

@@ -19,7 +19,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp
 
 from notebook_tools.core.identity import current_identity
-from notebook_tools.server.exchange import MOST_BYTES, Exchange
+from notebook_tools.server.exchange import MAX_BYTES, Exchange
 from notebook_tools.server.plain_http import json_response
 from notebook_tools.server.protocol import ToolServer
 
@@ -42,7 +42,7 @@ class McpOverHttp:
         self._server = server
         self._plain, self._streaming = (
             StreamableHTTPSessionManager(
-                server, json_response=is_plain, stateless=True, max_request_body_size=MOST_BYTES
+                server, json_response=is_plain, stateless=True, max_request_body_size=MAX_BYTES
             )
             for is_plain in (True, False)
         )

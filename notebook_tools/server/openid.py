@@ -20,7 +20,7 @@ KEYS_LAST = 300
 """The seconds for which the provider's keys are trusted without asking it again."""
 
 _PAUSE = 1.0  # seconds between two requests for the keys, however many unknown key ids clients send
-_TIMEOUT, _CLOCK_SKEW, _MOST_REMEMBERED = 5, 30, 1000
+_TIMEOUT, _CLOCK_SKEW, _MAX_REMEMBERED = 5, 30, 1000
 _ALGORITHMS = {  # Never "none", and never a shared secret, for which a public key could be passed off.
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
     "EC": ["ES256", "ES384", "ES512"],
@@ -66,7 +66,7 @@ class OpenIdVerifier:
         checks: dict[str, Any] = {"audience": self.audience, "issuer": self.issuer, "leeway": _CLOCK_SKEW}
         algorithms = _ALGORITHMS[key.key_type or ""]
         claims = jwt.decode(token, key.key, algorithms, options={"require": ["exp", "iss", "aud", "sub"]}, **checks)
-        if len(self._verified) >= _MOST_REMEMBERED:
+        if len(self._verified) >= _MAX_REMEMBERED:
             self._verified.clear()
         accepted = self._verified[token] = AccessToken(
             token=token,

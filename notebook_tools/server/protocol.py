@@ -14,7 +14,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from notebook_tools.core.extras import DISTRIBUTION
 from notebook_tools.server.calls import Calls
 from notebook_tools.server.progress import reporting
-from notebook_tools.server.served_tools import Offer, ServedTools
+from notebook_tools.server.served_tools import ServedTools, ToolListing
 from notebook_tools.tools.toolset import no_such_tool
 
 NAME = "notebook-tools"
@@ -52,7 +52,7 @@ class ToolServer(Server[Any]):
         """Watch for changes to the tools while the block runs. On exit, finish or stop the remaining calls."""
         async with asyncio.TaskGroup() as tasks:
 
-            def follow(earlier: Offer) -> None:
+            def follow(earlier: ToolListing) -> None:
                 self.calls.keep_only(self.served.offer.tools)
                 if (self.served.offer.listed, self.served.offer.access) != (earlier.listed, earlier.access):
                     tasks.create_task(self._changes.publish(ToolsListChanged()))

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from notebook_tools.core.definition import READING
 from notebook_tools.core.errors import ToolError
 from notebook_tools.server.calls import Calls
-from notebook_tools.server.served_tools import Offer, ServedTools, logger
+from notebook_tools.server.served_tools import ServedTools, ToolListing, logger
 from notebook_tools.tools.tool import Tool, collector_of
 from notebook_tools.workers.parallelism import CORES
 
 _LONGEST_PAUSE = 60  # seconds before another try at a tool that did not load
 
 
-def never_callable(offer: Offer, *, knows_callers: bool, remedy: str) -> Iterator[str]:
+def never_callable(offer: ToolListing, *, knows_callers: bool, remedy: str) -> Iterator[str]:
     """A warning for each tool whose every call would fail. `remedy` says how to make the server identify callers."""
     for name, tool in offer.tools.items():
         reasons = [] if knows_callers or not offer.rules_for(tool) else [f"[access] limits who may call it: {remedy}"]
@@ -56,7 +56,7 @@ async def warm_up(served: ServedTools, calls: Calls, on_failure: Callable[[], No
     return sorted(name for name, keeps_state in stateful.items() if keeps_state)
 
 
-def about_replicas(offer: Offer, stateful: list[str]) -> list[str]:
+def about_replicas(offer: ToolListing, stateful: list[str]) -> list[str]:
     """Sentences that say which tools are safe to serve from several replicas."""
     others = [tool for name, tool in offer.tools.items() if name not in stateful]
     writing = [tool.name for tool in others if tool.action not in READING]

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from notebook_tools.core.identity import call_identity, current_identity
 from notebook_tools.server.auth import METADATA_PATH, Authenticator
 from notebook_tools.server.endpoint import PATH, Endpoint
-from notebook_tools.server.exchange import MOST_BYTES, Exchange
+from notebook_tools.server.exchange import MAX_BYTES, Exchange
 from notebook_tools.server.mcp_http import McpOverHttp
 from notebook_tools.server.monitoring import Metrics
 from notebook_tools.server.openapi import document
@@ -81,7 +81,7 @@ class Routes:
             return identity
         call_identity.set(identity)
         if not await exchange.read_body():
-            return error_response("TOO_LARGE", f"A request may have at most {MOST_BYTES:,} bytes.")
+            return error_response("TOO_LARGE", f"A request may have at most {MAX_BYTES:,} bytes.")
         return None
 
     async def _respond(self, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:

@@ -28,7 +28,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Offer:
+class ToolListing:
     """A snapshot of a server's tools. A broken tool is not `listed`, and a call to it says why.
 
     A tool that `access` keeps from the current caller does not exist for them.
@@ -63,10 +63,10 @@ class ServedTools:
         self._stamp = source.stamp()
         self._reading = asyncio.Lock()
         self.offer = self._read()
-        self.listeners: list[Callable[[Offer], object]] = []
+        self.listeners: list[Callable[[ToolListing], object]] = []
         """Callbacks that are given the previous offer each time the source is read again."""
 
-    async def current(self) -> Offer:
+    async def current(self) -> ToolListing:
         """The offer, read again first if the source has changed."""
         if self._source.stamp() != self._stamp:
             await asyncio.shield(self._reload())
@@ -85,10 +85,10 @@ class ServedTools:
             for listener in self.listeners:
                 listener(earlier)
 
-    def _read(self) -> Offer:
+    def _read(self) -> ToolListing:
         tools = {tool.name: tool for tool in self._source.tools()}
         listed = [entry for tool in tools.values() if (entry := _list_entry(tool))]
-        return Offer(tools, listed, getattr(self._source, "access", {}))
+        return ToolListing(tools, listed, getattr(self._source, "access", {}))
 
 
 def _list_entry(tool: Tool) -> dict[str, Any] | None:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from notebook_tools.core.errors import Refusal
 
-MOST_WAITING = 1_000
-MOST_READING = 100
+MAX_WAITING = 1_000
+MAX_READING = 100
 """How many calls of one reading tool may run together, unless it sets `concurrency`."""
 
 
 @dataclass(frozen=True)
-class Claim:
+class TurnNeeds:
     """The facts about a tool that decide which calls its own may overlap.
 
     Attributes:
@@ -33,9 +33,9 @@ class Claim:
     @property
     def most(self) -> int:
         """How many of its calls may overlap."""
-        return self.concurrency or (MOST_READING if self.is_reading else 1)
+        return self.concurrency or (MAX_READING if self.is_reading else 1)
 
-    def excludes(self, other: "Claim") -> bool:
+    def excludes(self, other: "TurnNeeds") -> bool:
         """Whether this tool's calls may not overlap those of `other`, which may be its own earlier version."""
         if self == other or (self.is_reading and other.is_reading):
             return False
@@ -46,16 +46,16 @@ class Turns:
     """A queue that runs conflicting calls in order of arrival. Use it from one event loop only."""
 
     def __init__(self) -> None:
-        self._running = Counter[Claim]()
-        self._waiting: list[tuple[Claim, asyncio.Future[None]]] = []
+        self._running = Counter[TurnNeeds]()
+        self._waiting: list[tuple[TurnNeeds, asyncio.Future[None]]] = []
 
-    async def take(self, claim: Claim) -> None:
+    async def take(self, claim: TurnNeeds) -> None:
         """Wait for a turn, which must be given back. Raises `BUSY` at once if too many wait already."""
         if self._is_free(claim, {each for each, _ in self._waiting}):
             self._running[claim] += 1
             return
-        if len(self._waiting) >= MOST_WAITING:
-            raise Refusal("BUSY", f"{MOST_WAITING:,} calls are waiting already. This one did not run. Try again later.")
+        if len(self._waiting) >= MAX_WAITING:
+            raise Refusal("BUSY", f"{MAX_WAITING:,} calls are waiting already. This one did not run. Try again later.")
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((claim, turn))
         try:
@@ -67,7 +67,7 @@ class Turns:
                 self.give_back(claim)
             raise
 
-    def give_back(self, claim: Claim) -> None:
+    def give_back(self, claim: TurnNeeds) -> None:
         """End a turn."""
         self._running[claim] -= 1
         if not self._running[claim]:
@@ -75,7 +75,7 @@ class Turns:
         self._admit()
 
     def _admit(self) -> None:
-        waiting, ahead = self._waiting, set[Claim]()
+        waiting, ahead = self._waiting, set[TurnNeeds]()
         self._waiting = []
         for claim, turn in (place for place in waiting if not place[1].cancelled()):
             if self._is_free(claim, ahead):
@@ -85,12 +85,12 @@ class Turns:
                 self._waiting.append((claim, turn))
                 ahead.add(claim)
 
-    def _is_free(self, claim: Claim, ahead: set[Claim]) -> bool:
+    def _is_free(self, claim: TurnNeeds, ahead: set[TurnNeeds]) -> bool:
         if claim in ahead or self._running[claim] >= claim.most or any(map(claim.excludes, self._running)):
             return False
         return not any(claim.excludes(other) and not self._lets_pass(other, claim) for other in ahead)
 
-    def _lets_pass(self, waiting: Claim, claim: Claim) -> bool:
+    def _lets_pass(self, waiting: TurnNeeds, claim: TurnNeeds) -> bool:
         """Whether `claim` may overtake `waiting`, which only waits for a read in its own, different notebook."""
         is_held_up = any(each.is_reading and each.notebook == waiting.notebook for each in self._running)
         return is_held_up and waiting.notebook != claim.notebook

@@ -167,7 +167,7 @@ class Entry:
         """The dotted name of the tool in its code."""
         return self.target or self.name
 
-    def needing(self, requirements: Iterable[str], saved: Iterable[SavedValue] = ()) -> Self:
+    def with_requirements(self, requirements: Iterable[str], saved: Iterable[SavedValue] = ()) -> Self:
         """A copy of the entry with these requirements and saved values added, and the requirements of those values."""
         values = tuple(dict.fromkeys([*self.saved, *saved]))
         for_values = (need for value in values for need in value.needs if not need.startswith("python=="))

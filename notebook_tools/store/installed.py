@@ -20,7 +20,7 @@ POINTER = "current"
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class PackageContents:
     """A package's manifest and entries. `root` is the folder that holds its files."""
 
     file: RegistryFile
@@ -28,7 +28,7 @@ class Contents:
     package: Package
 
     @classmethod
-    def of(cls, file: RegistryFile) -> "Contents":
+    def of(cls, file: RegistryFile) -> "PackageContents":
         """The package that a registry describes. Raises a `ToolError` if its manifest is missing or invalid."""
         manifest = Manifest.of(file)
         if manifest.package is None:
@@ -68,7 +68,7 @@ def installed_names() -> list[str]:
     return sorted(pointer.parent.name for pointer in packages_dir().glob(f"*/{POINTER}"))
 
 
-def installed_package(name: str) -> Contents:
+def installed_package(name: str) -> PackageContents:
     """The installed package of this name. Raises a `ToolError` if it is missing or damaged."""
     home = packages_dir() / name
     if package_name_problem(name) or not (home / POINTER).exists():
@@ -85,7 +85,7 @@ def installed_package(name: str) -> Contents:
         ) from None
 
 
-def installed_packages() -> list[Contents]:
+def installed_packages() -> list[PackageContents]:
     """The installed packages, sorted by name. A damaged package is skipped, so that the others still work."""
     packages = []
     for name in installed_names():
@@ -104,5 +104,5 @@ def installed_stamp() -> Hashable:
 
 
 @lru_cache(maxsize=256)
-def _read(path: Path, _version: int) -> Contents:
-    return Contents.of(RegistryFile.read(path))
+def _read(path: Path, _version: int) -> PackageContents:
+    return PackageContents.of(RegistryFile.read(path))

@@ -22,7 +22,7 @@ MAX_FILE = 2 * 2**20
 MAX_FILES = 100
 """The most trace files that a project keeps. The least recently written are deleted first."""
 
-_MOST_OPEN_FILES = 16
+_MAX_OPEN_FILES = 16
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -80,7 +80,7 @@ class TraceFile:
             for old in _files(self._root)[MAX_FILES - 1 :]:
                 old.unlink(missing_ok=True)
         file = _OpenFile(self.path)
-        if len(_open_files) >= _MOST_OPEN_FILES:
+        if len(_open_files) >= _MAX_OPEN_FILES:
             _open_files.clear()
         if os.name != "nt":  # on Windows, an open file can be neither renamed nor deleted
             _open_files[self._key] = file

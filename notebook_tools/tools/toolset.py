@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from notebook_tools.interop.mcp.client import McpToolset
     from notebook_tools.server.live import LiveServer
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 class McpOptions(TypedDict, total=False):
@@ -203,8 +203,8 @@ def hidden_by(tool: Tool, injected: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _listed(names: Mapping[str, object]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(list(names)[:_MOST_LISTED]) + more or "none"
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(list(names)[:_MAX_LISTED]) + more or "none"
 
 
 def _hides(tool: Tool, name: str) -> bool:

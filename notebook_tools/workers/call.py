@@ -15,7 +15,7 @@ from notebook_tools.core.masking import mask
 from notebook_tools.core.threads import in_thread
 from notebook_tools.workers.loop import Listener
 from notebook_tools.workers.messages import SMALL, Job, Prepared, State, Variables
-from notebook_tools.workers.pool import MOST_WORKERS
+from notebook_tools.workers.pool import MAX_WORKERS
 from notebook_tools.workers.serialization import Raised
 from notebook_tools.workers.snapshots import Snapshot
 from notebook_tools.workers.worker import CAN_FORK, Displaced, Worker
@@ -58,7 +58,7 @@ class WorkerCall:
     small: Kwargs = field(default_factory=dict)
     large: dict[str, Snapshot] = field(default_factory=dict)
     given: list[str] = field(default_factory=list)
-    most_value: int | None = None
+    max_value_bytes: int | None = None
 
     async def run(self) -> Any:
         """Run the call, and return the worker's reply. The timeout excludes the wait for a worker, and set-up."""
@@ -147,7 +147,7 @@ class WorkerCall:
         return await version.pool.settle(
             worker,
             prepared.state,
-            most=1 if is_alone else max(MOST_WORKERS, concurrency or 1),
+            most=1 if is_alone else max(MAX_WORKERS, concurrency or 1),
             seconds=seconds,
             fork=CAN_FORK and prepared.can_fork and may_overlap and (seconds > _WORTH_FORKING or prepared.has_objects),
         )
@@ -156,7 +156,7 @@ class WorkerCall:
         caller, held = current_caller(), list(self.large)
         who = caller.name, caller.is_super, dict(current_identity())
         return Job(
-            self.way, arguments, *who, self.small, held, self.given, self.variables, os.getcwd(), self.most_value
+            self.way, arguments, *who, self.small, held, self.given, self.variables, os.getcwd(), self.max_value_bytes
         )
 
     async def _send_options_and_values(self, worker: Worker, known: "KnownToWorker") -> None:
@@ -191,7 +191,7 @@ class WorkerCall:
         """Send a value for the worker to keep. Returns None, or the reason why it could not be sent."""
         runner, version = self.runner, self.version
         try:
-            data = await in_thread(version.crossing.dumps, value)
+            data = await in_thread(version.codec.dumps, value)
         except Exception as error:
             return mask(f"{error}. Give plain data.", self.listener.secrets())
         raised: Raised | None = await worker.ask("tell", (version.number, "hold", name, data), self.listener)

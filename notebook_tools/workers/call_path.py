@@ -22,7 +22,7 @@ from notebook_tools.core.masking import mask
 from notebook_tools.core.results import ToolResult, failure, masked
 from notebook_tools.publishing.registry import not_loaded
 from notebook_tools.workers.call import WorkerCall
-from notebook_tools.workers.loop import Listener, Visit
+from notebook_tools.workers.loop import Listener, LoopTask
 from notebook_tools.workers.messages import SMALL, Hidden
 from notebook_tools.workers.pool import Pool
 from notebook_tools.workers.serialization import Raised, stays_in_runtime
@@ -114,7 +114,7 @@ class RemotePath(CallPath):
             await asyncio.sleep(self._limiter.reserve(self._timeout))
         call = self._call(way, arguments, given)
         try:
-            return self._received(call, await Visit(call.run()).result())
+            return self._received(call, await LoopTask(call.run()).result())
         except Interrupted:
             raise KeyboardInterrupt from None
 
@@ -143,7 +143,7 @@ class RemotePath(CallPath):
         if call.way == "invoke":
             return ToolResult(*reply) if type(reply) is tuple else reply
         if isinstance(reply, Raised):
-            error = reply.exception(call.version.crossing)
+            error = reply.exception(call.version.codec)
             if reply.missing:
                 error.add_note(self._runner.advice(reply.missing))
             raise error
@@ -151,7 +151,7 @@ class RemotePath(CallPath):
         if kind == "small":
             return data
         try:
-            value = call.version.crossing.loads(data)
+            value = call.version.codec.loads(data)
         except Exception as error:
             raise stays_in_runtime(mask(f"{type(error).__name__}: {error}", call.listener.secrets())) from None
         if kind == "value":

@@ -16,7 +16,7 @@ Message = tuple[int, str, Any]
 
 _HEADER_SIZE = 8
 _CHUNK = 1 << 16
-_MOST_DESCRIPTORS = 4
+_MAX_DESCRIPTORS = 4
 _MOVED = {"pathlib._local": "pathlib"}  # Python 3.13 pickles paths under this private module
 
 
@@ -77,7 +77,7 @@ class Channel:
         """The next message. Raises EOFError if none will come."""
         while not self._decoder.messages:
             if sys.platform == "linux":
-                data, descriptors, *_ = socket.recv_fds(self.socket, _CHUNK, _MOST_DESCRIPTORS)
+                data, descriptors, *_ = socket.recv_fds(self.socket, _CHUNK, _MAX_DESCRIPTORS)
                 self.descriptors += descriptors
             else:
                 data = self.socket.recv(_CHUNK)

@@ -1,4 +1,4 @@
-"""Loading and calling tools inside a worker. Each public method of `Hosted` handles a request from the host.
+"""Loading and calling tools inside a worker. Each public method of `WorkerTools` handles a request from the host.
 
 Calls take the same `CallPath` here as in any process. Only the limits are left to the host, which can enforce them.
 """
@@ -47,14 +47,14 @@ from notebook_tools.workers.messages import (
     Variables,
     home_of,
 )
-from notebook_tools.workers.serialization import Crossing, Raised, stays_in_runtime
+from notebook_tools.workers.serialization import Raised, ValueCodec, stays_in_runtime
 from notebook_tools.workers.state import LoadedModule, state_of
 
 if TYPE_CHECKING:
     from notebook_tools.workers.service import Service
 
 
-class Hosted:
+class WorkerTools:
     """The tools of one worker: one, or several that share a module or an object."""
 
     def __init__(self, service: "Service") -> None:
@@ -81,9 +81,9 @@ class Hosted:
         try:
             tool = _loaded(loading, self._loaders.setdefault(loading.root, Loader(loading.root)))
         except Exception as error:
-            crossing = Crossing(None, (), _unknown, loading.same_python)
+            codec = ValueCodec(None, (), _unknown, loading.same_python)
             secrets = [*environment_of(loading.root).secrets(), *filter(None, variables.values())]
-            return Raised.of(error, crossing, secrets)
+            return Raised.of(error, codec, secrets)
         self._tools[number] = HostedTool(tool, loading)
         return RemoteSignature.of(tool.implementation, home_of(tool.origin))
 
@@ -96,7 +96,7 @@ class Hosted:
         tool, job = self._tools[number], Job(*fields)
         with self._calling(job):
             if (reply := tool.set_up(job)) is not None:
-                return reply if job.most_value is None else (reply, None)
+                return reply if job.max_value_bytes is None else (reply, None)
         state, has_objects = tool.state(job, self._is_isolated)
         can_fork = not (state or self._has_run) and forking.can_fork(self._open_at_start)
         return Prepared(state, has_objects, can_fork, tool.path.is_async, tool.path.stops_safely)
@@ -129,7 +129,7 @@ class Hosted:
         """Set a call's variables, folder and identity, and return the context to run it in."""
         self._apply_environment(job.variables, job.cwd)
         call_identity.set(job.identity)
-        relay = self._ask_host if job.most_value is None else None
+        relay = self._ask_host if job.max_value_bytes is None else None
         return calling_as(Caller(job.agent, job.is_super, attended=False, relay=relay))
 
     def _ask_host(self, request: Request) -> None:
@@ -157,7 +157,7 @@ class HostedTool:
         self._reported: list[str] = []
         home = home_of(tool.origin)
         installed = not (loading.code.module or ".py").endswith(".py")  # such a module has one name everywhere
-        self._crossing = Crossing(
+        self._crossing = ValueCodec(
             home.get("__name__"), () if installed else home, home.__getitem__, loading.same_python
         )
         self._stored = {each.name: each for each in tool.definition.spec.nonLlmKwargs}
@@ -213,7 +213,7 @@ class HostedTool:
             own, self._known = list(environment.of_tools()), known
             new_secrets, self._reported = (None if own == self._reported else own), own
         try:
-            return _compact(with_value_up_to(result, job.most_value or 0)), new_secrets
+            return _compact(with_value_up_to(result, job.max_value_bytes or 0)), new_secrets
         except Exception as error:  # a table's rows are first read here
             return failure(error, self.path.collector.all()), new_secrets
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from notebook_tools.core.definition import LONGEST_NAME, shortened_name
 from notebook_tools.core.errors import ToolError, UnknownToolError
-from notebook_tools.publishing.registry import PublishedTool, SharedCode
+from notebook_tools.publishing.registry import LazyLoader, PublishedTool
 from notebook_tools.store.entry import Entry
-from notebook_tools.store.installed import Contents, installed_package, installed_packages, packages_dir
+from notebook_tools.store.installed import PackageContents, installed_package, installed_packages, packages_dir
 from notebook_tools.store.manifest import Grant
 from notebook_tools.tools.tool import Tool
 from notebook_tools.tools.toolset import Toolset, no_such_tool
@@ -30,10 +30,12 @@ class InstalledTool(PublishedTool):
         qualified_name: `pkg:<package>/<tool>`, which means this tool whatever else is installed.
     """
 
-    package: Contents
+    package: PackageContents
     qualified_name: str
 
-    def __init__(self, package: Contents, name: str, *, prefixed: bool = False, project: Path | None = None) -> None:
+    def __init__(
+        self, package: PackageContents, name: str, *, prefixed: bool = False, project: Path | None = None
+    ) -> None:
         """`prefixed` puts the package into the name that the model sees. The tool reads the `.env` of `project`."""
         if name not in package.entries:
             raise UnknownToolError(f"In the package {package.name!r}: {no_such_tool(name, package.entries)}")
@@ -43,7 +45,7 @@ class InstalledTool(PublishedTool):
         super().__init__(
             entry,
             package.root,
-            SharedCode(package.root, [*(e for n, e in package.entries.items() if n != name), entry]),
+            LazyLoader(package.root, [*(e for n, e in package.entries.items() if n != name), entry]),
         )
         vars(self).update(package=package, qualified_name=str(Grant(name, "pkg", package.name)), _own_name=name)
         self._project = project or Path.cwd()
@@ -63,7 +65,7 @@ class InstalledTool(PublishedTool):
         return stored_runner(self, package_environment(self.package, self.entry), self._project)
 
 
-def package_environment(package: Contents, entry: Entry | None = None) -> Environment:
+def package_environment(package: PackageContents, entry: Entry | None = None) -> Environment:
     """The environment in which one of a package's tools runs: the package's own, unless the tool names a runtime."""
     from notebook_tools.workers.runtime_names import environment_in
 

@@ -55,7 +55,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return _loops[os.getpid()]
 
 
-class Visit(Generic[T]):
+class LoopTask(Generic[T]):
     """A coroutine submitted to the workers' loop from another thread.
 
     It starts at once, in order of submission, with its caller's context variables.
@@ -125,7 +125,7 @@ class Listener:
         """
         __tracebackhide__ = True
         self._inbox = inbox = SimpleQueue[Callable[[], object]]()
-        visit = Visit(coroutine)
+        visit = LoopTask(coroutine)
         visit.future.add_done_callback(lambda _: inbox.put(lambda: None))  # wakes `_work_until`
         try:
             _work_until(visit.future, inbox)

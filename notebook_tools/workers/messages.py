@@ -66,7 +66,7 @@ class Job(NamedTuple):
         held: The names of the injected values that the worker already has.
         given: The names of the injected values that the caller gave.
         variables: The tool's own environment variables.
-        most_value: For a server's call, the most bytes of the result's value to send back.
+        max_value_bytes: For a server's call, the most bytes of the result's value to send back.
     """
 
     way: str
@@ -79,7 +79,7 @@ class Job(NamedTuple):
     given: list[str]
     variables: Variables
     cwd: str
-    most_value: int | None
+    max_value_bytes: int | None
 
 
 class Loading(NamedTuple):

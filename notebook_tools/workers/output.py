@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from notebook_tools.core.masking import mask
 
-MOST_SPILLED = 8 * 2**20
+MAX_SPILLED = 8 * 2**20
 """The most bytes to show of what C code and child processes wrote during one call."""
 
 
@@ -36,7 +36,7 @@ class Output:
 
 def spilled(file: IO[bytes]) -> bytes:
     """Read and empty a file that a worker's stdout or stderr goes to. Both processes share its position."""
-    skipped = file.seek(max(file.tell() - MOST_SPILLED, 0))
+    skipped = file.seek(max(file.tell() - MAX_SPILLED, 0))
     data = (f"[{skipped} bytes of output left out]\n".encode() if skipped else b"") + file.read()
     file.seek(0)
     file.truncate()

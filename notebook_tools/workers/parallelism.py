@@ -6,7 +6,7 @@ import os
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _QUICK = 0.001
-_LEAST_PATIENCE, _MOST_PATIENCE = 0.02, 1.0
+_LEAST_PATIENCE, _MAX_PATIENCE = 0.02, 1.0
 
 
 class Pace:
@@ -33,4 +33,4 @@ class Pace:
             self.width = CORES
         else:
             self.width = math.ceil(CORES / self._busy_share)
-        self.patience = min(max(3 * seconds, _LEAST_PATIENCE), _MOST_PATIENCE)
+        self.patience = min(max(3 * seconds, _LEAST_PATIENCE), _MAX_PATIENCE)

@@ -17,13 +17,13 @@ from notebook_tools.workers.parallelism import CORES, Pace
 from notebook_tools.workers.staleness import Stamps, stamps_of
 from notebook_tools.workers.worker import Displaced, Worker
 
-MOST_WORKERS = 32
+MAX_WORKERS = 32
 """The most workers of one group, unless a tool's `concurrency` is higher."""
 SURPLUS_LIFE = 60.0
 """The seconds that a group's extra workers are kept unused."""
-MOST_IDLE = 24
+MAX_IDLE = 24
 """The most idle workers to keep, across all stateless pools."""
-MOST_UNUSED = 4
+MAX_UNUSED = 4
 """The most workers that are kept for tools which have not been called yet."""
 
 _AFTER_FAILURE = 10.0  # seconds before trying again to add a worker
@@ -301,7 +301,7 @@ def _has_memory_for(worker: Worker) -> bool:
 def _retire_idle_workers(wanting: Pool) -> None:
     """Retire idle workers, so that a process with many tools does not keep one for each."""
     stateless = [pool for pool in _pools if not pool.state and pool is not wanting]
-    for pools, most in (([pool for pool in stateless if not pool.is_used], MOST_UNUSED), (stateless, MOST_IDLE)):
+    for pools, most in (([pool for pool in stateless if not pool.is_used], MAX_UNUSED), (stateless, MAX_IDLE)):
         idle = [(slot, pool) for pool in pools for slot in pool._slots.values() if not slot.calls]
         idle.sort(key=lambda pair: -pair[0].since - _WORTH_OF_A_LOAD * pair[1]._load_seconds)
         for slot, pool in idle[most - 1 :]:

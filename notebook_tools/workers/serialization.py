@@ -22,7 +22,7 @@ _OUR_FOLDER = str(Path(__file__).parent.parent)
 
 
 @dataclass(frozen=True)
-class Crossing:
+class ValueCodec:
     """Pickles and unpickles values for one side, host or worker, of a tool.
 
     Attributes:
@@ -50,14 +50,14 @@ class Crossing:
 
     def _dump(self, value: Any, kind: Any) -> bytes:
         writer = kind(file := io.BytesIO(), PROTOCOL)
-        writer.crossing = self
+        writer.codec = self
         writer.dump(value)
         return file.getvalue()
 
     def loads(self, data: bytes) -> Any:
         """Unpickle a value from the other side. Unpickling errors propagate."""
         reader = _ToolUnpickler(io.BytesIO(data))
-        reader.crossing = self
+        reader.codec = self
         return reader.load()
 
     def reduced(self, value: Any) -> Any:
@@ -76,10 +76,10 @@ class Crossing:
 
 
 class _ToolPickler(pickle.Pickler):
-    crossing: Crossing
+    codec: ValueCodec
 
     def reducer_override(self, value: Any) -> Any:
-        reduced = self.crossing.reduced(value)
+        reduced = self.codec.reduced(value)
         if reduced is NotImplemented and isinstance(value, type | FunctionType) and value.__module__ == "__main__":
             raise pickle.PicklingError(f"{value.__qualname__} is not part of the tool's code")
         return reduced
@@ -90,18 +90,18 @@ def _code_pickler() -> type:
 
     class Writer(require("cloudpickle", "runtimes").Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            reduced = self.crossing.reduced(value)
+            reduced = self.codec.reduced(value)
             return super().reducer_override(value) if reduced is NotImplemented else reduced
 
     return Writer
 
 
 class _ToolUnpickler(Reader):
-    crossing: Crossing
+    codec: ValueCodec
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _named.__name__):
-            return lambda dotted: _named(dotted, self.crossing.find)
+            return lambda dotted: _named(dotted, self.codec.find)
         return super().find_class(module, name)
 
 
@@ -145,11 +145,11 @@ class Raised(NamedTuple):
     missing: str | None
 
     @classmethod
-    def of(cls, error: BaseException, crossing: Crossing, secrets: Collection[str]) -> "Raised":
+    def of(cls, error: BaseException, codec: ValueCodec, secrets: Collection[str]) -> "Raised":
         forms = []
         for form in (error, *(kind for kind in type(error).__mro__ if issubclass(kind, BaseException))):
             try:
-                forms.append(crossing.dumps(form))
+                forms.append(codec.dumps(form))
             except Exception:
                 continue
         report = traceback.TracebackException.from_exception(error)
@@ -158,12 +158,12 @@ class Raised(NamedTuple):
         missing = next((each.name for each in (error, error.__cause__) if isinstance(each, ModuleNotFoundError)), None)
         return cls(forms, type(error).__name__, mask_source(str(report), secrets), text, missing)
 
-    def exception(self, crossing: Crossing) -> BaseException:
+    def exception(self, codec: ValueCodec) -> BaseException:
         """Rebuild the exception, or a stand-in with its name and message from the nearest class that exists here."""
         error: BaseException = Exception(f"{self.name}: {self.message}")
         for form in self.forms:
             try:
-                found = crossing.loads(form)
+                found = codec.loads(form)
                 error = found if isinstance(found, BaseException) else self._stand_in(found)
                 break
             except Exception:

@@ -26,10 +26,10 @@ SETTLED = 1.0
 """The seconds for which a data file must have stayed as it is, before it is read again."""
 
 
-class Course(Protocol):
+class CallLifecycle(Protocol):
     """Receives a call's progress through its stages, which decides whether it may be cancelled."""
 
-    most_value: int
+    max_value_bytes: int
     """The most bytes of the result's value that are wanted."""
 
     def loads(self) -> None:
@@ -59,7 +59,7 @@ class InWorkers:
     def holds_state(self) -> bool:
         return self._version is not None and self._version.pool.state != State.NONE
 
-    async def invoke(self, arguments: Any, course: Course) -> ToolResult:
+    async def invoke(self, arguments: Any, course: CallLifecycle) -> ToolResult:
         """Run one call. Cancelling this stops the call, and returns once it has stopped."""
         try:
             if self._limiter is not None:
@@ -93,13 +93,17 @@ class InWorkers:
         except (Refusal, Interrupted, TimeoutError) as error:
             raise ToolError(str(error) or type(error).__name__) from None
 
-    def _call(self, version: Version, arguments: Any, course: Course | None) -> "_ServedCall":
+    def _call(self, version: Version, arguments: Any, course: CallLifecycle | None) -> "_ServedCall":
         runner = self._runner
         assert runner is not None
         # A tool without a runtime reads its variables in the worker, as it would in this process.
         variables = runner.variables(version) if runner.is_isolated else {}
         call = _ServedCall(runner, version, self._listener, variables, "invoke", arguments)
-        call.most_value, call.course, call.known = course.most_value if course else 0, course, self._collector.known()
+        call.max_value_bytes, call.course, call.known = (
+            course.max_value_bytes if course else 0,
+            course,
+            self._collector.known(),
+        )
         call.timeout = self._tool.entry.timeout if runner.is_isolated else None
         return call
 
@@ -171,7 +175,7 @@ class InWorkers:
 class _ServedCall(WorkerCall):
     """A server's call in a worker. `known` holds the secrets of the whole server."""
 
-    course: Course | None = None
+    course: CallLifecycle | None = None
     known: list[str] | tuple[()] = ()
 
     async def warm_up(self) -> None:

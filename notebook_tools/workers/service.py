@@ -26,15 +26,15 @@ from notebook_tools.workers.forking import fork
 if TYPE_CHECKING:
     import asyncio
 
-    from notebook_tools.workers.in_worker import Hosted
+    from notebook_tools.workers.in_worker import WorkerTools
 
 _PLAIN = (str, int, float, bool, type(None))
 
 
 class Service:
-    """A worker's main loop. It reads requests on the main thread, and passes most of them to `Hosted`."""
+    """A worker's main loop. It reads requests on the main thread, and passes most of them to `WorkerTools`."""
 
-    _hosted: "Hosted"
+    _hosted: "WorkerTools"
 
     def __init__(self, channel: int, lifeline: int) -> None:
         self._tasks: dict[int, asyncio.Task[None]] = {}
@@ -199,9 +199,9 @@ class Service:
         """Handle the first request of a new or forked worker, and return its pid."""
         if not hasattr(self, "_hosted"):
             sys.path[:] = import_path or sys.path
-            from notebook_tools.workers.in_worker import Hosted
+            from notebook_tools.workers.in_worker import WorkerTools
 
-            self._hosted = Hosted(self)
+            self._hosted = WorkerTools(self)
         self._hosted.start()
         return os.getpid()
 

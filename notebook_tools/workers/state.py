@@ -26,7 +26,7 @@ from notebook_tools.publishing import databases
 from notebook_tools.publishing.modules import is_library
 from notebook_tools.publishing.outside_names import imported_paths
 from notebook_tools.publishing.slicing import objects
-from notebook_tools.publishing.slicing.code import CHANGE_ALONE, Body
+from notebook_tools.publishing.slicing.code import MUTATING_METHODS, Body
 from notebook_tools.publishing.slicing.effects import Effects, is_reading_sql
 from notebook_tools.publishing.slicing.flow import END, GENERATORS, Step, is_shared_generator, may_draw, seeds
 from notebook_tools.publishing.slicing.history import Statement
@@ -37,7 +37,7 @@ from notebook_tools.workers.messages import State
 _CONSTANTS = (str, bytes, Number, PurePath, date, time, timedelta, tzinfo, Enum, range, re.Pattern, logging.Logger)
 _TABLES = (list, set, dict, deque)
 _MAKE_AN_OBJECT = ("__init__", "__post_init__", "__new__", "__init_subclass__", "model_post_init")
-_MOST_OBJECTS, _MOST_ITEMS = 2_000, 50
+_MAX_OBJECTS, _MAX_ITEMS = 2_000, 50
 
 
 class LoadedModule:
@@ -124,7 +124,7 @@ def _names_in(nodes: Iterable[ast.AST]) -> set[str]:
 def _changes_globals(code: LoadedModule, seeded: set[str]) -> bool:
     changed = code.flow.changed_by(code.call, code.reached)
     changed |= {f"<{name}>" for name in GENERATORS} if may_draw(code.call) else set()
-    for path in (access_path(call.func) for call in code.call.calls() if called_name(call) in CHANGE_ALONE):
+    for path in (access_path(call.func) for call in code.call.calls() if called_name(call) in MUTATING_METHODS):
         is_read = path and any(path[0] in body.reads for body in code.reached)
         changed |= {path[0]} if is_read and len(path) == 2 and isinstance(code.live.get(path[0]), _TABLES) else set()
     edited = {path[0] for body in code.reached for path in body.changes if path[-1] not in ("post", "send")}
@@ -170,7 +170,7 @@ class _Kept:
         self.can_change = self.has_objects = self.has_instance = self.has_handle = self.has_database = False
         self.is_used_up = self.is_unknown = False
         pending, seen = deque(values), dict[int, Any]()
-        while pending and len(seen) < _MOST_OBJECTS:
+        while pending and len(seen) < _MAX_OBJECTS:
             if not _is_constant(value := pending.popleft()) and id(value) not in seen:
                 seen[id(value)] = value
                 pending += self._look_at(value)
@@ -179,13 +179,13 @@ class _Kept:
         """Gives its parts."""
         kind = type(value)
         if kind is tuple or kind is frozenset:
-            return islice(value, _MOST_ITEMS)
+            return islice(value, _MAX_ITEMS)
         if objects.is_code(value) and not hasattr(kind, "cache_info"):
             self.has_instance |= objects.is_tool(value) and value.origin.style == "subclass"
             return _held_by_code(value)
         self.can_change = True
         if issubclass(kind, (*_TABLES, tuple)):
-            items = list(islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS))
+            items = list(islice(value.values() if isinstance(value, dict) else value, _MAX_ITEMS))
             self.has_objects |= not all(map(_is_constant, items))
             self.is_unknown |= issubclass(kind, defaultdict)
             return items

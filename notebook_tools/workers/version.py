@@ -27,7 +27,7 @@ from notebook_tools.workers.loop import Listener, soon
 from notebook_tools.workers.messages import Loading, Prepared, RemoteSignature, Variables
 from notebook_tools.workers.pool import Pool
 from notebook_tools.workers.process import Launch
-from notebook_tools.workers.serialization import Crossing, Raised
+from notebook_tools.workers.serialization import Raised, ValueCodec
 from notebook_tools.workers.snapshots import Snapshot
 from notebook_tools.workers.staleness import stamps_of
 from notebook_tools.workers.variables import inherited_variables
@@ -88,7 +88,7 @@ class Version:
         self._module = runner.home.get("__name__") or f"notebook_tools_remote_{self.number}"
         same_python = environment is None or f"{environment.version}.".startswith(f"{THIS_PYTHON}.")
         self._local = _local_classes(runner.origin.target)
-        self.crossing = Crossing(self._module, (), self._find, same_python, self._local.values())
+        self.codec = ValueCodec(self._module, (), self._find, same_python, self._local.values())
 
     def _pool(self, instead_of: Pool | None) -> Pool:
         runner, code, entries = self._runner, self.code, self._group or [self.code]
@@ -145,12 +145,12 @@ class Version:
         """Run the tool's code in a worker that does not have it."""
         runner = self._runner
         hidden = None if self.code is runner.entry else [argument.name for argument in runner.spec.nonLlmKwargs]
-        loading = Loading(self.code, hidden, self._group, self._saved, runner.root, self.crossing.same_python)
+        loading = Loading(self.code, hidden, self._group, self._saved, runner.root, self.codec.same_python)
         loaded = await worker.ask("load", (self.number, loading, variables, os.getcwd()), listener)
         if isinstance(loaded, Raised):
             raise self._not_loaded(loaded)
         worker.notes[self.number] = KnownToWorker()
-        self.signature, self.crossing = loaded, replace(self.crossing, names=loaded.names)
+        self.signature, self.codec = loaded, replace(self.codec, names=loaded.names)
 
     def _not_loaded(self, raised: Raised) -> DefinitionError:
         runner = self._runner

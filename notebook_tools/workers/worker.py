@@ -26,7 +26,7 @@ CAN_FORK = sys.platform == "linux"
 """Elsewhere, the system's own libraries are not safe in a forked process."""
 
 _NO_LISTENER = Listener(tuple)
-_MOST_PENDING_OUTPUT = 1000
+_MAX_PENDING_OUTPUT = 1000
 _INTERRUPT_INTERVAL = 0.1  # seconds between interrupts, since one that comes before its request begins is ignored
 
 
@@ -70,7 +70,7 @@ class Worker(asyncio.Protocol):
         self.took: tuple[float, float] | None = None
         self._process, self._parent = Process(), parent
         self._decoder, self._output, self._listener = Decoder(), Output(), weakref.ref(_NO_LISTENER)
-        self._pending_output: deque[tuple[str, Any]] = deque(maxlen=_MOST_PENDING_OUTPUT)
+        self._pending_output: deque[tuple[str, Any]] = deque(maxlen=_MAX_PENDING_OUTPUT)
         """Output from between calls. It waits for the next caller, who knows which secrets to mask."""
         self._requests: dict[int, _Request] = {}
         self._numbers, self._forking = count(1), asyncio.Lock()

@@ -164,7 +164,7 @@ def test_the_disk_is_bounded(root, code):
 
 
 def test_a_root_that_is_too_large_to_copy_can_still_be_read_and_added_to(root, monkeypatch):
-    monkeypatch.setattr(workspace, "MOST_COPIED", 20_000)
+    monkeypatch.setattr(workspace, "MAX_COPIED", 20_000)
     (root / "large.csv").write_text("x" * 50_000)
     assert bash("wc -c < large.csv > size")[0].ok
     bash("rm large.csv; echo > large.csv")

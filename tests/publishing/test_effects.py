@@ -14,6 +14,8 @@ import pytest
 from notebook_tools.safety import sandbox
 from tests.kernels import kernel_in, shown
 
+pytestmark = pytest.mark.long
+
 TOKEN = "PLANTED-token-51be07c3d9"
 PRIVATE = "PRIVATE-salary-of-ann"
 

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from notebook_tools import DomainError, tool
 from notebook_tools.core.results import ToolResult
-from notebook_tools.server.content import Presenter
+from notebook_tools.server.content import ResultFormatter
 
 
 class Size(enum.Enum):
@@ -45,8 +45,8 @@ def presented(annotation, value):
 
     give.__annotations__ = {"return": annotation}
     made = tool(give)
-    presenter = Presenter(made.definition)
-    return made.export("mcp")[0].get("outputSchema"), presenter.present(presenter.checked(made.invoke()))
+    formatter = ResultFormatter(made.definition)
+    return made.export("mcp")[0].get("outputSchema"), formatter.present(formatter.checked(made.invoke()))
 
 
 @pytest.mark.parametrize(
@@ -108,4 +108,4 @@ def test_an_error_that_quotes_an_undecodable_name_can_be_sent():
     def read():
         raise DomainError("NOT_FOUND", "No file caf\udce9.")
 
-    assert Presenter(read.definition).present(read.invoke())["content"][0]["text"] == "NOT_FOUND: No file caf?."
+    assert ResultFormatter(read.definition).present(read.invoke())["content"][0]["text"] == "NOT_FOUND: No file caf?."

@@ -12,6 +12,8 @@ from notebook_tools.safety import sandbox
 from tests.server.servers import SERVE, WITHOUT_FORK, RawClient, eventually, has_own_traceback, store
 from tests.workers.support import has_ended
 
+pytestmark = pytest.mark.long
+
 ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
 MEETS = """
 import os, threading, time

@@ -16,7 +16,7 @@ from openapi_spec_validator import validate
 
 from notebook_tools import InjectedArg, NativePy, Toolset, act_as, tool
 from notebook_tools.cli import main
-from notebook_tools.server.exchange import MOST_BYTES
+from notebook_tools.server.exchange import MAX_BYTES
 from tests.server.servers import SERVE, RawClient, eventually, over_http, store
 from tests.server.team import KEY, Client, logged, make_project, provider
 
@@ -115,7 +115,7 @@ def test_statuses_limits_and_origins(server):
     assert client.http.get("/tools/divide").status_code == 405
     for path in ("/tools/mine", "/mcp", "/healthz", "/openapi.json"):
         assert client.http.post(path, json={}, headers={"Origin": "https://example.com"}).status_code == 403
-    assert client.http.post("/tools/mine", content=b" " * (MOST_BYTES + 1)).status_code == 413
+    assert client.http.post("/tools/mine", content=b" " * (MAX_BYTES + 1)).status_code == 413
 
 
 def test_one_curl_line_is_enough(server):

@@ -12,7 +12,7 @@ import pytest
 from notebook_tools import NativePy, Registry, ToolError, Toolset
 from notebook_tools.core.errors import Refusal
 from notebook_tools.server import turns
-from notebook_tools.server.turns import Claim, Turns
+from notebook_tools.server.turns import TurnNeeds, Turns
 from tests.server.servers import SERVE, RawClient, eventually, over_http, store
 
 REWRITES = """
@@ -106,7 +106,7 @@ def test_concurrency_is_stored_and_lets_calls_overlap(tmp_path):
 
 
 def test_under_any_order_of_calls_and_cancellations_none_overlaps_what_it_must_not():
-    claims = [Claim(f"{home}{n}", home, n < 2, 3 if n % 2 else None) for home in "ab" for n in range(4)]
+    claims = [TurnNeeds(f"{home}{n}", home, n < 2, 3 if n % 2 else None) for home in "ab" for n in range(4)]
     chance, running, done = random.Random(0), Counter(), []
 
     async def call(queue, claim):
@@ -136,10 +136,10 @@ def test_under_any_order_of_calls_and_cancellations_none_overlaps_what_it_must_n
 
 
 def test_past_the_limit_a_caller_is_told_at_once(monkeypatch):
-    monkeypatch.setattr(turns, "MOST_WAITING", 1)
+    monkeypatch.setattr(turns, "MAX_WAITING", 1)
 
     async def main():
-        queue, claim = Turns(), Claim("add", None, False)
+        queue, claim = Turns(), TurnNeeds("add", None, False)
         await queue.take(claim)
         waiting = asyncio.create_task(queue.take(claim))
         await asyncio.sleep(0)
@@ -152,7 +152,7 @@ def test_past_the_limit_a_caller_is_told_at_once(monkeypatch):
 
 
 def test_a_call_that_never_ends_holds_up_the_others_only_until_the_last_limit(monkeypatch, caplog):
-    monkeypatch.setattr("notebook_tools.server.calls.LAST_LIMIT", 0.3)
+    monkeypatch.setattr("notebook_tools.server.calls.HARD_TIME_LIMIT", 0.3)
     stuck = made("stuck", "import time\ndef stuck():\n    while True:\n        time.sleep(0.01)")
     tools = Toolset([stuck, made("one", "def one(): return 1")])
     with tools.serve() as server, Toolset.from_mcp(server.url, token=server.token) as remote:
@@ -164,10 +164,10 @@ def test_a_call_that_never_ends_holds_up_the_others_only_until_the_last_limit(mo
 def test_a_stuck_reading_call_holds_up_only_the_writes_of_its_own_notebook():
     async def main():
         queue = Turns()
-        await queue.take(Claim("stuck", "a", True))
-        own = asyncio.create_task(queue.take(Claim("write", "a", False)))
+        await queue.take(TurnNeeds("stuck", "a", True))
+        own = asyncio.create_task(queue.take(TurnNeeds("write", "a", False)))
         await asyncio.sleep(0)
-        await asyncio.wait_for(queue.take(Claim("other", "b", False)), 10)
+        await asyncio.wait_for(queue.take(TurnNeeds("other", "b", False)), 10)
         assert not own.done()
 
     asyncio.run(main())
@@ -188,7 +188,8 @@ def test_the_server_names_a_tool_that_concurrency_would_speed_up(monkeypatch, ca
 def test_the_last_limit_ends_a_write_in_a_worker(tmp_path):
     deaf = "import time\ndef stuck():\n    while True:\n        try: time.sleep(9)\n        except BaseException: pass"
     store(tmp_path, [made("stuck", deaf), made("one", "def one() -> int: return 1")])
-    start = "from notebook_tools.server import calls; calls.LAST_LIMIT = 1; from notebook_tools.cli import main; main()"
+    start = "from notebook_tools import cli; from notebook_tools.server import calls\n"
+    start += "calls.HARD_TIME_LIMIT = 1; cli.main()"
     with RawClient([sys.executable, "-c", start, "serve"], cwd=tmp_path) as client:
         stuck, one = client.start("stuck"), client.start("one")
         assert "interrupted" in client.value(stuck) and client.value(one) == 1

@@ -83,7 +83,7 @@ def test_a_call_that_is_cancelled_in_the_line_never_runs_and_only_a_crash_loses_
         assert (await first, await third) == (["a"], ["a", "c"])
 
     asyncio.run(main())
-    monkeypatch.setattr(pool, "MOST_IDLE", 1)
+    monkeypatch.setattr(pool, "MAX_IDLE", 1)
     made("def other(): ...", "other")
     assert note("e") == ["a", "c", "d", "e"]
     assert "in memory is lost" in note.invoke({"text": "crash"}).text

@@ -97,7 +97,7 @@ def test_calls_run_side_by_side_and_a_timeout_fails_only_its_own():
 
 
 def test_a_burst_of_calls_gets_its_own_answers_from_few_workers(monkeypatch):
-    monkeypatch.setattr(call, "MOST_WORKERS", 2)
+    monkeypatch.setattr(call, "MAX_WORKERS", 2)
     hidden = [InjectedArg("tag", noDefaults=True)]
     echo = made("import os\ndef echo(n: int, tag): return [n, tag, os.getpid()]", "echo", nonLlmKwargs=hidden)
     with ThreadPoolExecutor(8) as threads:
@@ -107,7 +107,7 @@ def test_a_burst_of_calls_gets_its_own_answers_from_few_workers(monkeypatch):
 
 
 def test_cancelling_stops_the_work_and_keeps_the_worker(monkeypatch):
-    monkeypatch.setattr(call, "MOST_WORKERS", 1)
+    monkeypatch.setattr(call, "MAX_WORKERS", 1)
     work = made(SOURCE, "work")
 
     async def main():
@@ -172,7 +172,7 @@ NativePy.createFromPySrc({keeper!r}, "keep", "isolated").call()
 
 
 def test_workers_of_tools_that_are_gone_or_never_called_end(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_UNUSED", 1)
+    monkeypatch.setattr(pool, "MAX_UNUSED", 1)
     source = "import os\nopen('loaded', 'w').write(str(os.getpid()))\ndef f(): return os.getpid()"
     first, unused = made(source, "f"), pid_in("loaded")
     replaced = made(source, "f").call()

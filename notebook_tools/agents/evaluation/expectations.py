@@ -17,7 +17,7 @@ from notebook_tools.core.results import ToolResult, success
 
 Mask = Callable[[Any], Any]
 
-_MOST_DIFFERENCES = 5
+_MAX_DIFFERENCES = 5
 
 
 def succeeds(value: object) -> bool:
@@ -73,9 +73,9 @@ def summary(differences: Iterator[Difference], hide: Mask) -> str:
     """The first few differences as text, a line each."""
     lines = [
         (f"{where}: " if where else "") + words.format(*(brief(hide(value)) for value in values))
-        for where, words, values in islice(differences, _MOST_DIFFERENCES + 1)
+        for where, words, values in islice(differences, _MAX_DIFFERENCES + 1)
     ]
-    return "\n".join([*lines[:_MOST_DIFFERENCES], "and more"] if len(lines) > _MOST_DIFFERENCES else lines)
+    return "\n".join([*lines[:_MAX_DIFFERENCES], "and more"] if len(lines) > _MAX_DIFFERENCES else lines)
 
 
 def differences(actual: Any, expected: Any, where: str, tolerance: float) -> Iterator[Difference]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.injection import UNSET, InjectedArg
-from notebook_tools.publishing.hidden import unmistakable
+from notebook_tools.publishing.hidden import distinctive_secrets
 from notebook_tools.publishing.publish import checked_entry
-from notebook_tools.publishing.registry import PublishedTool, SharedCode
+from notebook_tools.publishing.registry import LazyLoader, PublishedTool
 from notebook_tools.publishing.saving import Saver
 from notebook_tools.store.entry import Entry
 from notebook_tools.tools.tool import Tool, collector_of
@@ -41,7 +41,7 @@ class PackedTool:
         tool = (
             find_installed(entry)
             if isinstance(entry, str)
-            else PublishedTool(entry, root, SharedCode(root, [entry], self.saved))
+            else PublishedTool(entry, root, LazyLoader(root, [entry], self.saved))
         )
         assert tool is not None  # a qualified name is found, or raises
         return tool, {name: pickle.loads(value) for name, value in self.values.items()}
@@ -58,7 +58,7 @@ def pack(tool: Tool, injected: Mapping[str, Any], root: Path) -> PackedTool:
     hidden = {argument.name: argument for argument in tool.definition.spec.nonLlmKwargs}
     left = [i.name for i in entry.inject if i.is_left_to_caller]
     held = {name: hidden[name].current() for name in left if hidden[name].current() is not UNSET}
-    secrets = unmistakable(collector_of(tool).all(injected))
+    secrets = distinctive_secrets(collector_of(tool).all(injected))
     values = {
         name: _pickled(tool, hidden.get(name) or InjectedArg(name), value, secrets)
         for name, value in {**held, **injected}.items()

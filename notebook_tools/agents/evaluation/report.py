@@ -16,8 +16,8 @@ from notebook_tools.core.extras import require
 from notebook_tools.core.plain_text import columns
 from notebook_tools.store.traces import Event, tokens_used
 
-MOST_SHOWN = 20
-MOST_LESSONS = 8
+MAX_SHOWN = 20
+MAX_LESSONS = 8
 
 
 @dataclass(slots=True)
@@ -137,7 +137,7 @@ class Report:
     def lessons(self) -> list[str]:
         """The commonest mistakes as text, with the descriptions of the tools that the model confused."""
         lines = []
-        for mistake, count in self.mistakes[:MOST_LESSONS]:
+        for mistake, count in self.mistakes[:MAX_LESSONS]:
             described = ((name, (self.descriptions or {}).get(name)) for name in mistake[:2] if not mistake.argument)
             quoted = "".join(f"\n    {name}: {brief(text, 200)}" for name, text in described if text is not None)
             lines.append(mistake_text(mistake, count) + quoted)
@@ -167,7 +167,7 @@ class Report:
 
     def shown(self) -> list[Case]:
         """The cases in display order. If there are too many for a table, the failures come first."""
-        return self.cases if len(self.cases) <= MOST_SHOWN else sorted(self.cases, key=lambda case: case.passed)
+        return self.cases if len(self.cases) <= MAX_SHOWN else sorted(self.cases, key=lambda case: case.passed)
 
     def cells(self, case: Case, width: int) -> list[str]:
         """A case's input, expectation and outcome, as text."""
@@ -180,16 +180,16 @@ class Report:
         return [brief(case.input, width), *outcomes]
 
     def table(self, cases: list[Case]) -> str:
-        """A text table of up to `MOST_SHOWN` of these cases, under the summary."""
+        """A text table of up to `MAX_SHOWN` of these cases, under the summary."""
         rows = [("", "CASE", "INPUT", "EXPECTED", "ACTUAL", "TIME")]
-        for case in cases[:MOST_SHOWN]:
+        for case in cases[:MAX_SHOWN]:
             values = self.cells(case, 40)
             rows.append(("ok" if case.passed else "FAIL", str(case.number), *values, duration(case.seconds)))  # type: ignore[arg-type]
         lines = [f"{self.name}: {self.summary}"]
-        for row, difference in zip(columns(rows), ["", *(case.difference for case in cases[:MOST_SHOWN])], strict=True):
+        for row, difference in zip(columns(rows), ["", *(case.difference for case in cases[:MAX_SHOWN])], strict=True):
             lines += [row, *(f"      {d}" for d in difference.splitlines())]
-        if len(cases) > MOST_SHOWN:
-            lines.append(f"... and {len(cases) - MOST_SHOWN:,} more")
+        if len(cases) > MAX_SHOWN:
+            lines.append(f"... and {len(cases) - MAX_SHOWN:,} more")
         return "\n".join([*lines, *self.lessons()]).encode(errors="replace").decode()
 
     def __bool__(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from notebook_tools.agents.evaluation import kept
 from notebook_tools.agents.evaluation.evaluator import Evaluator, collecting
 from notebook_tools.agents.evaluation.report import Case, Report
-from notebook_tools.agents.neighbours import import_apart
+from notebook_tools.agents.neighbours import import_isolated
 from notebook_tools.agents.plugins import project_plugins
 from notebook_tools.core.errors import ToolError
 from notebook_tools.core.identity import acting_as
@@ -81,7 +81,7 @@ def _run_file(file: Path, root: Path, keyword: str) -> Iterator[Report]:
             if file.with_name("__init__.py").is_file():  # it may import from the packages above it
                 import_file(str(file), root)
             else:
-                import_apart(file, root)
+                import_isolated(file, root)
     except (Exception, SystemExit) as error:
         yield _broken(os.path.relpath(file, root), f"{type(error).__name__}: {error}")
     else:

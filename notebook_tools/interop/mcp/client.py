@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
-_MOST_PAGES = 10_000
+_MAX_PAGES = 10_000
 _NOT_PUBLISHED = (
     "An MCP server's tools run there, so they cannot be published. To give them to the project's agents, declare the "
     "server under [mcp_servers.NAME] in tools.toml."
@@ -234,7 +234,7 @@ async def _list_tools(client: "Client", seconds: float) -> tuple[dict[str, Json]
                     problems.append("A tool with no name is left out.")
                 if (cursor := pages[-1].get("nextCursor")) is None:
                     break
-                if str(cursor) in cursors or len(cursors) == _MOST_PAGES:
+                if str(cursor) in cursors or len(cursors) == _MAX_PAGES:
                     raise ValueError("its pages never end")
                 cursors.append(str(cursor))
     except (MCPError, ValueError, TimeoutError) as error:

@@ -12,7 +12,7 @@ from notebook_tools.core.plain_text import columns
 
 Data = dict[str, Any]
 
-MOST_ROWS = 30
+MAX_ROWS = 30
 _STATUS = {
     "changed": "changed since publishing",
     "superseded": "published, newer elsewhere",
@@ -106,13 +106,13 @@ def _warnings(card: Data) -> list[str]:
 
 
 def _tool_rows(gallery: Data) -> list[Sequence[str]]:
-    return [(row["name"], row["status"], row["action"] or "", row["summary"]) for row in gallery["rows"][:MOST_ROWS]]
+    return [(row["name"], row["status"], row["action"] or "", row["summary"]) for row in gallery["rows"][:MAX_ROWS]]
 
 
 def _notes(gallery: Data) -> list[str]:
     rows, notes = gallery["rows"], list(gallery["problems"])
-    if len(rows) > MOST_ROWS:
-        notes.append(f"... and {len(rows) - MOST_ROWS:,} more.")
+    if len(rows) > MAX_ROWS:
+        notes.append(f"... and {len(rows) - MAX_ROWS:,} more.")
     if not notes and all(row["status"] == "stock" for row in rows):
         notes.append(_BEGIN)
     return notes

@@ -16,7 +16,7 @@ from notebook_tools.interop import providers
 from notebook_tools.jupyter.display_data import secrets_of_entry
 from notebook_tools.jupyter.gallery_index import GalleryIndex, Item, registry_of
 from notebook_tools.jupyter.notebook_files import begin_editing
-from notebook_tools.jupyter.recipes import why_it_stays
+from notebook_tools.jupyter.recipes import why_not_portable
 from notebook_tools.jupyter.timeline import timeline_html
 from notebook_tools.jupyter.view import agents, snippets
 from notebook_tools.jupyter.view.actions import action_review
@@ -112,7 +112,7 @@ class Requests:
     def _obstacle(self, item: Item) -> str:
         """Why the tool cannot be used outside its own notebook, if it cannot."""
         is_stored = item.status in ("stock", "installed") or (item.published and item.key == item.details.name)
-        return "" if is_stored else why_it_stays(item.details, item.root)
+        return "" if is_stored else why_not_portable(item.details, item.root)
 
     def _entry_to_edit(self, item: Item) -> Entry | None:
         """The entry from which to write a cell for editing; None if it cannot be edited, or has a cell here already."""

@@ -6,7 +6,7 @@ from typing import Any
 from notebook_tools.core.masking import mask
 from notebook_tools.jupyter.display_data import details_of_entry, secrets_of_entry
 from notebook_tools.jupyter.gallery_index import Item, stock
-from notebook_tools.jupyter.notebook_files import cell_of, what_else_it_sets
+from notebook_tools.jupyter.notebook_files import cell_of, overwrite_warning
 from notebook_tools.jupyter.view.forms import type_text
 from notebook_tools.publishing.literals import quoted
 from notebook_tools.store.drafts import ToolDetails
@@ -34,7 +34,7 @@ def for_use(item: Item, *, is_own: bool) -> str:
 
 def for_editing(entry: Entry) -> dict[str, str]:
     """The `code` of a cell that makes a tool again, with its options, and a `warning` of what else that changes."""
-    return {"code": mask(cell_of(entry), secrets_of_entry(entry)), "warning": what_else_it_sets(entry)}
+    return {"code": mask(cell_of(entry), secrets_of_entry(entry)), "warning": overwrite_warning(entry)}
 
 
 def _arguments(details: ToolDetails) -> str:

@@ -28,8 +28,8 @@ from notebook_tools.store.source_text import code_line
 
 T = TypeVar("T")
 
-_MOST_ROUNDS = 20
-_MOST_VARIABLES = 40  # Code that reads more has gone through the whole environment.
+_MAX_ROUNDS = 20
+_MAX_VARIABLES = 40  # Code that reads more has gone through the whole environment.
 
 
 def check(
@@ -41,7 +41,7 @@ def check(
 ) -> None:
     """Plan and check again until no tool has a difference left. `others` are the rest of the registry."""
     pending = [_CandidateCheck(candidate) for candidate in due]
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         entries = [*others, *(candidate.plan.entry for candidate in due)]
         pending = [each for each in pending if each.prepare_task(entries)]
         again = []
@@ -215,7 +215,7 @@ class _CandidateCheck:
         """Add the libraries that pickles needed, and the secrets that libraries read for themselves."""
         plan, root, known = self.candidate.plan, self.candidate.root, environment(self.candidate.root)
         modules = [name for name in finding.modules if is_library(name) and not plan.entry.runtime]
-        read = finding.variables if len(finding.variables) < _MOST_VARIABLES else set()
+        read = finding.variables if len(finding.variables) < _MAX_VARIABLES else set()
         secrets = {name for name in read if secrets_in(name, known.get(name, ""))} - {e.env for e in plan.entry.inject}
-        entry = plan.entry.needing(requirements("".join(f"import {name}\n" for name in modules), root))
+        entry = plan.entry.with_requirements(requirements("".join(f"import {name}\n" for name in modules), root))
         plan.entry = replace(entry, variables=tuple(sorted({*entry.variables, *secrets})))

@@ -128,7 +128,7 @@ class RoundRequest:
             names &= {name for each in others for name in names_used(each)} if names else set()
             task.watched = (
                 common[-1][0],
-                sorted(name for name in names if objects.holdings(module.slicer.live.get(name))),
+                sorted(name for name in names if objects.mutable_ids(module.slicer.live.get(name))),
             )
 
     def _ask_for_answers(self, task: Task) -> None:

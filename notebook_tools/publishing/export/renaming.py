@@ -8,7 +8,6 @@ from libcst.helpers import get_full_name_for_node
 from libcst.metadata import Assignment, GlobalScope, MetadataWrapper, ScopeProvider
 
 from notebook_tools.core.errors import ToolError
-from notebook_tools.publishing.syntax import source_lines as source_lines
 
 
 def renamed(source: str, old: str, new: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from notebook_tools.core.docstrings import parse_docstring
 from notebook_tools.publishing import syntax
 from notebook_tools.publishing.literals import Group, Text, Writer, laid_out, quoted
-from notebook_tools.publishing.outside_names import single_imports as single_imports
+from notebook_tools.publishing.outside_names import single_imports
 from notebook_tools.publishing.plain import imports_for
 from notebook_tools.store.entry import Entry, Injection
 

@@ -33,7 +33,7 @@ DRAWS = words("""
     randrange sample shuffle standard_normal triangular uniform
 """)
 """Functions and methods that draw random numbers."""
-CHANGE_ALONE = words("""
+MUTATING_METHODS = words("""
     add append appendleft clear discard extend fill insert put register remove resize reverse rotate sort
     subtract update
 """)
@@ -173,7 +173,7 @@ def _changed_in(body: Body) -> Iterator[ast.AST]:
     for call in body.calls:
         name = called_name(call)
         in_place = getattr(argument(call, None, "inplace", "in_place"), "value", False) is True
-        if in_place or name in _CHANGE_ALWAYS or (name in CHANGE_ALONE and call in body.bare_calls):
+        if in_place or name in _CHANGE_ALWAYS or (name in MUTATING_METHODS and call in body.bare_calls):
             inner = [called_name(node) for node in ast.walk(call.func) if isinstance(node, ast.Call)]
             if isinstance(call.func, ast.Attribute) and set(inner) <= {"get", "setdefault"}:  # or it is a new object
                 yield call.func

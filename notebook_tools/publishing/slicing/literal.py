@@ -23,7 +23,7 @@ _PURE_MODULES = words("""
 _IMPURE_BUILTINS = words("""
     __import__ breakpoint compile display eval exec exit get_ipython globals hash help id input locals open quit vars
 """)
-_MOST_LINES = 200_000
+_MAX_LINES = 200_000
 
 
 def written_out(name: str, value: object, tracer: Tracer) -> str:
@@ -61,7 +61,7 @@ def _made_again(name: str, steps: Sequence[Step]) -> Any:
     if not all(map(_only_computes, steps)):
         return MISSING
     namespace: dict[str, Any] = {"__name__": "__main__", "print": lambda *_, **__: None}
-    lines = iter(range(_MOST_LINES))
+    lines = iter(range(_MAX_LINES))
 
     def count(*_: object) -> Any:
         if next(lines, None) is None:

@@ -117,18 +117,18 @@ class Notebook:
                 yield listing_of(file_text(frame.f_code.co_filename)).tree
 
     @cached_property
-    def holdings(self) -> dict[str, set[int]]:
+    def mutable_ids(self) -> dict[str, set[int]]:
         """For each variable, the ids of the mutable objects that it is or holds."""
-        return {name: objects.holdings(value) for name, value in self.live.items()}
+        return {name: objects.mutable_ids(value) for name, value in self.live.items()}
 
     @cached_property
     def aliases(self) -> Mapping[str, set[str]]:
         """For each variable, the other variables that hold its object, or whose object it holds."""
         names: dict[int, set[str]] = defaultdict(set)
-        for name in self.holdings:
+        for name in self.mutable_ids:
             names[id(self.live[name])].add(name)
         found: dict[str, set[str]] = defaultdict(set)
-        for name, held in self.holdings.items():
+        for name, held in self.mutable_ids.items():
             for other in (other for identity in held & names.keys() for other in names[identity] if other != name):
                 found[name].add(other)
                 found[other].add(name)

@@ -23,8 +23,8 @@ from notebook_tools.tools.tool import Tool
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None))
 _CODE = (ModuleType, type, BuiltinFunctionType, MethodType, MethodWrapperType)
-_MOST_OBJECTS = 100_000
-_MOST_ITEMS = 5_000
+_MAX_OBJECTS = 100_000
+_MAX_ITEMS = 5_000
 _DATA = words("builtins collections datetime decimal numpy pandas pathlib polars pyarrow scipy sklearn")
 _DATABASES = words("_duckdb duckdb sqlalchemy sqlite3")
 _NOT_SEARCHED = words("IPython anywidget asyncio ipykernel ipywidgets matplotlib pandas polars pydantic_core zmq")
@@ -96,7 +96,7 @@ def is_authors(value: Any) -> bool:
 def code_in(value: object, home: Mapping[str, Any]) -> Iterator[Any]:
     """The functions and classes of the namespace `home`, and the tools, that a value is or holds."""
     pending, seen = deque([value]), {id(value): value}
-    while pending and len(seen) < _MOST_OBJECTS:
+    while pending and len(seen) < _MAX_OBJECTS:
         item = pending.popleft()
         if is_tool(item) or (issubclass(type(item), FunctionType | type) and is_from(item, home)):
             yield item
@@ -130,10 +130,10 @@ def _parts(item: Any, home: Mapping[str, Any]) -> Any:
         return (
             ()
             if is_namespace
-            else [kind, getattr(item, "default_factory", None), *islice(dict.values(item), _MOST_ITEMS)]
+            else [kind, getattr(item, "default_factory", None), *islice(dict.values(item), _MAX_ITEMS)]
         )
     if kind in (list, tuple, set, frozenset, deque):
-        return list(islice(item, _MOST_ITEMS))
+        return list(islice(item, _MAX_ITEMS))
     if issubclass(kind, ModuleType | FrameType | CodeType | logging.Logger) or library_name(item) in _NOT_SEARCHED:
         return ()
     return [kind, *gc.get_referents(item)]
@@ -164,7 +164,7 @@ def code_key(code: CodeType) -> str:
     return repr([code.co_varnames, *((step.opname.replace("METHOD", "ATTR"), operand(step)) for step in steps)])
 
 
-def holdings(value: object, most: int = 200) -> set[int]:
+def mutable_ids(value: object, most: int = 200) -> set[int]:
     """The ids of the mutable objects that a value is or holds, up to `most`. Changing one changes the value."""
     found: set[int] = set()
     pending = deque([value])
@@ -194,7 +194,7 @@ def holdings(value: object, most: int = 200) -> set[int]:
 
 def shared_pairs(values: Mapping[str, Any]) -> set[tuple[str, str]]:
     """The pairs of variables that hold an object in common."""
-    held = {name: found for name, value in sorted(values.items()) if (found := holdings(value))}
+    held = {name: found for name, value in sorted(values.items()) if (found := mutable_ids(value))}
     return {(one, other) for one, other in combinations(held, 2) if held[one] & held[other]}
 
 
