@@ -185,7 +185,8 @@ class Collector:
         typed, variables = self._in_code = self._in_code or self._read_code()
         found = list(typed)
         for variable in variables:
-            if not is_text_token(variable.name, value := variable.value):
+            value = variable.value  # None for a builtin, too
+            if value is not None and not is_text_token(variable.name, value):
                 source = f"the variable `{variable.name}`" if variable.name else "the tool's object"
                 found += self._search((id(variable.holder), variable.name), variable.name, value, source)
         public = self.declared_public() if found else None

@@ -50,7 +50,7 @@ ENOUGH_PROBLEMS = 20
 _DATED = ("date", "date-time")
 _FLOAT_DIGITS = 15
 _LARGEST_EXPONENT = 4000
-_LONG_NUMBER = re.compile(r"\d[\d.]{15}|\d[eE]-?\d{3}").search
+_LONG_NUMBER = re.compile(r"[0-9](?:[0-9.]{15}|[eE]-?[0-9]{3})").search
 
 
 def exact_data(text: str, data: Any) -> Any:
