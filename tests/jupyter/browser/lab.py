@@ -149,6 +149,22 @@ class Lab:
     def command(self, name, **args):
         self.page.evaluate("([name, args]) => jupyterapp.commands.execute(name, args).then(() => null)", [name, args])
 
+    def choose_in_palette(self, label):
+        """Run a command from the palette, which is opened again if a view that was still loading took the focus."""
+        from playwright.sync_api import TimeoutError
+
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            self.command("apputils:activate-command-palette")
+            try:
+                self.page.locator(".jp-ModalCommandPalette input").fill(label, timeout=3000)
+                self.page.locator(".lm-CommandPalette-item", has_text=label).wait_for(timeout=3000)
+            except TimeoutError:
+                if time.monotonic() > deadline:
+                    raise
+            else:
+                return self.page.locator(".lm-CommandPalette-item", has_text=label).click()
+
     def on_notebook(self, script, argument=None):
         """Evaluate a JavaScript function of the current notebook's panel and `argument`."""
         return self.page.evaluate(f"argument => ({script})(jupyterapp.shell.currentWidget, argument)", argument)

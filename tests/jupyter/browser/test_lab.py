@@ -195,18 +195,13 @@ def test_the_palette_makes_tool_cells_in_the_project_of_the_active_notebook(lab)
     lab.command("notebook-tools:gallery")
     expect(lab.sidebar).to_contain_text("This project has no tools yet")
 
-    def choose(label):
-        lab.command("apputils:activate-command-palette")
-        lab.page.locator(".jp-ModalCommandPalette input").fill(label)
-        lab.page.locator(".lm-CommandPalette-item", has_text=label).click()
-
-    choose("New Tool Cell")
+    lab.choose_in_palette("New Tool Cell")
     expect(lab.notebook.locator(".jp-Cell .cm-content")).to_contain_text(["%load_ext notebook_tools", "%%tool"])
     lab.command("notebook:run-cell")
     expect(lab.notebook.get_by_role("region", name="Tool greet")).to_be_visible()
 
     lab.add_cell("def double(n: int):\n    return 2 * n")
-    choose("Turn Cell into a Tool")
+    lab.choose_in_palette("Turn Cell into a Tool")
     assert lab.sources()[2:] == ["%%tool\ndef double(n: int):\n    return 2 * n"]
     lab.command("notebook:run-cell")
     expect(lab.sidebar.get_by_role("listbox").get_by_role("option").first).to_contain_text("double")

@@ -142,9 +142,7 @@ def test_the_sidebar_takes_the_keyboard_and_survives_a_failed_poll(lab):
 
     lab.notebook.locator(".jp-InputPrompt").last.click()
     cells = lab.sources()
-    lab.command("apputils:activate-command-palette")
-    lab.page.locator(".jp-ModalCommandPalette input").fill("Show Tool Gallery")
-    lab.page.locator(".lm-CommandPalette-item", has_text="Show Tool Gallery").click()
+    lab.choose_in_palette("Show Tool Gallery")
     expect(lab.sidebar.get_by_label("Search tools")).to_be_focused()
     lab.page.keyboard.type("index")
     expect(listing.get_by_text("index", exact=True)).to_be_in_viewport()
