@@ -263,7 +263,11 @@ def test_a_sync_tool_may_use_the_running_loop_as_it_did_in_its_cell(tmp_path):
 def test_a_stock_tool_keeps_its_cancellation(tmp_path):
     publish(tmp_path, "from notebook_tools.builtin import *\nBashTool().publish(verify=False)")
     with serving(tmp_path) as client:
-        sleeping = lambda: [p for p in psutil.Process(client.process.pid).children(True) if p.name() == "sleep"]  # noqa: E731
+
+        def sleeping():
+            named = {each.pid for each in psutil.process_iter(["name"]) if each.info["name"] == "sleep"}
+            return named & {each.pid for each in psutil.Process(client.process.pid).children(recursive=True)}
+
         call = client.start("bash", command="sleep 300")
         eventually(sleeping)
         client.write({"method": "notifications/cancelled", "params": {"requestId": call}})
