@@ -84,15 +84,16 @@ class Recorder:
         self._learned = len(self._events)
         return [self._masked(event) for event in self._events[part]]
 
-    def _store(self) -> None:
-        """Write the new events, and again any that changed. A failure is noted, and the run goes on."""
+    def _store(self, *, is_last: bool = False) -> None:
+        """Write the new events, and at the end any that changed. A failure is noted, and the run goes on."""
         new = slice(self._stored[-1].part.stop if self._stored else 0, len(self._events))
         try:
             lines = self._lines(self.masked(new)) if new.start < new.stop else b""
             has_new_secrets = self.redactor.secrets != self._secrets
-            for index, (part, as_stored, old) in enumerate(self._stored):
-                if has_new_secrets or as_stored != self._events[part]:
-                    self._stored[index] = self._note(part, old.replaced(self._lines(self.masked(part))))
+            if has_new_secrets or is_last:
+                for index, (part, as_stored, old) in enumerate(self._stored):
+                    if has_new_secrets or as_stored != self._events[part]:
+                        self._stored[index] = self._note(part, old.replaced(self._lines(self.masked(part))))
             self._secrets = self.redactor.secrets
             if lines:
                 self._stored.append(self._note(new, self._file.append(lines)))
@@ -110,7 +111,7 @@ class Recorder:
 
     def finish(self) -> list[Event]:
         """Store the rest of the run, and give its events."""
-        self._store()
+        self._store(is_last=True)
         if self._problem:
             warnings.warn(f"The trace could not be stored in {self._file.path.parent}: {self._problem}", stacklevel=1)
         events = self.masked()
