@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from notebook_tools.core.secrets import secrets_in, secrets_in_code
 from notebook_tools.publishing.fingerprint import Fingerprint
@@ -19,14 +19,18 @@ from notebook_tools.tools.tool import Tool
 _WORDS_OF_A_SENTENCE = 4
 
 
-def typed_into(slicer: Slicer, kept: Sequence[Step], tool: str) -> Iterator[tuple[str, str]]:
-    """The names that would put a credential into the source, each with the reason to refuse it."""
+def typed_into(
+    slicer: Slicer, kept: Sequence[Step], tool: str, credentials: Mapping[str, list[str]]
+) -> Iterator[tuple[str, str]]:
+    """The names that would put a credential into the source, each with the reason to refuse it.
+
+    `credentials` is what `credentials_among` gives.
+    """
     for step in kept:
         for credential in typed_credentials(step.statement.text, slicer.live):
             name = min(step.body.binds, default=credential.name or tool)
             called = f", `{credential.name}`," if credential.name not in ("", name) else ""
             yield name, f"has a credential{called} in {step.statement.place_of(credential.line)}. {CREDENTIAL_FIX}"
-    credentials = credentials_among(slicer, kept)
     for name, value in slicer.values.items():
         if name not in credentials and value.form != "literal":
             continue

@@ -254,8 +254,9 @@ class ToolModule:
             for name in data.keys() & {name for tool in strangers for name in self._changed_by(tool)}:
                 yield name, _SHARED_IN_A_RUNTIME
             return
-        yield from reversed(list(secret_checks.typed_into(slicer, kept, subject.name)))  # the first reason is the best
         among = secret_checks.credentials_among(slicer, kept)
+        typed = list(secret_checks.typed_into(slicer, kept, subject.name, among))
+        yield from reversed(typed)  # the first reason is the best
         self.secrets = [*self.inner.secrets, *distinctive_secrets(text for texts in among.values() for text in texts)]
         for name in (name for name, held in data.items() if databases.has_uncommitted_changes(held)):
             yield name, f"has changes that only this kernel sees. Run {name}.commit(), or roll them back."
