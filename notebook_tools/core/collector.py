@@ -50,7 +50,7 @@ class Variables:
         """What is masked in every tool's output: the credentials among the variables, and all tools' hidden secrets."""
         sharing = len(_collectors)
         shell = running_shell() if sharing else None
-        variables = getattr(os.environ, "_data", os.environ)  # the public form decodes each, at ten times a call's cost
+        variables = getattr(os.environ, "_data", os.environ)  # copying the public form costs several calls' time
         state = (self._in_file(), _changes[0], sharing, shell and shell.execution_count)
         if self._known[0] != (variables, state):
             elsewhere = dict.fromkeys(secret for secrets in list(_held_elsewhere.values()) for secret in secrets)
